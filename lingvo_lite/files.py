@@ -1,0 +1,55 @@
+"""Writes files so that a failure leaves the old one whole."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a scratch path of the same name, which replaces `path` if the block succeeds."""
+    with _scratch(path) as scratch:
+        yield scratch
+        scratch.replace(Path(path).resolve())
+
+
+@contextlib.contextmanager
+def _scratch(path: PathLike) -> Iterator[Path]:
+    target = Path(path).resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
+            yield Path(folder, target.name)
+    except OSError as error:
+        raise ValueError(
+            f"Cannot write '{path}': {error.strerror}. Choose another path."
+        ) from error
+
+
+def write(path: PathLike, content: bytes | str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def require_writable(path: PathLike) -> None:
+    """Fails now, and not after a long job, if `path` cannot be written."""
+    with _scratch(path):
+        pass
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        return read(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"'{path}' is no UTF-8 text: {error}. Save it as UTF-8.") from None
+
+
+def read(path: PathLike) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error

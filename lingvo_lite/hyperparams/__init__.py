@@ -1,0 +1,6 @@
+"""Params and their text form. Nothing here imports TensorFlow."""
+
+from lingvo_lite.hyperparams.params import Configurable, Params
+from lingvo_lite.hyperparams.weight_init import WeightInit
+
+__all__ = ["Configurable", "Params", "WeightInit"]

@@ -1,0 +1,61 @@
+"""Paths into a Params tree, such as `blocks[0].heads['x'].dim`."""
+
+import ast
+import difflib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+NAME = re.compile(r"[a-z_][a-z0-9_]*")
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+MAX_DEPTH = 64
+_STEP = re.compile(rf"(\w+)(?:\[({QUOTED}|[^\]]+)\])?(?:\.(?=.)|$)")
+
+
+class UnknownKeyError(AttributeError, ValueError):
+    """A key that leads nowhere. Lingvo raises AttributeError; it is a mistake in the input too."""
+
+
+class Step(NamedTuple):
+    """One part of a path: a name, and an index into its value if the path has one."""
+
+    name: str
+    item: int | str | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.item is None else f"{self.name}[{self.item!r}]"
+
+
+def parse(key: str) -> list[Step]:
+    steps: list[Step] = []
+    position = 0
+    while position < len(key) or not steps:
+        match = _STEP.match(key, position)
+        if not match:
+            raise UnknownKeyError(f"{key[:80]!r} is no key. Write it like a.b[0].c or a['x'].b.")
+        if len(steps) == MAX_DEPTH:
+            raise ValueError(f"Key {key[:80]!r}... is nested more than {MAX_DEPTH} levels deep.")
+        steps.append(Step(match[1], _parse_index(match[2])))
+        position = match.end()
+    return steps
+
+
+def _parse_index(text: str | None) -> int | str | None:
+    if text is None:
+        return None
+    if re.fullmatch(QUOTED, text):
+        try:
+            return str(ast.literal_eval(text))
+        except SyntaxError:
+            raise UnknownKeyError(f"The index {text} is no valid string.") from None
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that offers the nearest of `known`, or all of them."""
+    known = sorted(known)
+    by_lower_case = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), by_lower_case, n=3)
+    if near:
+        return f"Did you mean {' or '.join(repr(by_lower_case[name]) for name in near)}?"
+    return f"Choose from: {', '.join(known) or '(none)'}."

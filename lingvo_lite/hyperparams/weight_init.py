@@ -1,0 +1,109 @@
+"""How a weight starts out, as Params."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lingvo_lite.hyperparams import keys
+from lingvo_lite.hyperparams.params import Params
+
+
+class _Fans(NamedTuple):
+    first: float
+    inward: float
+    outward: float
+
+    @property
+    def mean(self) -> float:
+        return (self.inward + self.outward) / 2
+
+
+_Spread = Callable[[float, _Fans], float]
+_GAUSSIANS: dict[str, _Spread] = {
+    "gaussian": lambda s, fans: s,
+    "gaussian_sqrt_dim": lambda s, fans: s / math.sqrt(fans.first),
+    "gaussian_sqrt_fanin": lambda s, fans: s / math.sqrt(fans.inward),
+    "gaussian_sqrt_fanout": lambda s, fans: s / math.sqrt(fans.outward),
+    "gaussian_sqrt_fanavg": lambda s, fans: s / math.sqrt(fans.mean),
+}
+_UNIFORMS: dict[str, _Spread] = {
+    "uniform": lambda s, fans: s,
+    "uniform_sqrt_dim": lambda s, fans: s / math.sqrt(fans.first),
+    "xavier": lambda s, fans: s * math.sqrt(3 / fans.mean),
+    "geo_mean_xavier": lambda s, fans: s * math.sqrt(3 / math.sqrt(fans.inward * fans.outward)),
+    "uniform_unit_scaling": lambda s, fans: s * math.sqrt(3 / fans.inward),
+    "uniform_unit_scaling_fan_avg": lambda s, fans: math.sqrt(3 * s / fans.mean),
+    "kaiming_uniform_fanin_relu": lambda s, fans: math.sqrt(6 / fans.inward),
+    "kaiming_uniform_fanin_leakyrelu": lambda s, fans: math.sqrt(6 / (1 + s * s) / fans.inward),
+}
+_METHODS: dict[str, tuple[str, _Spread]] = {
+    "constant": ("constant", lambda s, fans: s),
+    "uniform_positive": ("positive", lambda s, fans: s),
+    **{name: ("uniform", spread) for name, spread in _UNIFORMS.items()},
+    **{name: ("gaussian", spread) for name, spread in _GAUSSIANS.items()},
+    **{f"truncated_{name}": ("truncated", spread) for name, spread in _GAUSSIANS.items()},
+}
+
+
+def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
+    """Returns the family of distribution for a weight of `shape`, and its bound or deviation."""
+    if init.method not in _METHODS:
+        raise ValueError(
+            f"params_init.method={init.method!r} is unknown. "
+            f"{keys.suggest(str(init.method), _METHODS)}"
+        )
+    if init.custom_v_init is not None:
+        raise ValueError("params_init.custom_v_init is not supported. Assign the weight instead.")
+    *leading, rows, columns = (1, *shape)
+    field = math.prod(leading)
+    family, spread = _METHODS[init.method]
+    return family, spread(init.scale, _Fans(shape[0], rows * field, columns * field))
+
+
+def _maker(method: str, default_scale: float = 1.0) -> Any:
+    def make(scale: float = default_scale, seed: int | None = None) -> Params:
+        p = Params()
+        p.Define("method", method, "The distribution; see WeightInit.")
+        p.Define("scale", scale, "Scale of the distribution.")
+        p.Define("seed", seed, "Seed for this weight. None derives one from random_seed.")
+        p.Define("custom_v_init", None, "Kept for Lingvo dumps; must be None.")
+        p.Freeze()
+        return p
+
+    make.__doc__ = f"Returns frozen Params for the method {method!r}."
+    return staticmethod(make)
+
+
+class WeightInit:
+    """Values for a layer's `params_init`. Each method takes `scale` and `seed`.
+
+    Example:
+        >>> WeightInit.Gaussian(0.02).method
+        'gaussian'
+    """
+
+    Constant = _maker("constant")
+    Gaussian = _maker("gaussian")
+    GaussianSqrtDim = _maker("gaussian_sqrt_dim")
+    GaussianSqrtFanAvg = _maker("gaussian_sqrt_fanavg")
+    GaussianSqrtFanIn = _maker("gaussian_sqrt_fanin")
+    GaussianSqrtFanOut = _maker("gaussian_sqrt_fanout")
+    GeoMeanXavier = _maker("geo_mean_xavier")
+    KaimingUniformFanInLeakyRelu = _maker("kaiming_uniform_fanin_leakyrelu", math.sqrt(5))
+    KaimingUniformFanInRelu = _maker("kaiming_uniform_fanin_relu")
+    TruncatedGaussian = _maker("truncated_gaussian")
+    TruncatedGaussianSqrtDim = _maker("truncated_gaussian_sqrt_dim")
+    TruncatedGaussianSqrtFanIn = _maker("truncated_gaussian_sqrt_fanin")
+    TruncatedGaussianSqrtFanOut = _maker("truncated_gaussian_sqrt_fanout")
+    Uniform = _maker("uniform")
+    UniformPositive = _maker("uniform_positive")
+    UniformSqrtDim = _maker("uniform_sqrt_dim")
+    UniformUnitScaling = _maker("uniform_unit_scaling")
+    UniformUnitScalingFanAvg = _maker("uniform_unit_scaling_fan_avg")
+    Xavier = _maker("xavier")
+
+
+def default_init() -> Params:
+    """Returns the `params_init` that a layer has unless one is set, and that children replace."""
+    init: Params = WeightInit.Xavier(1.000001)
+    return init
