@@ -1,0 +1,26 @@
+"""An activation on its own."""
+
+import tensorflow as tf
+
+from lingvo_lite import hyperparams, ops
+from lingvo_lite.layers.base import BaseLayer
+
+
+class ActivationLayer(BaseLayer):
+    """Applies an activation by name."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("activation", "RELU", f"One of {', '.join(ops.ACTIVATIONS)}.")
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        super().__init__(params)
+        self._require_choice("activation", ops.ACTIVATIONS)
+
+    def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
+        return tuple(input_shape)
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return ops.activate(self.params.activation, inputs)

@@ -1,0 +1,148 @@
+"""The base of every layer that is made from Params."""
+
+import zlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import keras
+
+from lingvo_lite import hyperparams, ops
+from lingvo_lite.hyperparams import registry, values, weight_init
+from lingvo_lite.hyperparams.checks import Checked, is_whole
+
+FORMAT_VERSION = 1
+
+registry.register_family(keras.regularizers.Regularizer)
+
+
+def define_inherited(p: hyperparams.Params) -> None:
+    """Defines the parameters that a child takes from its parent, unless it sets its own."""
+    p.Define(
+        "dtype",
+        values.DType("float32"),
+        "Left as it is, the global Keras dtype policy applies. A string names another policy.",
+    )
+    p.Define("random_seed", None, "Makes initial weights and dropout repeatable.")
+    p.Define("params_init", weight_init.default_init(), "How `w` starts out; see WeightInit.")
+
+
+def inherit(parent: hyperparams.Params, child: hyperparams.Params) -> hyperparams.Params:
+    """Returns a copy of `child` with the inherited parameters filled in."""
+    child = child.Copy()
+    if child.params_init == weight_init.default_init():
+        child.params_init = parent.params_init.Copy()
+    if child.random_seed is None:
+        child.random_seed = parent.random_seed
+    if _policy_name(child.dtype) is None:
+        child.dtype = parent.dtype
+    return child
+
+
+def _policy_name(dtype: Any) -> str | None:
+    if isinstance(dtype, keras.DTypePolicy):
+        return str(dtype.name)
+    spelled = values.spell(dtype)
+    return None if spelled in ("float32", "NoneType") else spelled.strip("'")
+
+
+class BaseLayer(keras.layers.Layer, Checked):
+    """A Keras layer whose whole configuration is `self.params`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        is_ours = cls.__module__.startswith("lingvo_lite.")
+        keras.saving.register_keras_serializable("lingvo_lite" if is_ours else "Custom")(cls)
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("name", "", "Name of the layer. Required.")
+        define_inherited(p)
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        kind = type(self).__name__
+        if not isinstance(params, hyperparams.Params):
+            raise ValueError(
+                f"{kind} got {params!r}, but is made from Params: "
+                f"{kind}.Params().Set(name=..., ...).Instantiate()."
+            )
+        if not isinstance(params.name, str) or not params.name or "/" in params.name:
+            raise ValueError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
+        super().__init__(name=params.name, dtype=_policy_name(params.dtype))
+        self.params = params.Copy()
+        self._seed_scope = params.name
+
+    def OutShape(self, in_shape: Sequence[int | None]) -> Any:
+        """Returns the shape of the output for an input of `in_shape`."""
+        return self.compute_output_shape(tuple(in_shape))
+
+    def get_config(self) -> dict[str, Any]:
+        own = self.params.Copy().Set(name=self.name).Delete("cls").ToText()
+        try:
+            self._load_params(own)
+        except ValueError as error:
+            self._fail(f"its Params cannot be saved: {error}")
+        return {**super().get_config(), "format": FORMAT_VERSION, "params": own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "BaseLayer":
+        if config["format"] > FORMAT_VERSION:
+            raise ValueError(
+                f"Layer {config['name']!r} was saved in format {config['format']}, and this "
+                f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
+            )
+        layer = cls(cls._load_params(config["params"]).Set(name=config["name"]))
+        layer.trainable = config["trainable"]
+        layer.dtype_policy = keras.dtype_policies.get(config["dtype"])
+        return layer
+
+    @classmethod
+    def _load_params(cls, text: str) -> hyperparams.Params:
+        return hyperparams.Params.Load(f"{text}cls : {values.spell(cls)}\n").Set(cls=cls)
+
+    def _child(self, template: hyperparams.Params, **changes: Any) -> Any:
+        return inherit(self.params, template).Set(**changes).Instantiate()
+
+    def _build_child(self, child: "BaseLayer", shape: ops.Shape) -> None:
+        child.dtype_policy = self.dtype_policy
+        child._seed_scope = f"{self._seed_scope}/{child.name}"
+        child.build(shape)
+
+    def _seed(self) -> int | None:
+        """Returns a seed that differs between layers that share a `random_seed`."""
+        seed = self.params.random_seed
+        return None if seed is None else zlib.crc32(f"{seed}/{self._seed_scope}".encode()) >> 1
+
+    def _axis(self, key: str, shape: ops.Shape) -> int:
+        axis, rank = self.params.Get(key), len(shape)
+        holds = is_whole(axis, -rank) and axis < rank
+        self._require(holds, key, f"must be from {-rank} to {rank - 1} for the input {shape}.")
+        return int(axis % rank)
+
+    def _channels(self, shape: ops.Shape, key: str, declared: int | None) -> int:
+        """Returns the size of the input's last axis, which `key` may have declared."""
+        channels = shape[-1] if shape else None
+        if not channels:
+            self._fail(f"the input {tuple(shape)} needs a known size on its last axis.")
+        rule = f"does not fit the input {tuple(shape)}. Use {channels}, or None to infer it."
+        self._require(not declared or declared == channels, key, rule)
+        return channels
+
+    def _require_images(self, shape: ops.Shape) -> None:
+        if len(shape) != 4:
+            self._fail(
+                f"the input {tuple(shape)} must be [batch, time, frequency, channels]. "
+                "Give a sequence a frequency axis of size 1."
+            )
+
+    def _require_paddings(self, x: Any, paddings: Any, ranks: Collection[int]) -> None:
+        if paddings is None:
+            return
+        given, room = tuple(paddings.shape), (*x.shape[:-1], 1)
+        fits = all(a in (1, None, b) or b is None for a, b in zip(given, room, strict=False))
+        if len(given) not in ranks or not fits:
+            self._fail(
+                f"paddings of shape {given} do not fit the input {tuple(x.shape)}. "
+                f"Give one value a frame, as {room[: max(ranks)]}."
+            )

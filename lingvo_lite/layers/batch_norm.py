@@ -1,0 +1,142 @@
+"""Batch normalization that leaves padded frames out of its statistics."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from lingvo_lite import hyperparams, ops
+from lingvo_lite.layers.base import BaseLayer
+from lingvo_lite.ops.paddings import is_padded
+
+
+class BatchNormLayer(BaseLayer):
+    """Normalises the last axis: `(x - mean) * (1 + gamma) / sqrt(variance + epsilon) + beta`.
+
+    Weights: `beta`, `gamma`, `moving_mean` and `moving_variance`, each `[dim]`. Paddings
+    broadcast against the input from its first axis. The variance is the biased one.
+    """
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("dim", 0, "Size of the last axis. 0 or None infers it.")
+        p.Define("decay", 0.999, "Share of the moving statistics that a step keeps.")
+        p.Define("epsilon", 0.001, "Added to the variance.")
+        p.Define("freeze_bn_stats", False, "Train with the moving statistics, and keep them.")
+        p.Define(
+            "use_moving_avg_in_training",
+            False,
+            "Train with the moving statistics, then update them. There is no beta or gamma.",
+        )
+        p.Define("gamma_zero_init", False, "The scale is gamma itself, which starts at 0.")
+        p.Define("gamma_one_init", False, "The scale is gamma itself, which starts at 1.")
+        p.Define("set_padded_output_to_zero", True, "Zero the padded frames of the output.")
+        p.Define("use_fused_batch_norm_for_eval", False, "No effect; for Lingvo configs.")
+        p.Define("enable_cross_replica_sum_on_tpu", True, "No effect; for Lingvo configs.")
+        p.Define("add_stats_to_moving_average_variables", None, "No effect; for Lingvo configs.")
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        super().__init__(params)
+        self._require_number("decay", 0, 1)
+        self._require_number("epsilon", 0, float("inf"))
+        self._require_flags(
+            "freeze_bn_stats",
+            "use_moving_avg_in_training",
+            "gamma_zero_init",
+            "gamma_one_init",
+            "set_padded_output_to_zero",
+        )
+
+    def build(self, input_shape: ops.Shape) -> None:
+        p = self.params
+        dim = self._channels(input_shape, "dim", p.dim)
+
+        def vector(name: str, start: str, **options: Any) -> Any:
+            return self.add_weight((dim,), start, name=name, autocast=False, **options)
+
+        if not p.use_moving_avg_in_training:
+            self.beta = vector("beta", "zeros")
+            self.gamma = vector("gamma", "ones" if p.gamma_one_init else "zeros")
+        self.moving_mean = vector("moving_mean", "zeros", trainable=False, aggregation="mean")
+        self.moving_variance = vector(
+            "moving_variance", "ones", trainable=False, aggregation="mean"
+        )
+
+    def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
+        self._channels(input_shape, "dim", self.moving_mean.shape[0] if self.built else None)
+        return tuple(input_shape)
+
+    def scale_and_shift(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns what multiplies the normalised input, and what is then added."""
+        p = self.params
+        if p.use_moving_avg_in_training:
+            return tf.ones_like(self.moving_mean), tf.zeros_like(self.moving_mean)
+        gamma, beta = tf.convert_to_tensor(self.gamma), tf.convert_to_tensor(self.beta)
+        return gamma if p.gamma_zero_init or p.gamma_one_init else 1 + gamma, beta
+
+    def as_affine(self, moments: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the factor and offset that normalise by `moments`, or by the moving ones."""
+        mean, variance = map(
+            tf.convert_to_tensor, moments or (self.moving_mean, self.moving_variance)
+        )
+        scale, shift = self.scale_and_shift()
+        factor = scale * tf.math.rsqrt(variance + self.params.epsilon)
+        return factor, shift - mean * factor
+
+    def updates_statistics(self, training: bool | None) -> bool:
+        return bool(training) and self.trainable and not self.params.freeze_bn_stats
+
+    def call(
+        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+    ) -> tf.Tensor:
+        p = self.params
+        self.compute_output_shape(inputs.shape)
+        self._require_paddings(inputs, paddings, range(1, inputs.shape.rank + 1))
+        output_paddings = paddings if p.set_padded_output_to_zero else None
+        x = ops.mask(inputs, output_paddings)
+        if not self.updates_statistics(training):
+            return ops.mask(self._apply(x, *self.as_affine()), output_paddings)
+        if paddings is None and self._can_fuse(x):
+            return self._normalise_fused(x)
+        moments = self._moments(x, paddings)
+        y = self._apply(x, *self.as_affine(None if p.use_moving_avg_in_training else moments))
+        self._update(*moments)
+        return ops.mask(y, output_paddings)
+
+    def _apply(self, x: tf.Tensor, factor: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.cast(x, factor.dtype) * factor + offset, x.dtype)
+
+    def _can_fuse(self, x: tf.Tensor) -> bool:
+        return (
+            x.shape.rank in (3, 4)
+            and self.variable_dtype == "float32"
+            and not self.params.use_moving_avg_in_training
+        )
+
+    def _normalise_fused(self, x: tf.Tensor) -> tf.Tensor:
+        """One kernel forward and one backward, in place of a dozen passes over the tensor."""
+        scale, shift = self.scale_and_shift()
+        images = x if x.shape.rank == 4 else tf.expand_dims(x, 1)
+        y, mean, unbiased, *_ = tf.raw_ops.FusedBatchNormV3(
+            x=images, scale=scale, offset=shift, mean=[], variance=[], epsilon=self.params.epsilon
+        )
+        count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+        self._update(mean, unbiased * (count - 1) / count)
+        return y if x.shape.rank == 4 else tf.squeeze(y, 1)
+
+    def _moments(self, x: tf.Tensor, paddings: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        x = ops.mask(tf.cast(x, self.variable_dtype), paddings)
+        axes = list(range(x.shape.rank - 1))
+        real = tf.ones_like(x[..., :1])
+        if paddings is not None:
+            real *= 1 - tf.cast(is_padded(paddings, x.shape.rank), x.dtype)
+        count = tf.maximum(tf.reduce_sum(real), 1)
+        mean = tf.reduce_sum(x, axes) / count
+        return mean, tf.reduce_sum(tf.square(ops.mask(x - mean, paddings)), axes) / count
+
+    def _update(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            old = tf.convert_to_tensor(moving)
+            new = old + (1 - self.params.decay) * (tf.stop_gradient(value) - old)
+            moving.assign(tf.where(tf.reduce_all(tf.math.is_finite(new)), new, old))

@@ -1,0 +1,79 @@
+"""Reads the weights of a checkpoint that Lingvo wrote."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite.layers.base import BaseLayer
+from lingvo_lite.layers.keras_internals import sublayers
+
+
+def load_lingvo_checkpoint(
+    layer_or_model: keras.layers.Layer, prefix: str | os.PathLike[str], scope: str = ""
+) -> None:
+    """Sets the weights of every lingvo_lite layer from the variables `<scope>/<name>/<w>/var`.
+
+    Stock Keras layers, and the checkpoint's other variables, are left alone. If anything is
+    missing or misshapen, no weight is changed.
+
+    Args:
+        layer_or_model: A built layer, or a model that holds some.
+        prefix: The checkpoint's path without `.index`, or a folder with a `checkpoint` file.
+        scope: The scopes that enclosed the layers in Lingvo, such as `"task/encoder"`.
+
+    Raises:
+        ValueError: Listing every variable that is missing or has another shape.
+    """
+    wanted = list(_variables(layer_or_model, scope.strip("/")))
+    if not wanted:
+        raise ValueError(
+            f"{layer_or_model.name!r} has no lingvo_lite weights to load. If it is not built "
+            "yet, call it on an input first."
+        )
+    try:
+        reader = tf.train.load_checkpoint(os.fspath(prefix).removesuffix(".index"))
+        shapes = reader.get_variable_to_shape_map()
+        problems = [text for pair in wanted if (text := _problem(*pair, shapes))]
+        values = [] if problems else [reader.get_tensor(name) for name, _ in wanted]
+    except (tf.errors.OpError, IndexError, RuntimeError) as error:
+        raise ValueError(
+            f"Cannot read the checkpoint '{prefix}': {error}. Give the path that its .index and "
+            ".data files share."
+        ) from None
+    if problems:
+        raise ValueError("\n  ".join([f"The checkpoint '{prefix}' does not fit:", *problems]))
+    for (_, variable), value in zip(wanted, values, strict=True):
+        variable.assign(value)
+
+
+def _variables(layer: keras.layers.Layer, scope: str) -> Iterator[tuple[str, Any]]:
+    if not isinstance(layer, BaseLayer):
+        for child in sublayers(layer):
+            yield from _variables(child, scope)
+        return
+    if not layer.built:
+        raise ValueError(f"Layer {layer.name!r} is not built. Call it on an input first.")
+    scope = f"{scope}/{layer.name}".lstrip("/")
+    scoped = [child for child in sublayers(layer) if child is not getattr(layer, "bn", None)]
+    in_children = {id(variable) for child in scoped for variable in child.weights}
+    for variable in layer.weights:
+        if id(variable) not in in_children:
+            yield f"{scope}/{variable.name}/var", variable
+    for child in scoped:
+        yield from _variables(child, scope)
+
+
+def _problem(name: str, variable: Any, shapes: dict[str, list[int]]) -> str | None:
+    if name not in shapes:
+        ending = "/" + "/".join(name.split("/")[-3:])
+        near = sorted(other for other in shapes if f"/{other}".endswith(ending))
+        hint = f"There is {near[0]}; set `scope` to match." if near else "Check the layer's name."
+        return f"{name} is missing. {hint}"
+    if tuple(shapes[name]) != tuple(variable.shape):
+        return (
+            f"{name} has shape {tuple(shapes[name])}, and the layer's is {tuple(variable.shape)}."
+        )
+    return None

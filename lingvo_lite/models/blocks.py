@@ -1,0 +1,122 @@
+"""Blocks that wire layers into a Functional model. They nest, and leave no layer of their own."""
+
+from typing import Any
+
+import keras
+
+from lingvo_lite import hyperparams, layers
+from lingvo_lite.hyperparams.checks import Checked, is_whole
+from lingvo_lite.layers.base import define_inherited, inherit
+
+
+class Block(Checked):
+    """With `input_shape` set, `Instantiate()` returns a `keras.Model`.
+
+    A layer inside is named `<block>_<layer>`, where its place in the list stands in for an empty
+    name. The outermost block adds no prefix.
+    """
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("name", "", "Name of the block. Required on the outermost one.")
+        p.Define("input_shape", None, "Without the batch axis. For the outermost block only.")
+        define_inherited(p)
+        return p
+
+    @classmethod
+    def _instantiate(cls, params: hyperparams.Params) -> keras.Model:
+        block, shape = cls(params, prefix=""), params.input_shape
+        block._require(params.name, "name", "must not be empty. Set one.")
+        holds = isinstance(shape, list | tuple) and all(n is None or is_whole(n, 1) for n in shape)
+        block._require(holds, "input_shape", "must be the sizes of one example, like (28, 28, 1).")
+        inputs = keras.Input(tuple(shape), name="input")
+        model = keras.Model(inputs, block.wire(inputs), name=params.name)
+        model.params = params
+        return model
+
+    def __init__(self, params: hyperparams.Params, prefix: str) -> None:
+        self.params = params
+        self._prefix = prefix
+
+    def wire(self, x: Any) -> Any:
+        """Calls this block's layers on the symbolic tensor `x`."""
+        raise NotImplementedError
+
+    def _run(self, template: hyperparams.Params, default_name: str, x: Any) -> Any:
+        name = self._prefix + (template.name or default_name)
+        p = inherit(self.params, template).Set(name=name)
+        return p.cls(p, f"{name}_").wire(x) if issubclass(p.cls, Block) else p.Instantiate()(x)
+
+    def _run_all(self, key: str, chain: Any, stem: str, x: Any) -> Any:
+        """Runs `chain`: Params, a list of them, or None for nothing."""
+        if chain is None:
+            return x
+        if isinstance(chain, hyperparams.Params):
+            return self._run(chain, stem, x)
+        holds = isinstance(chain, list | tuple) and all(
+            isinstance(p, hyperparams.Params) for p in chain
+        )
+        self._require(holds, key, "must hold the Params of layers or blocks, not instances.")
+        for index, template in enumerate(chain):
+            x = self._run(template, f"{stem}{index}", x)
+        return x
+
+
+class Sequence(Block):
+    """Runs `layers` one after the other."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("layers", [], "Params of layers and blocks. An empty list passes the input on.")
+        return p
+
+    def wire(self, x: Any) -> Any:
+        return self._run_all("layers", self.params.layers, "layer", x)
+
+
+class Residual(Block):
+    """`activation(body(x) + shortcut(x))`."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("body", [], "Params of a layer or block, or a list of them.")
+        p.Define("shortcut", None, "Like `body`. None is the input itself.")
+        p.Define("activation", "NONE", "Applied to the sum.")
+        return p
+
+    def wire(self, x: Any) -> Any:
+        p = self.params
+        body, shortcut = (self._run_all(key, p.Get(key), key, x) for key in ("body", "shortcut"))
+        rule = f"gives {shortcut.shape} and the body {body.shape}. Project it to match."
+        self._require(body.shape == shortcut.shape, "shortcut", rule)
+        y = keras.layers.Add(name=f"{self._prefix}add")([body, shortcut])
+        if p.activation == "NONE":
+            return y
+        return self._run(layers.ActivationLayer.Params().Set(activation=p.activation), "out", y)
+
+
+class Branches(Block):
+    """Runs `branches` side by side, on the input or on its slices, and joins the results."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("branches", [], "Params of a layer or block for each branch.")
+        p.Define("slice", None, "SliceLayer Params. None gives every branch the whole input.")
+        p.Define("concat", layers.ConcatLayer.Params(), "Params of the layer that joins them.")
+        return p
+
+    def wire(self, x: Any) -> Any:
+        p = self.params
+        self._require(p.branches, "branches", "must hold at least one branch.")
+        pieces = [x] * len(p.branches) if p.slice is None else self._run(p.slice, "slice", x)
+        rule = f"must have one branch for each of the {len(pieces)} slices."
+        self._require(len(pieces) == len(p.branches), "branches", rule)
+        results = [
+            self._run_all("branches", branch, f"branch{index}", piece)
+            for index, (branch, piece) in enumerate(zip(p.branches, pieces, strict=True))
+        ]
+        return self._run(p.concat, "concat", results)

@@ -1,0 +1,25 @@
+"""Primitive operations. Each states in one place how it computes, converts and shapes tensors."""
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.elementwise import (
+    ACTIVATIONS,
+    Activation,
+    BatchNorm,
+    Binary,
+    Constant,
+    PRelu,
+    Requantize,
+    activate,
+)
+from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
+from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear
+from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
+from lingvo_lite.ops.pooling import Pool, Reduce, Upsample
+from lingvo_lite.ops.window import Window
+
+__all__ = [
+    "ACTIVATIONS", "LOWEST", "Activation", "BatchNorm", "Binary", "ChannelScale", "Concat",
+    "Constant", "Conv", "Deconv", "Dense", "Linear", "Mask", "Op", "PRelu", "Pad", "Pool",
+    "PoolPaddings", "Reduce", "Requantize", "Reshape", "Shape", "Shuffle", "Slice", "Transpose",
+    "Upsample", "Window", "activate", "mask",
+]  # fmt: skip

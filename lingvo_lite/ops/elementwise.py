@@ -1,0 +1,164 @@
+"""Operations that treat each position on its own, and softmax."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+
+
+class _Function(NamedTuple):
+    compute: Callable[[tf.Tensor], tf.Tensor]
+    builtin: str | None
+
+
+def _gelu(x: tf.Tensor) -> tf.Tensor:
+    # tf.nn.gelu uses erfc, which the converter lacks. It recognises this form.
+    return 0.5 * x * (1.0 + tf.math.erf(x * (1 / math.sqrt(2))))
+
+
+def _softplus(x: tf.Tensor) -> tf.Tensor:
+    # The converter's own lowering, log(1 + exp(x)), overflows.
+    return tf.nn.relu(x) + tf.math.log(1.0 + tf.exp(-tf.abs(x)))
+
+
+ACTIVATIONS = {
+    "NONE": _Function(lambda x: x, None),
+    "RELU": _Function(tf.nn.relu, "RELU"),
+    "RELU6": _Function(tf.nn.relu6, "RELU6"),
+    "LEAKY_RELU": _Function(tf.nn.leaky_relu, "LEAKY_RELU"),
+    "SIGMOID": _Function(tf.sigmoid, "LOGISTIC"),
+    "TANH": _Function(tf.tanh, "TANH"),
+    "GELU": _Function(_gelu, "GELU"),
+    "GELU_APPROXIMATE": _Function(lambda x: tf.nn.gelu(x, approximate=True), "GELU"),
+    "GELU_RAW": _Function(lambda x: tf.nn.gelu(x, approximate=True), "GELU"),
+    "SWISH": _Function(tf.nn.silu, None),
+    "SILU": _Function(tf.nn.silu, None),
+    "HARD_SWISH": _Function(lambda x: x * tf.nn.relu6(x + 3.0) * (1 / 6), "HARD_SWISH"),
+    "ELU": _Function(tf.nn.elu, "ELU"),
+    "SOFTPLUS": _Function(tf.nn.softplus, None),
+    "SQUARED_RELU": _Function(lambda x: tf.nn.relu(x) * tf.nn.relu(x), None),
+    "SOFTMAX": _Function(tf.nn.softmax, "SOFTMAX"),
+}
+
+
+def activate(name: str, x: tf.Tensor) -> tf.Tensor:
+    return ACTIVATIONS[name].compute(x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Activation(Op):
+    name: str
+    slope: float = 0.2
+    """Of LEAKY_RELU."""
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if self.name == "LEAKY_RELU":
+            # The oneDNN kernel behind tf.nn.leaky_relu refuses a slope above 1.
+            x = inputs[0]
+            return tf.where(x > 0, x, self.slope * x)
+        return activate(self.name, inputs[0])
+
+    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if self.name == "LEAKY_RELU":
+            return tf.nn.leaky_relu(inputs[0], self.slope)
+        return _softplus(inputs[0]) if self.name == "SOFTPLUS" else self(*inputs)
+
+    @property
+    def builtin(self) -> str | None:
+        return ACTIVATIONS[self.name].builtin
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {rank - 1} if self.name == "SOFTMAX" else set()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PRelu(Op):
+    slopes: np.ndarray
+    """Broadcast against the input from its last axis."""
+
+    builtin = "PRELU"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(inputs[0]) - self.slopes * tf.nn.relu(-inputs[0])
+
+    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
+        # The converter sees one PRELU only in this form, with one axis less on the slopes.
+        x = inputs[0]
+        shape = (1,) * (x.shape.rank - 1 - self.slopes.ndim) + self.slopes.shape
+        return tf.nn.relu(x) + tf.constant(-self.slopes.reshape(shape)) * tf.nn.relu(-x)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {rank - axis for axis, n in enumerate(self.slopes.shape[::-1], 1) if n > 1}
+
+
+_BINARY: dict[str, Callable[..., tf.Tensor]] = {
+    "ADD": tf.add,
+    "SUB": tf.subtract,
+    "MUL": tf.multiply,
+    "MAXIMUM": tf.maximum,
+    "MINIMUM": tf.minimum,
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Binary(Op):
+    """Two inputs that broadcast, then a fused activation."""
+
+    kind: str
+    activation: str = "NONE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return activate(self.activation, _BINARY[self.kind](*inputs))
+
+    @property
+    def builtin(self) -> str:
+        return self.kind
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        pairs = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+        return tuple(b if a == 1 or (a is None and b != 1) else a for a, b in pairs)[::-1]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Requantize(Op):
+    """Passes values on, so that they can stand on a second grid."""
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return inputs[0]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Op):
+    value: np.ndarray
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.convert_to_tensor(self.value)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(self.value.shape)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class BatchNorm(Op):
+    """Normalises the last axis. A second input holds paddings, which matter only in training."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    epsilon: float
+
+    def as_affine(self) -> tuple[Any, Any]:
+        """Returns the factor and the offset that do the same."""
+        factor = self.scale / np.sqrt(self.variance.astype(np.float64) + self.epsilon)
+        return factor.astype(np.float32), (self.shift - self.mean * factor).astype(np.float32)
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        factor, offset = self.as_affine()
+        return inputs[0] * factor + offset

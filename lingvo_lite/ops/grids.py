@@ -1,0 +1,82 @@
+"""The integer grids of TFLite. Training and the file both take their scales from here."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_NARROWEST_RANGE = 1e-12
+_BIAS_LIMIT = 2.0**30  # Half of int32, which leaves room for the sum of products.
+
+
+@dataclasses.dataclass(eq=False)
+class Grid:
+    """`real = scale * (q - zero_point)`. Tensors that must agree share one object."""
+
+    scale: float
+    zero_point: int
+    bits: int = 8
+
+    @classmethod
+    def covering(cls, low: float, high: float, bits: int = 8) -> "Grid":
+        if bits == 16:
+            largest = max(-low, high)
+            return cls(
+                float(np.float32((largest if largest > _NARROWEST_RANGE else 1) / 32767)), 0, 16
+            )
+        scale, zero_point = int8_grid(tf.constant(low, tf.float32), tf.constant(high, tf.float32))
+        return cls(float(scale), int(zero_point))
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(f"int{self.bits}")
+
+    def matches(self, other: "Grid") -> bool:
+        return dataclasses.astuple(self) == dataclasses.astuple(other)
+
+    def quantize(self, real: np.ndarray, dtype: str | None = None) -> np.ndarray:
+        limits = np.iinfo(dtype or self.dtype)
+        steps = np.floor(real.astype(np.float64) / self.scale + 0.5) + self.zero_point
+        return np.asarray(steps.clip(limits.min, limits.max), limits.dtype)
+
+    def round(self, x: tf.Tensor) -> tf.Tensor:
+        """Returns the nearest values on the grid."""
+        return round_activations(x, self.scale, float(self.zero_point), self.bits)
+
+
+def int8_grid(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the scale and zero point for a range, widened to hold an exact 0."""
+    low, high = tf.minimum(low, 0.0), tf.maximum(high, 0.0)
+    is_empty = high - low < _NARROWEST_RANGE
+    low, high = tf.where(is_empty, -1.0, low), tf.where(is_empty, 1.0, high)
+    scale = (high - low) / 255
+    return scale, tf.round(-low / scale) - 128
+
+
+def round_activations(x: tf.Tensor, scale: Any, zero_point: Any, bits: int = 8) -> tf.Tensor:
+    """Rounds to a grid. The gradient passes unchanged inside its range, and is 0 outside."""
+    half = 2.0 ** (bits - 1)
+    low, high = (-half - zero_point) * scale, (half - 1 - zero_point) * scale
+    return tf.quantization.fake_quant_with_min_max_vars(x, low, high, bits)
+
+
+def weight_scales(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tf.Tensor:
+    """Returns a scale for each output channel, the last axis, at which the bias fits int32."""
+    largest = tf.reduce_max(tf.abs(tf.reshape(kernel, [-1, kernel.shape[-1]])), 0)
+    scales = tf.maximum(largest / (2 ** (bits - 1) - 1), 1e-20)
+    if bias is None or input_scale is None:
+        return scales
+    return tf.maximum(scales, tf.abs(bias) / (input_scale * _BIAS_LIMIT))
+
+
+def round_weights(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tuple[Any, Any]:
+    """Returns the kernel and bias as the file will hold them. Gradients pass unchanged."""
+
+    def rounded(x: Any, step: tf.Tensor) -> tf.Tensor:
+        return x + tf.stop_gradient(tf.round(x / step) * step - x)
+
+    scales = weight_scales(kernel, bias, input_scale, bits)
+    if bias is not None and input_scale is not None:
+        bias = rounded(bias, scales * input_scale)
+    return rounded(kernel, scales), bias

@@ -1,0 +1,136 @@
+"""Operations that move values without changing them."""
+
+import dataclasses
+import math
+
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.linear import reshape, sizes_of
+from lingvo_lite.ops.window import Pads
+
+Bounds = tuple[int | None, int | None, int | None]
+_WHOLE: Bounds = (None, None, None)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Reshape(Op):
+    shape: tuple[int, ...]
+    """A 0 copies the input's size at that place, and one -1 takes what is left."""
+
+    builtin = "RESHAPE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        x = inputs[0]
+        known = self.output_shape(tuple(x.shape))
+        if known.count(None) <= 1:
+            return tf.reshape(x, tf.constant([size or -1 for size in known], tf.int32))
+        sizes = sizes_of(x)
+        shape = [known[axis] or size or sizes[axis] for axis, size in enumerate(self.shape)]
+        return tf.ensure_shape(tf.reshape(x, shape), known)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        copied = {axis: shapes[0][axis] for axis, size in enumerate(self.shape) if size == 0}
+        rest = [size for axis, size in enumerate(shapes[0]) if axis not in copied]
+        given = math.prod(size for size in self.shape if size > 0)
+        left = None if None in rest else math.prod(filter(None, rest)) // given
+        return tuple(copied.get(axis, left if n < 0 else n) for axis, n in enumerate(self.shape))
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        copied = next((axis for axis, size in enumerate(self.shape) if size), len(self.shape))
+        return set(range(copied, rank))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Transpose(Op):
+    order: tuple[int, ...]
+
+    builtin = "TRANSPOSE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(inputs[0], self.order)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(shapes[0][axis] for axis in self.order)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {axis for axis, source in enumerate(self.order) if axis != source}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Concat(Op):
+    axis: int
+
+    builtin = "CONCATENATION"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.concat(list(inputs), self.axis)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        sizes = [next(filter(None, along), None) for along in zip(*shapes, strict=True)]
+        parts = [shape[self.axis] for shape in shapes]
+        sizes[self.axis] = None if None in parts else sum(filter(None, parts))
+        return tuple(sizes)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {self.axis}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Slice(Op):
+    bounds: tuple[Bounds, ...]
+    """Start, stop and step for every axis, as in a Python slice."""
+
+    builtin = "STRIDED_SLICE"
+
+    @classmethod
+    def along(cls, rank: int, axis: int, start: int | None, stop: int | None) -> "Slice":
+        cut: Bounds = (start, stop, None)
+        return cls(bounds=tuple(cut if i == axis % rank else _WHOLE for i in range(rank)))
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return inputs[0][tuple(slice(*bounds) for bounds in self.bounds)]
+
+    def kept(self, axis: int, size: int) -> range:
+        return range(size)[slice(*self.bounds[axis])]
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(size and len(self.kept(axis, size)) for axis, size in enumerate(shapes[0]))
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {axis for axis, bounds in enumerate(self.bounds) if bounds != _WHOLE}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Pad(Op):
+    pads: Pads
+    """For every axis."""
+    value: float = 0.0
+
+    builtin = "PAD"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.pad(inputs[0], self.pads, constant_values=self.value or 0)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(n and n + sum(pair) for n, pair in zip(shapes[0], self.pads, strict=True))
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {axis for axis, pair in enumerate(self.pads) if any(pair)}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Shuffle(Op):
+    """Views the channels as `[groups, rest]`, swaps the two and flattens them again."""
+
+    groups: int
+
+    builtin = "TRANSPOSE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        x = inputs[0]
+        grouped = tf.reshape(x, [-1, self.groups, x.shape[-1] // self.groups])
+        return reshape(tf.transpose(grouped, (0, 2, 1)), sizes_of(x))
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {rank - 1}

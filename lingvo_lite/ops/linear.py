@@ -1,0 +1,215 @@
+"""Operations with a kernel: convolution, its transpose, dense, and a scale for each channel."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.elementwise import activate
+from lingvo_lite.ops.window import Window
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Linear(Op):
+    """Kernel, bias and a fused activation. Output channels are the kernel's last axis."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    activation: str = "NONE"
+
+    def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+        """Returns the linear part alone, for any kernel of this op's shape."""
+        raise NotImplementedError
+
+    def _emit_kernel(self, x: tf.Tensor) -> tf.Tensor:
+        return self.apply(x, self.kernel)
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return activate(self.activation, self.apply(inputs[0], self.kernel) + self.bias)
+
+    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
+        y = self._emit_kernel(inputs[0])
+        return activate(self.activation, y + self.bias if self.bias.any() else y)
+
+    @property
+    def channels(self) -> int:
+        return int(self.kernel.shape[-1])
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-1], self.channels)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {rank - 1}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class ChannelScale(Linear):
+    """Multiplies each channel by its entry of the kernel, `[channels]`."""
+
+    as_conv: bool = False
+    """Emit a 1x1 depthwise convolution. In integers that rounds once and has a scale for each
+    channel, where MUL and ADD round twice and do not."""
+
+    def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+        return x * kernel
+
+    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if self.as_conv:
+            return self._emit_conv(inputs[0])
+        kernel, bias = (v[0] if (v == v[0]).all() else v for v in (self.kernel, self.bias))
+        y = inputs[0] if (kernel == 1).all() else inputs[0] * kernel
+        return activate(self.activation, y + bias if bias.any() else y)
+
+    def _emit_conv(self, x: tf.Tensor) -> tf.Tensor:
+        conv = Conv(
+            kernel=self.kernel.reshape(1, 1, 1, -1),
+            bias=self.bias,
+            activation=self.activation,
+            window=Window.of((1, 1)),
+            groups=self.channels,
+        )
+        if x.shape.rank == 4:
+            return conv.emit(x)
+        return reshape(conv.emit(tf.reshape(x, [1, 1, -1, self.channels])), sizes_of(x))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Dense(Linear):
+    """Multiplies the last axis by the kernel, `[in, out]`."""
+
+    builtin = "FULLY_CONNECTED"
+
+    def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+        return multiply_last_axis(x, kernel)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Linear):
+    """A 1-D or 2-D convolution. The kernel is `[*window.size, in / groups, out]`."""
+
+    window: Window
+    groups: int = 1
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.kernel.shape[-2] == 1
+
+    @property
+    def builtin(self) -> str:
+        return "DEPTHWISE_CONV_2D" if self.is_depthwise else "CONV_2D"
+
+    def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+        if len(self.window.size) == 1:
+            return convolve(x[:, None], kernel[None], self.window.lifted(), self.groups)[:, 0]
+        return convolve(x, kernel, self.window, self.groups)
+
+    def _emit_kernel(self, x: tf.Tensor) -> tf.Tensor:
+        if len(self.window.size) == 1:
+            return tf.squeeze(self.lifted()._emit_kernel(tf.expand_dims(x, 1)), 1)
+        window = self.window
+        options = {
+            "input": window.pad(x),
+            "strides": [1, *window.strides, 1],
+            "padding": window.algorithm,
+            "dilations": [1, *window.dilation, 1],
+        }
+        if self.is_depthwise:
+            kernel = self.kernel.reshape(*window.size, self.groups, -1)
+            return tf.raw_ops.DepthwiseConv2dNative(filter=kernel, **options)
+        return tf.raw_ops.Conv2D(filter=self.kernel, **options)
+
+    def lifted(self) -> "Conv":
+        return self.replace(kernel=self.kernel[None], window=self.window.lifted())
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.window.output_shape(shapes[0], self.channels)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return self.window.mixed_axes() | {rank - 1}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Deconv(Linear):
+    """A 1-D or 2-D transposed convolution. The kernel is `[*size, in, out]`."""
+
+    strides: tuple[int, ...]
+    padding: str
+
+    builtin = "TRANSPOSE_CONV"
+
+    def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+        if len(self.strides) == 1:
+            y = deconvolve(tf.expand_dims(x, 1), kernel[None], (1, *self.strides), self.padding)
+            return tf.squeeze(y, 1)
+        return deconvolve(x, kernel, self.strides, self.padding)
+
+    def lifted(self) -> "Deconv":
+        return self.replace(kernel=self.kernel[None], strides=(1, *self.strides))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        batch, *sizes, _ = shapes[0]
+        grown = _grown_sizes(sizes, self.kernel.shape[:-2], self.strides, self.padding)
+        return (batch, *grown, self.channels)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return Window.of(self.kernel.shape[:-2], self.strides).mixed_axes() | {rank - 1}
+
+
+def sizes_of(x: tf.Tensor) -> list[Any]:
+    """Returns each axis's size: a number where it is known, else a tensor."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def reshape(x: tf.Tensor, sizes: list[Any]) -> tf.Tensor:
+    """Reshapes with a constant shape where one will do, which keeps SHAPE out of the file."""
+    constant = [size if isinstance(size, int) else -1 for size in sizes]
+    return tf.reshape(x, constant if constant.count(-1) <= 1 else sizes)
+
+
+def multiply_last_axis(x: tf.Tensor, kernel: Any) -> tf.Tensor:
+    return tf.matmul(x[None], kernel)[0] if x.shape.rank == 1 else tf.matmul(x, kernel)
+
+
+def convolve(x: tf.Tensor, kernel: Any, window: Window, groups: int) -> tf.Tensor:
+    """A 2-D convolution whose gradient exists on the CPU, with oneDNN or without."""
+    depthwise = groups > 1 and kernel.shape[2] == 1
+    if groups > 1 and not depthwise:
+        pairs = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
+        return tf.concat([convolve(part, weights, window, 1) for part, weights in pairs], -1)
+    (down, across), is_dilated = window.strides, max(window.dilation) > 1
+    if max(down, across) > 1 and (is_dilated or (depthwise and down != across)):
+        # The CPU kernels lack these strides, so compute every position and keep some.
+        x = window.pad(x) if window.pads else tf.pad(x, _same_pads(x, window))
+        dense = Window.of(window.size, dilation=window.dilation)
+        return convolve(x, kernel, dense, groups)[:, ::down, ::across]
+    x, dilations = window.pad(x), list(window.dilation)
+    if depthwise:
+        kernel = tf.reshape(kernel, [*window.size, groups, -1])
+        strides = [1, down, across, 1]
+        return tf.nn.depthwise_conv2d(x, kernel, strides, window.algorithm, dilations=dilations)
+    if is_dilated:
+        return tf.nn.convolution(x, kernel, padding=window.algorithm, dilations=dilations)
+    return tf.nn.conv2d(x, kernel, [down, across], window.algorithm)
+
+
+def _same_pads(x: tf.Tensor, window: Window) -> list[Any]:
+    if known := window.pads_for(tuple(x.shape)):
+        return [(0, 0), *known, (0, 0)]
+    axes = zip(sizes_of(x)[1:3], window.spans, window.strides, strict=True)
+    totals = [tf.maximum(span - 1 - (size - 1) % stride, 0) for size, span, stride in axes]
+    return [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)]
+
+
+def deconvolve(x: tf.Tensor, kernel: Any, strides: tuple[int, ...], padding: str) -> tf.Tensor:
+    batch, *sizes, _ = sizes_of(x)
+    shape = [batch, *_grown_sizes(sizes, kernel.shape[:2], strides, padding), kernel.shape[-1]]
+    return tf.nn.conv2d_transpose(x, tf.transpose(kernel, (0, 1, 3, 2)), shape, strides, padding)
+
+
+def _grown_sizes(sizes: Any, kernel_size: Any, strides: Any, padding: str) -> list[Any]:
+    return [
+        None if size is None else size * stride + (max(k - stride, 0) if padding == "VALID" else 0)
+        for size, k, stride in zip(sizes, kernel_size, strides, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""Sequence paddings: above 0 for a padded frame, and 0 for a real one."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.linear import sizes_of
+from lingvo_lite.ops.pooling import Pool
+from lingvo_lite.ops.window import Window
+
+LOWEST = -3.0e38
+"""Stands for minus infinity ahead of a maximum. Quantization ranges leave it out."""
+
+
+def is_padded(paddings: tf.Tensor, rank: int) -> tf.Tensor:
+    """Returns the paddings as booleans, with axes appended to broadcast at `rank`."""
+    padded = paddings if paddings.dtype.is_bool else paddings > 0
+    for _ in range(rank - paddings.shape.rank):
+        padded = tf.expand_dims(padded, -1)
+    return padded
+
+
+def mask(x: tf.Tensor, paddings: tf.Tensor | None, fill: float = 0.0) -> tf.Tensor:
+    """Replaces padded frames. Unlike a product, this also stops a NaN."""
+    if paddings is None:
+        return x
+    filler = tf.constant(max(fill, float(x.dtype.min)), x.dtype)
+    return tf.where(is_padded(paddings, x.shape.rank), filler, x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Mask(Op):
+    """Takes values and their paddings."""
+
+    fill: float = 0.0
+
+    builtin = "SELECT_V2"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return mask(inputs[0], inputs[1], self.fill)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PoolPaddings(Op):
+    """Marks an output frame as padded if any frame under its window is."""
+
+    window: Window
+    fills_last_stride: bool
+    """Whether padded frames are first appended until the stride divides the length."""
+
+    builtin = "MAX_POOL_2D"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        paddings = inputs[0]
+        if not paddings.dtype.is_floating:
+            return tf.cast(self(tf.cast(paddings, tf.float32)), paddings.dtype)
+        if self.fills_last_stride:
+            missing = -sizes_of(paddings)[1] % self.window.strides[0]
+            paddings = tf.pad(paddings, [(0, 0), (0, missing)], constant_values=1)
+        pool = Pool(kind="MAX", window=self.window)
+        return tf.squeeze(pool(self.window.pad(tf.expand_dims(paddings, -1))), -1)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.window.output_shape((*shapes[0], 1), 1)[:-1]
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {1}

@@ -1,0 +1,91 @@
+"""Operations that change the resolution: pooling, reduction and resizing."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.linear import sizes_of
+from lingvo_lite.ops.window import Window
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Pool(Op):
+    """The maximum or mean of the positions under a SAME or VALID window that are inside."""
+
+    kind: str
+    window: Window
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if len(self.window.size) == 1:
+            return tf.squeeze(self.lifted()(tf.expand_dims(inputs[0], 1)), 1)
+        pool = tf.nn.max_pool2d if self.kind == "MAX" else tf.nn.avg_pool2d
+        return pool(inputs[0], self.window.size, self.window.strides, self.window.algorithm)
+
+    @property
+    def builtin(self) -> str:
+        return "MAX_POOL_2D" if self.kind == "MAX" else "AVERAGE_POOL_2D"
+
+    def lifted(self) -> "Pool":
+        return self.replace(window=self.window.lifted())
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.window.output_shape(shapes[0], shapes[0][-1])
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return self.window.mixed_axes()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Op):
+    """The maximum or mean over whole axes."""
+
+    kind: str
+    axes: tuple[int, ...]
+    keepdims: bool
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        reduce = tf.reduce_max if self.kind == "MAX" else tf.reduce_mean
+        return reduce(inputs[0], self.axes, self.keepdims)
+
+    @property
+    def builtin(self) -> str:
+        return "REDUCE_MAX" if self.kind == "MAX" else "MEAN"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        sizes = enumerate(shapes[0])
+        if self.keepdims:
+            return tuple(1 if axis in self.axes else size for axis, size in sizes)
+        return tuple(size for axis, size in sizes if axis not in self.axes)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return set(self.axes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Upsample(Op):
+    """Enlarges sequences or images by whole factors, 'nearest' or 'bilinear'."""
+
+    method: str
+    factors: tuple[int, ...]
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if len(self.factors) == 1:
+            return tf.squeeze(self.lifted()(tf.expand_dims(inputs[0], 1)), 1)
+        _, height, width, _ = sizes_of(inputs[0])
+        size = (height * self.factors[0], width * self.factors[1])
+        return tf.image.resize(inputs[0], size, self.method)
+
+    @property
+    def builtin(self) -> str:
+        return "RESIZE_NEAREST_NEIGHBOR" if self.method == "nearest" else "RESIZE_BILINEAR"
+
+    def lifted(self) -> "Upsample":
+        return self.replace(factors=(1, *self.factors))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        factors = (1, *self.factors, 1)
+        return tuple(size and size * n for size, n in zip(shapes[0], factors, strict=True))
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {axis for axis, factor in enumerate(self.factors, 1) if factor > 1}
