@@ -1,0 +1,61 @@
+"""Expresses the layers and `keras.ops` calls that we know in primitive ops."""
+
+import inspect
+from typing import Any
+
+import keras
+
+from lingvo_lite import layers
+from lingvo_lite.graph import interface
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.lowering import keras_ops, own_layers, stock_layers
+from lingvo_lite.graph.lowering.steps import NoLowering, Steps, require
+from lingvo_lite.layers.keras_internals import sublayers
+
+__all__ = ["NoLowering", "lower", "refuse_unexportable"]
+
+_LAYERS = stock_layers.LOWERINGS | own_layers.LOWERINGS
+_HARMLESS_OVERRIDES = {"Params", "__init__", "from_config", "get_config"}
+
+
+def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Adds the ops for one call and returns its results, or raises NoLowering."""
+    lowering = _find(operation)
+    data = [leaf for _, leaf in interface.leaves(args) if isinstance(leaf, Tensor)]
+    require(all(tensor.is_float for tensor in data))
+    steps = Steps(graph, operation.name)
+    try:
+        call = inspect.signature(lowering).bind(steps, operation, *args, **kwargs)
+    except TypeError:  # An argument that the lowering does not cover, such as a mask.
+        raise NoLowering from None
+    return lowering(*call.args, **call.kwargs)
+
+
+def _find(operation: Any) -> Any:
+    kind = type(operation)
+    if not isinstance(operation, keras.layers.Layer):
+        require(kind.__module__.startswith("keras.") and kind.__name__ in keras_ops.LOWERINGS)
+        return keras_ops.LOWERINGS[kind.__name__]
+    require(operation.quantization_mode is None and "float" in operation.compute_dtype)
+    for base in kind.__mro__:
+        if base in _LAYERS:
+            return _LAYERS[base]
+        overrides = {name for name in vars(base) if callable(getattr(base, name))}
+        overrides |= {name for name, value in vars(base).items() if isinstance(value, property)}
+        require(overrides <= _HARMLESS_OVERRIDES)
+    raise NoLowering
+
+
+def refuse_unexportable(operation: Any) -> None:
+    """Refuses layers that would convert without complaint, to a file that acts differently."""
+    if not isinstance(operation, keras.layers.Layer):
+        return
+    for layer in (operation, *sublayers(operation, recursive=True)):
+        kind = f"{type(layer).__name__} {layer.name!r} cannot be exported"
+        if getattr(layer, "stateful", False) is True:
+            raise ValueError(
+                f"{kind}: with stateful=True, the file would not keep its state. Pass the state "
+                "in and out, with initial_state and return_state=True."
+            )
+        if isinstance(layer, layers.DropoutLayer) and layer.params.dropout_at_eval:
+            raise ValueError(f"{kind}: dropout_at_eval=True makes its output random. Turn it off.")

@@ -1,0 +1,156 @@
+"""Lowerings of this package's layers."""
+
+import functools
+from typing import Any
+
+from lingvo_lite import layers, ops
+from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
+
+LOWERINGS: dict[type, Any] = {}
+
+
+def _mask(steps: Steps, x: Tensor, paddings: Tensor | None, fill: float = 0.0) -> Tensor:
+    return x if paddings is None else steps(ops.Mask(fill=fill), x, paddings, step="mask")
+
+
+def _pool_paddings(steps: Steps, op: ops.PoolPaddings | None, paddings: Tensor) -> Tensor:
+    if op is None:
+        return paddings
+    pooled = steps(op, paddings, step="paddings")
+    pooled.dtype = paddings.dtype
+    return pooled
+
+
+def _child(steps: Steps, name: str, layer: Any, x: Tensor, paddings: Tensor | None) -> Any:
+    require(type(layer) in LOWERINGS)
+    return LOWERINGS[type(layer)](steps.within(name), layer, x, paddings)
+
+
+@entry(LOWERINGS, layers.BatchNormLayer)
+def _batch_norm(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    y = _normalise(steps, layer, x, paddings)
+    return _mask(steps, y, paddings if layer.params.set_padded_output_to_zero else None)
+
+
+def _normalise(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None) -> Tensor:
+    scale, shift = layer.scale_and_shift()
+    op = ops.BatchNorm(
+        scale=array(scale),
+        shift=array(shift),
+        mean=array(layer.moving_mean),
+        variance=array(layer.moving_variance),
+        epsilon=layer.params.epsilon,
+    )
+    return steps(op, x, *([paddings] if paddings else []))
+
+
+def _kernel_layer(
+    steps: Steps,
+    layer: Any,
+    make_op: Any,
+    x: Tensor,
+    paddings: Tensor | None = None,
+    output_paddings: Tensor | None = None,
+) -> Tensor:
+    """Appends a KernelLayer, whose op `make_op` makes from `kernel` and `bias`."""
+    require(layer.bn is None or type(layer.bn) is layers.BatchNormLayer)
+
+    def normalise(y: Tensor, paddings: Tensor | None) -> Tensor:
+        if layer.bn is not None:
+            y = _normalise(steps.within("bn"), layer.bn, y, paddings)
+        return steps.within("activation").activation(layer.activation, y)
+
+    kernel, bias = layer.effective_weights(fold=False)
+    op = make_op(kernel=array(kernel), bias=vector(bias, layer.output_channels))
+    if layer.normalises_first:
+        x = normalise(x, paddings)
+    reads_neighbours = isinstance(op, ops.Conv) and not op.window.is_pointwise
+    y = steps(op, _mask(steps, x, paddings) if reads_neighbours else x)
+    return _mask(
+        steps, y if layer.normalises_first else normalise(y, output_paddings), output_paddings
+    )
+
+
+@entry(LOWERINGS, layers.Conv2DLayer, layers.ConvNN2DLayer, layers.DepthwiseConv2DLayer)
+def _conv(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+    def make_op(kernel: Any, bias: Any) -> ops.Conv:
+        kernel = kernel.reshape(*layer.window.size, -1, layer.output_channels)
+        groups = x.shape[-1] // kernel.shape[2]
+        return ops.Conv(kernel=kernel, bias=bias, window=layer.window, groups=groups)
+
+    if paddings is None:
+        return _kernel_layer(steps, layer, make_op, x)
+    output_paddings = _pool_paddings(steps, layer.paddings_op(), paddings)
+    return _kernel_layer(steps, layer, make_op, x, paddings, output_paddings), output_paddings
+
+
+@entry(LOWERINGS, layers.SeparableConv2DLayer)
+def _separable(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+    middle = _child(steps, layer.depthwise_conv.name, layer.depthwise_conv, x, paddings)
+    return _conv(steps, layer, *(middle if paddings else (middle,)))
+
+
+@entry(LOWERINGS, layers.DeconvLayer)
+def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    make_op = functools.partial(ops.Deconv, strides=layer.strides, padding="SAME")
+    return _kernel_layer(steps, layer, make_op, x)
+
+
+@entry(LOWERINGS, layers.ProjectionLayer, layers.FCLayer)
+def _projection(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    return _kernel_layer(steps, layer, ops.Dense, x, paddings, paddings)
+
+
+@entry(LOWERINGS, layers.InnerProductLayer)
+def _inner_product(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    flat = steps(layer.flatten_op(x.shape), x, step="flatten")
+    return _kernel_layer(steps, layer, ops.Dense, flat)
+
+
+@entry(LOWERINGS, layers.FeedForwardNet)
+def _feed_forward(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    for index, (fc, dropout) in enumerate(zip(layer.fc, layer.dropout, strict=True)):
+        x = _child(steps, f"fc{index}", fc, x, paddings)
+        x = _dropout(steps.within(f"dropout{index}"), dropout, x)
+    return x
+
+
+@entry(LOWERINGS, layers.DropoutLayer)
+def _dropout(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(not layer.params.dropout_at_eval)
+    return x
+
+
+@entry(LOWERINGS, layers.ActivationLayer)
+def _activation(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps.activation(layer.params.activation, x)
+
+
+@entry(LOWERINGS, layers.PoolingLayer)
+def _pooling(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+    if paddings is None:
+        return steps(layer.op, x)
+    require(isinstance(layer.op, ops.Pool) and layer.op.kind == "MAX")
+    output_paddings = _pool_paddings(steps, layer.paddings_op(), paddings)
+    pooled = steps(layer.op, _mask(steps, x, paddings, ops.LOWEST))
+    return _mask(steps, pooled, output_paddings), output_paddings
+
+
+@entry(LOWERINGS, layers.ConcatLayer)
+def _concat(steps: Steps, layer: Any, parts: Any) -> Tensor:
+    parts = [parts] if isinstance(parts, Tensor) else parts
+    require(all(isinstance(part, Tensor) for part in parts))
+    return steps(layer.concat_op([part.shape for part in parts]), *parts)
+
+
+@entry(LOWERINGS, layers.SliceLayer)
+def _slice(steps: Steps, layer: Any, x: Tensor) -> list[Tensor]:
+    cuts = layer.slice_ops(x.shape)
+    require(cuts)
+    return [steps(cut, x, step=str(index)) for index, cut in enumerate(cuts)]
+
+
+@entry(LOWERINGS, layers.ChannelShuffleLayer)
+def _shuffle(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps(ops.Shuffle(groups=layer.params.groups), x)

@@ -1,0 +1,117 @@
+"""What a lowering uses to append ops to the graph."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.opaque import Opaque
+
+
+class NoLowering(Exception):
+    """This call has no form in primitive ops, so it stays as it is."""
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise NoLowering
+
+
+def array(value: Any) -> np.ndarray:
+    return np.array(keras.ops.convert_to_numpy(value), np.float32)
+
+
+def vector(value: Any, size: int, default: float = 0.0) -> np.ndarray:
+    """Returns `value`, or `default` in place of None, as one number for each channel."""
+    return np.broadcast_to(array(default if value is None else value).ravel(), size).copy()
+
+
+def entry(table: dict[Any, Any], *keys: Any) -> Callable[[Any], Any]:
+    """Returns a decorator that enters a function in `table`."""
+
+    def register(function: Any) -> Any:
+        table.update(dict.fromkeys(keys, function))
+        return function
+
+    return register
+
+
+class Steps:
+    """Appends the ops of one layer, under that layer's name."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    def __call__(self, op: ops.Op, *inputs: Tensor, step: str = "") -> Tensor:
+        return self.graph.add(op, inputs, f"{self.name}/{step}" if step else self.name)
+
+    def within(self, name: str) -> "Steps":
+        return Steps(self.graph, f"{self.name}/{name}")
+
+    def activation(self, name: str, x: Tensor, slope: float = 0.2) -> Tensor:
+        """Appends an activation as the ops that a file runs it with."""
+        if name == "NONE":
+            return x
+        if name in ("SWISH", "SILU"):
+            return self.binary("MUL", x, self(ops.Activation(name="SIGMOID"), x, step="sigmoid"))
+        if name == "SQUARED_RELU":
+            x = self(ops.Activation(name="RELU"), x, step="relu")
+            return self.binary("MUL", x, x)
+        if name == "HARD_SIGMOID":
+            x = self.within("shift").affine(x, 1, 3)
+            return self.affine(self(ops.Activation(name="RELU6"), x, step="relu6"), 1 / 6, 0)
+        return self(ops.Activation(name=name, slope=float(slope)), x)
+
+    def affine(self, x: Tensor, factor: Any, offset: Any) -> Tensor:
+        """Appends `x * factor + offset`, for constants that broadcast."""
+        factor, offset = array(factor), array(offset)
+        channels = x.shape[-1] if x.rank > 1 else None
+        if channels and all(
+            v.ndim <= x.rank and v.size in (1, channels) and v.size == (1, *v.shape)[-1]
+            for v in (factor, offset)
+        ):
+            kernel, bias = vector(factor, channels), vector(offset, channels)
+            return self(ops.ChannelScale(kernel=kernel, bias=bias), x)
+        if factor.ndim or factor != 1:
+            x = self.binary("MUL", x, self.constant(factor))
+        return self.binary("ADD", x, self.constant(offset)) if offset.ndim or offset else x
+
+    def opaque(self, layer: keras.layers.Layer, x: Tensor) -> Tensor:
+        """Appends a layer that keeps the shape, as it is."""
+        op, inputs = Opaque.capture(layer, (x,), {})
+        shape = layer.compute_output_spec(keras.KerasTensor(x.shape)).shape
+        require(tuple(shape) == x.shape)
+        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
+
+    def constant(self, value: Any) -> Tensor:
+        return self(ops.Constant(value=array(value)), step="constant")
+
+    def binary(self, kind: str, *inputs: Tensor) -> Tensor:
+        return functools.reduce(lambda a, b: self(ops.Binary(kind=kind), a, b), inputs)
+
+    def transpose(self, x: Tensor, order: Sequence[int], step: str = "") -> Tensor:
+        order = tuple(axis % x.rank for axis in order)
+        return (
+            x if order == tuple(range(x.rank)) else self(ops.Transpose(order=order), x, step=step)
+        )
+
+    def on_axis(self, x: Tensor, axis: int, lower: Callable[[Tensor], Tensor]) -> Tensor:
+        """Appends what `lower` does to the last axis, for `axis`."""
+        order = [*(i for i in range(x.rank) if i != axis % x.rank), axis % x.rank]
+        y = lower(self.transpose(x, order, "to_last"))
+        return self.transpose(y, np.argsort(order).tolist(), "back")
+
+    def reshape(self, x: Tensor, target: Sequence[int | None], step: str = "") -> Tensor:
+        """Appends a reshape to `target`, in which None is the input's unknown size."""
+        copied = 0
+        while copied < min(x.rank, len(target)) and x.shape[copied] == target[copied]:
+            if None in x.shape[copied + 1 :] and None not in target[copied + 1 :]:
+                break  # This size takes in a later unknown one, so it is no copy.
+            copied += 1
+        rest = [size or -1 for size in target[copied:]]
+        require(rest.count(-1) <= 1)
+        return self(ops.Reshape(shape=(0,) * copied + tuple(rest)), x, step=step)

@@ -1,0 +1,258 @@
+"""Lowerings of Keras's own layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
+
+LOWERINGS: dict[type, Any] = {}
+
+_ACTIVATIONS = {
+    getattr(keras.activations, name): name.upper()
+    for name in (
+        "relu", "relu6", "leaky_relu", "sigmoid", "tanh", "gelu", "silu", "hard_swish",
+        "hard_sigmoid", "elu", "softplus", "softmax",
+    )
+} | {keras.activations.linear: "NONE"}  # fmt: skip
+
+
+def _in_layout(steps: Steps, layer: Any, x: Tensor, lower: Callable[[Tensor], Tensor]) -> Tensor:
+    return steps.on_axis(x, 1 if layer.data_format == "channels_first" else -1, lower)
+
+
+def _activate(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    if layer.activation in _ACTIVATIONS:
+        return steps.activation(_ACTIVATIONS[layer.activation], x)
+    return steps.opaque(layers.Activation(layer.activation, dtype="float32"), x)
+
+
+def _linear(steps: Steps, layer: Any, x: Tensor, op: ops.Linear) -> Tensor:
+    y = _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return _activate(steps.within("activation"), layer, y)
+
+
+def _conv_op(layer: Any, kernel: np.ndarray, bias: Any, groups: int) -> ops.Conv:
+    is_causal = layer.padding == "causal"
+    padding = "VALID" if is_causal else layer.padding
+    window = ops.Window.of(layer.kernel_size, layer.strides, layer.dilation_rate, padding)
+    if is_causal:
+        window = window.with_pads(((window.spans[0] - 1, 0),))
+    return ops.Conv(
+        kernel=kernel, bias=vector(bias, kernel.shape[-1]), window=window, groups=groups
+    )
+
+
+def _depthwise_op(layer: Any, variable: Any, bias: Any) -> ops.Conv:
+    *size, channels, _ = variable.shape
+    return _conv_op(layer, array(variable).reshape(*size, 1, -1), bias, channels)
+
+
+@entry(LOWERINGS, layers.Conv1D, layers.Conv2D)
+def _conv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return _linear(steps, layer, x, _conv_op(layer, array(layer.kernel), layer.bias, layer.groups))
+
+
+@entry(LOWERINGS, layers.DepthwiseConv1D, layers.DepthwiseConv2D)
+def _depthwise(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return _linear(steps, layer, x, _depthwise_op(layer, layer.kernel, layer.bias))
+
+
+@entry(LOWERINGS, layers.SeparableConv1D, layers.SeparableConv2D)
+def _separable(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    first = _depthwise_op(layer, layer.depthwise_kernel, None)
+    second = ops.Conv(
+        kernel=array(layer.pointwise_kernel),
+        bias=vector(layer.bias, layer.filters),
+        window=ops.Window.of((1,) * layer.rank),
+    )
+    x = _in_layout(steps, layer, x, lambda x: steps(first, x, step="depthwise"))
+    return _linear(steps, layer, x, second)
+
+
+@entry(LOWERINGS, layers.Conv1DTranspose, layers.Conv2DTranspose)
+def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(layer.output_padding is None)
+    taps = array(layer.kernel).swapaxes(-1, -2)
+    # TFLite's op has no dilation, so the gaps become zeros in the kernel.
+    spans = ops.Window.of(layer.kernel_size, dilation=layer.dilation_rate).spans
+    kernel = np.zeros(spans + taps.shape[-2:], np.float32)
+    kernel[tuple(slice(None, None, gap) for gap in layer.dilation_rate)] = taps
+    bias, padding = vector(layer.bias, layer.filters), layer.padding.upper()
+    op = ops.Deconv(kernel=kernel, bias=bias, strides=tuple(layer.strides), padding=padding)
+    return _linear(steps, layer, x, op)
+
+
+@entry(LOWERINGS, layers.Dense)
+def _dense(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    y = steps(ops.Dense(kernel=array(layer.kernel), bias=vector(layer.bias, layer.units)), x)
+    return _activate(steps.within("activation"), layer, y)
+
+
+@entry(LOWERINGS, layers.BatchNormalization)
+def _batch_norm(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    channels = layer.moving_mean.shape[0]
+    op = ops.BatchNorm(
+        scale=vector(layer.gamma, channels, 1),
+        shift=vector(layer.beta, channels),
+        mean=array(layer.moving_mean),
+        variance=array(layer.moving_variance),
+        epsilon=layer.epsilon,
+    )
+    return steps.on_axis(x, layer.axis, lambda x: steps(op, x))
+
+
+@entry(LOWERINGS, layers.Rescaling)
+def _rescaling(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(keras.config.image_data_format() == "channels_last")
+    return steps.affine(x, layer.scale, layer.offset)
+
+
+@entry(LOWERINGS, layers.Normalization)
+def _normalization(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    mean = array(layer.mean)
+    deviation = np.maximum(np.sqrt(array(layer.variance)), keras.config.epsilon())
+    if layer.invert:
+        return steps.affine(x, deviation, mean)
+    return steps.affine(x, 1 / deviation, -mean / deviation)
+
+
+@entry(LOWERINGS, layers.Activation)
+def _activation(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(layer.activation in _ACTIVATIONS)
+    return _activate(steps, layer, x)
+
+
+@entry(LOWERINGS, layers.ReLU)
+def _relu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(layer.threshold == 0 and (layer.max_value is None or layer.negative_slope == 0))
+    if layer.max_value is None:
+        name = "LEAKY_RELU" if layer.negative_slope else "RELU"
+        return steps.activation(name, x, layer.negative_slope)
+    require(layer.max_value == 6)
+    return steps.activation("RELU6", x)
+
+
+@entry(LOWERINGS, layers.LeakyReLU)
+def _leaky_relu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps.activation("LEAKY_RELU", x, layer.negative_slope)
+
+
+@entry(LOWERINGS, layers.ELU)
+def _elu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(layer.alpha == 1)
+    return steps.activation("ELU", x)
+
+
+@entry(LOWERINGS, layers.PReLU)
+def _prelu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    slopes = array(layer.alpha)
+    per_channel = slopes.size == slopes.shape[-1]
+    return steps(ops.PRelu(slopes=slopes.ravel() if per_channel else slopes), x)
+
+
+@entry(LOWERINGS, layers.Softmax)
+def _softmax(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(isinstance(layer.axis, int))
+    return steps.on_axis(x, layer.axis, lambda x: steps.activation("SOFTMAX", x))
+
+
+@entry(LOWERINGS, layers.MaxPooling1D, layers.MaxPooling2D)
+@entry(LOWERINGS, layers.AveragePooling1D, layers.AveragePooling2D)
+def _pool(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    window = ops.Window.of(layer.pool_size, layer.strides, padding=layer.padding)
+    op = ops.Pool(kind="MAX" if layer.pool_mode == "max" else "AVG", window=window)
+    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+
+
+@entry(LOWERINGS, layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D)
+@entry(LOWERINGS, layers.GlobalAveragePooling1D, layers.GlobalAveragePooling2D)
+def _global_pool(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    kind = (
+        "MAX" if isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D) else "AVG"
+    )
+    op = ops.Reduce(kind=kind, axes=tuple(range(1, x.rank - 1)), keepdims=layer.keepdims)
+    if layer.keepdims or layer.data_format == "channels_last":
+        return _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return steps(op, steps.transpose(x, (0, *range(2, x.rank), 1), "to_last"))
+
+
+_MERGES = {
+    layers.Add: "ADD",
+    layers.Average: "ADD",
+    layers.Maximum: "MAXIMUM",
+    layers.Minimum: "MINIMUM",
+    layers.Multiply: "MUL",
+    layers.Subtract: "SUB",
+}
+
+
+@entry(LOWERINGS, *_MERGES)
+def _merge(steps: Steps, layer: Any, parts: list[Any]) -> Tensor:
+    # Keras lines up inputs of different rank in a way of its own.
+    require(all(isinstance(part, Tensor) and part.rank == parts[0].rank for part in parts))
+    kind = next(kind for cls, kind in _MERGES.items() if isinstance(layer, cls))
+    if isinstance(layer, layers.Average):
+        return steps.affine(steps.within("sum").binary(kind, *parts), 1 / len(parts), 0)
+    return steps.binary(kind, *parts)
+
+
+@entry(LOWERINGS, layers.Concatenate)
+def _concatenate(steps: Steps, layer: Any, parts: list[Any]) -> Tensor:
+    require(all(isinstance(part, Tensor) for part in parts))
+    return steps(ops.Concat(axis=layer.axis % parts[0].rank), *parts)
+
+
+@entry(LOWERINGS, layers.ZeroPadding1D, layers.ZeroPadding2D)
+def _zero_padding(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    pads = map(tuple, np.reshape(layer.padding, (-1, 2)).tolist())
+    op = ops.Pad(pads=((0, 0), *pads, (0, 0)))
+    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+
+
+@entry(LOWERINGS, layers.Cropping1D, layers.Cropping2D)
+def _cropping(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    crops = [(0, 0), *np.reshape(layer.cropping, (-1, 2)).tolist(), (0, 0)]
+    op = ops.Slice(bounds=tuple((front or None, -back or None, None) for front, back in crops))
+    return steps(op, x) if x.rank == 3 else _in_layout(steps, layer, x, lambda x: steps(op, x))
+
+
+@entry(LOWERINGS, layers.UpSampling1D)
+def _upsample_frames(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps(ops.Upsample(method="nearest", factors=(layer.size,)), x)
+
+
+@entry(LOWERINGS, layers.UpSampling2D)
+def _upsample(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    require(layer.interpolation in ("nearest", "bilinear"))
+    op = ops.Upsample(method=layer.interpolation, factors=tuple(layer.size))
+    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+
+
+@entry(LOWERINGS, layers.Reshape)
+def _reshape(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps.reshape(x, layer.compute_output_shape(x.shape))
+
+
+@entry(LOWERINGS, layers.Flatten)
+def _flatten(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    if layer.data_format == "channels_first" and x.rank > 2:
+        x = steps.transpose(x, (0, *range(2, x.rank), 1), "to_last")
+    return steps(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
+
+
+@entry(LOWERINGS, layers.Permute)
+def _permute(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    return steps.transpose(x, (0, *layer.dims))
+
+
+@entry(LOWERINGS, layers.Identity, layers.ActivityRegularization)
+@entry(LOWERINGS, layers.Dropout, layers.SpatialDropout1D, layers.SpatialDropout2D)
+@entry(LOWERINGS, layers.AlphaDropout, layers.GaussianDropout, layers.GaussianNoise)
+def _identity(steps: Steps, layer: Any, x: Any) -> Any:
+    return x

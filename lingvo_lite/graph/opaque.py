@@ -1,0 +1,59 @@
+"""A layer that we do not know, which stays in the graph as it is."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph import interface
+from lingvo_lite.graph.ir import Tensor
+
+
+class _Slot:
+    """Marks the place of a tensor among a call's arguments."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Opaque(ops.Op):
+    operation: Any
+    """A Keras layer, or the Operation behind a `keras.ops` call."""
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    @classmethod
+    def capture(cls, operation: Any, args: Any, kwargs: Any) -> tuple["Opaque", list[Tensor]]:
+        """Returns the op for a call, and the tensors among its arguments."""
+        given = [leaf for _, leaf in interface.leaves((args, kwargs))]
+        slotted = [_Slot() if isinstance(leaf, Tensor) else leaf for leaf in given]
+        op = cls(operation=operation, arguments=interface.fill((args, kwargs), slotted))
+        return op, [leaf for leaf in given if isinstance(leaf, Tensor)]
+
+    def bind(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the call's arguments with `inputs` in the places of its tensors."""
+        remaining = iter(inputs)
+        given = (leaf for _, leaf in interface.leaves(self.arguments))
+        args, kwargs = interface.fill(
+            self.arguments, (next(remaining) if isinstance(x, _Slot) else x for x in given)
+        )
+        return args, kwargs
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        args, kwargs = self.bind(inputs)
+        with keras.StatelessScope():  # Whatever the layer assigns is thrown away.
+            result = self.operation(*args, **kwargs, **inference_arguments(self.operation))
+        return [leaf for _, leaf in interface.leaves(result)]
+
+    def emit(self, *inputs: Any) -> list[Any]:
+        # AutoGraph is slow, so it is on only here, where a user's code may branch on tensors.
+        return tf.function(self.__call__)(*inputs)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return set(range(rank))
+
+
+def inference_arguments(operation: Any) -> dict[str, bool]:
+    takes_training = "training" in inspect.signature(operation.call).parameters
+    return {"training": False} if takes_training else {}

@@ -1,0 +1,141 @@
+"""Inputs for calibration and for the check: the user's, or random ones."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.interface import Interface, fill, leaves
+from lingvo_lite.graph.ir import Graph
+
+MAX_ROWS = 1024
+_ELEMENTS_A_BATCH = 1 << 19
+
+Batch = list[np.ndarray]
+
+
+def gather(samples: Any) -> list[Any]:
+    """Returns the batches of a data set, without labels, or `samples` as the only batch."""
+    if samples is None:
+        return []
+    if isinstance(samples, keras.utils.PyDataset):
+        count = samples.num_batches or MAX_ROWS
+        elements: Any = (samples[index] for index in range(count))
+    elif isinstance(samples, tf.data.Dataset | Iterator):
+        elements = samples
+    else:
+        return [samples]
+    batches, rows = [], 0
+    for element in elements:
+        x = keras.utils.unpack_x_y_sample_weight(element)[0] if type(element) is tuple else element
+        arrays = [np.asarray(leaf) for _, leaf in leaves(x)]
+        batches.append(fill(x, arrays))
+        rows += len(np.atleast_1d(arrays[0]))
+        if rows >= MAX_ROWS:
+            break
+    if not batches:
+        raise ValueError("`samples` is an empty data set. Give a few hundred real inputs.")
+    return batches
+
+
+def fits(shape: Sequence[int | None], pattern: ops.Shape) -> bool:
+    """Whether `shape` agrees with `pattern`, whatever the batch size."""
+    pairs = zip(shape[1:], pattern[1:], strict=False)
+    return len(shape) == len(pattern) and all(size == want or want is None for size, want in pairs)
+
+
+def conform(data: Any, interface: Interface, specs: Sequence[Any]) -> Batch:
+    """Returns an array for each input, of its type. `specs` have a `shape` and a `dtype`."""
+    arrays = []
+    for name, spec, value in zip(interface.names, specs, interface.flatten(data), strict=True):
+        try:
+            array = np.asarray(value, spec.dtype)
+        except (TypeError, ValueError):
+            raise ValueError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
+        if array.ndim == len(spec.shape) - 1 and fits((*array.shape, 1), spec.shape):
+            array = array[..., None]  # Keras adds a missing last axis of size 1 too.
+        if not fits(array.shape, spec.shape) or not array.size:
+            raise ValueError(
+                f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
+                "with at least one row along the first axis."
+            )
+        arrays.append(array)
+    return arrays
+
+
+class Samples:
+    """At most MAX_ROWS real inputs, checked against a graph."""
+
+    def __init__(self, batches: list[Any], graph: Graph) -> None:
+        self._graph = graph
+        conformed = [conform(batch, graph.input_interface, graph.inputs) for batch in batches]
+        # Only batches of equal sizes can be joined: sequences may differ in length.
+        runs = itertools.groupby(conformed, lambda batch: [x.shape[1:] for x in batch])
+        self._runs = [_thinned(list(map(_join, zip(*run, strict=True)))) for _, run in runs]
+        for run in self._runs:
+            for name, tensor, array in zip(
+                graph.input_interface.names, graph.inputs, run, strict=True
+            ):
+                if (
+                    tensor.shape[:1] == graph.inputs[0].shape[:1]
+                    and array.shape[:1] != run[0].shape[:1]
+                ):
+                    raise ValueError(
+                        f"`samples` has {len(array)} rows for {name!r} and {len(run[0])} for the "
+                        "first input. Give the same number for each."
+                    )
+                if tensor.is_float and not np.isfinite(array).all():
+                    raise ValueError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
+
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
+    def batches(
+        self, shapes: Sequence[ops.Shape] | None = None, rows: int = MAX_ROWS
+    ) -> list[Batch]:
+        """Returns about the first `rows` samples, cut to the batch sizes that `shapes` fix."""
+        shapes = shapes or [tensor.shape for tensor in self._graph.inputs]
+        batches: list[Batch] = []
+        for run in self._runs:
+            count = len(np.atleast_1d(run[0]))
+            free_size = min(count, rows, max(1, _ELEMENTS_A_BATCH * count // run[0].size))
+            sizes = [shape[0] or free_size if shape else 1 for shape in shapes]
+            for index in range(-(-min(count, rows) // sizes[0])):
+                batches.append([_rows(x, index * n, n) for x, n in zip(run, sizes, strict=True)])
+            rows -= count
+            if rows <= 0:
+                break
+        return batches
+
+
+def random_batch(graph: Graph, shapes: Sequence[ops.Shape], positive: bool = False) -> Batch:
+    """Returns seeded noise, with two rows and 64 positions where `shapes` leave that open."""
+    rng = np.random.default_rng(0)
+    batch = []
+    for tensor, shape in zip(graph.inputs, shapes, strict=True):
+        sizes = [size or (64 if axis else 2) for axis, size in enumerate(shape)]
+        noise = rng.standard_normal(sizes) if tensor.is_float else rng.integers(0, 2, sizes)
+        batch.append(np.asarray(abs(noise) if positive else noise, tensor.dtype))
+    return batch
+
+
+def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _thinned(arrays: Batch) -> Batch:
+    """Picks rows evenly, since data is often sorted by class."""
+    counts = {x.shape[:1] for x in arrays}
+    if len(counts) > 1 or not arrays[0].ndim or len(arrays[0]) <= MAX_ROWS:
+        return arrays
+    picked = np.linspace(0, len(arrays[0]) - 1, MAX_ROWS).astype(int)
+    return [x[picked] for x in arrays]
+
+
+def _rows(x: np.ndarray, start: int, count: int) -> np.ndarray:
+    """Returns `count` rows, starting over at the end."""
+    return x.take(range(start, start + count), axis=0, mode="wrap") if x.ndim else x

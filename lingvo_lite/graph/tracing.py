@@ -1,0 +1,181 @@
+"""Turns a Keras model into a flat graph."""
+
+import contextlib
+import inspect
+from typing import Any
+
+import keras
+
+from lingvo_lite.graph import interface, lowering
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.layers.keras_internals import sublayers
+
+
+def trace(model: keras.Model, example: Any = None) -> Graph:
+    """Returns the inference graph of `model`, which must compute in float32 meanwhile.
+
+    Args:
+        model: A built model.
+        example: Inputs, which tell the types and nesting that a subclassed model takes.
+    """
+    declared = _declared_inputs(model, example)
+    specs = [spec for _, spec in interface.leaves(declared)]
+    inputs = [_tensor_like(spec) for spec in specs]
+    names = [spec.name for spec in specs]
+    graph = Graph(model.name, inputs, interface.Interface.of(declared, names))
+    result = _call(graph, model, (graph.input_interface.pack(inputs),), {})
+    graph.outputs = [tensor for _, tensor in interface.leaves(result)]
+    names = ["output"] * len(graph.outputs)
+    if _is_wired(model):
+        wired = _functional(model)
+        by_tensor = dict(zip(map(id, wired.outputs), wired.output_names, strict=True))
+        names = [by_tensor[id(tensor)] for _, tensor in interface.leaves(wired.output)]
+    graph.output_interface = interface.Interface.of(result, names)
+    return graph
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, keras.Model):
+        raise ValueError(
+            f"Got a {type(model).__name__}, but need a Keras 3 model. Instantiate Params first, "
+            "and wrap a single layer in keras.Sequential([keras.Input(shape), layer])."
+        )
+
+
+def _declared_inputs(model: keras.Model, example: Any) -> Any:
+    """Returns symbolic tensors, nested as the model takes them."""
+    if _is_wired(model):
+        return _functional(model).input
+    shapes = (model.get_build_config() or {}).get("input_shape")
+    if not model.built or (shapes is None and example is None):
+        raise ValueError(
+            f"The input shape of model {model.name!r} is unknown. Call the model on an input "
+            "first, and give that input as `samples`."
+        )
+    if example is None:
+        return _inputs_of_shapes(shapes)
+    arrays = [array for _, array in interface.leaves(example)]
+    return interface.fill(example, [_input(x.shape, x.dtype) for x in arrays])
+
+
+def _inputs_of_shapes(shapes: Any) -> Any:
+    if isinstance(shapes, dict):
+        return {key: _inputs_of_shapes(shape) for key, shape in shapes.items()}
+    if all(size is None or isinstance(size, int) for size in shapes):
+        return _input(shapes, "float32")
+    return [_inputs_of_shapes(shape) for shape in shapes]
+
+
+def _input(shape: Any, dtype: Any) -> keras.KerasTensor:
+    return keras.KerasTensor(
+        (None, *shape[1:]), keras.backend.standardize_dtype(dtype), name="input"
+    )
+
+
+def _tensor_like(spec: keras.KerasTensor) -> Tensor:
+    return Tensor(tuple(spec.shape), "float32" if "float" in spec.dtype else spec.dtype)
+
+
+def _symbolic(nest: Any, make: Any = keras.KerasTensor) -> Any:
+    given = (leaf for _, leaf in interface.leaves(nest))
+    return interface.fill(
+        nest, (make(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in given)
+    )
+
+
+def _is_wired(operation: Any) -> bool:
+    """Whether `operation` is a Functional or Sequential model that runs just its own graph."""
+    if not isinstance(operation, keras.Model):
+        return False
+    has_graph = isinstance(operation, keras.Function | keras.Sequential)
+    runs_graph = type(operation).call.__module__.startswith("keras.")
+    return has_graph and runs_graph and hasattr(operation, "inputs")
+
+
+def _functional(model: keras.Model) -> keras.Model:
+    """Returns the same graph as a plain model, which is not compiled."""
+    if isinstance(model, keras.Function):
+        return keras.Model(model.input, model.output)
+    inputs, outputs = (x[0] if len(x) == 1 else x for x in (model.inputs, model.outputs))
+    return keras.Model(inputs, outputs)
+
+
+def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Adds one call to the graph, and returns its results nested as the call nests them."""
+    kwargs = {
+        key: value
+        for key, value in kwargs.items()
+        if key != "training" and (key != "mask" or any(interface.leaves(value)))
+    }
+    if _is_wired(operation) and len(args) == 1 and not kwargs:
+        wired = _functional(operation)
+        names = [spec.name for _, spec in interface.leaves(wired.input)]
+        return _inline(graph, wired, interface.Interface.of(wired.input, names).flatten(args[0]))
+    if isinstance(operation, keras.Sequential) and not sublayers(operation):
+        return args[0]
+    with contextlib.suppress(lowering.NoLowering):
+        return lowering.lower(graph, operation, args, kwargs)
+    op, inputs = Opaque.capture(operation, args, kwargs)
+    if wired := _opened(op, inputs):
+        return _inline(graph, wired, inputs)
+    lowering.refuse_unexportable(operation)
+    args, kwargs = op.bind(_symbolic(inputs))
+    specs = operation.compute_output_spec(*args, **kwargs)
+    outputs = [_tensor_like(spec) for _, spec in interface.leaves(specs)]
+    graph.add_node(op, inputs, outputs, operation.name)
+    return interface.fill(specs, outputs)
+
+
+def _opened(op: Opaque, inputs: list[Tensor]) -> keras.Model | None:
+    """Returns a user's model or block as a Functional one, if it only passes tensors around."""
+    layer = op.operation
+    if not isinstance(layer, keras.layers.Layer) or "mask" in op.arguments[1]:
+        return None
+    is_stock = type(layer).__module__.startswith("keras.") and not isinstance(layer, keras.Model)
+    children = sublayers(layer)
+    in_children = {id(weight) for child in children for weight in child.weights}
+    if is_stock or not children or any(id(weight) not in in_children for weight in layer.weights):
+        return None
+    symbols = _symbolic(inputs, lambda shape, dtype: keras.Input(batch_shape=shape, dtype=dtype))
+    args, kwargs = op.bind(symbols)
+    if "training" in inspect.signature(layer.call).parameters:
+        kwargs["training"] = False
+    try:
+        with keras.StatelessScope():
+            return keras.Model(symbols, layer.call(*args, **kwargs))
+    except Exception:  # Any use of TensorFlow itself fails on symbolic tensors, in its own way.
+        return None
+
+
+class _Echo(keras.Operation):
+    """Stands in for a call while Keras walks a model, so that no layer of it is touched."""
+
+    def compute_output_spec(self, source: Any, result: Any) -> Any:
+        return _symbolic(result())
+
+
+def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
+    known: dict[int, tuple[Any, Tensor]] = {}  # Holding the symbol keeps its id unique.
+
+    def remember(symbols: Any, tensors: Any) -> None:
+        pairs = zip(interface.leaves(symbols), interface.leaves(tensors), strict=True)
+        known.update((id(symbol), (symbol, tensor)) for (_, symbol), (_, tensor) in pairs)
+
+    def resolve(nest: Any) -> Any:
+        given = (leaf for _, leaf in interface.leaves(nest))
+        return interface.fill(nest, (known[id(x)][1] if id(x) in known else x for x in given))
+
+    def visit(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        result = _call(graph, operation, resolve(args), resolve(kwargs))
+        sources = [x for _, x in interface.leaves((args, kwargs)) if id(x) in known]
+        symbols = _Echo()(sources, lambda: result)
+        remember(symbols, result)
+        return symbols
+
+    symbols = _symbolic(inputs, lambda shape, dtype: keras.Input(batch_shape=shape, dtype=dtype))
+    remember(symbols, inputs)
+    clone = keras.models.clone_model(
+        wired, interface.fill(wired.input, symbols), lambda layer: layer, visit
+    )
+    return resolve(clone.output)

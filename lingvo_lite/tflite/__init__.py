@@ -1,0 +1,1 @@
+"""Converts, checks, runs and inspects TFLite files."""

@@ -1,0 +1,100 @@
+"""Runs a file against the Keras model that it came from."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.opaque import inference_arguments
+from lingvo_lite.graph.samples import Batch, Samples, random_batch
+from lingvo_lite.tflite import rows
+from lingvo_lite.tflite.runner import LoadedFile
+
+CHECKED_ROWS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Error:
+    """How far a tensor is from its reference."""
+
+    relative: float
+    """The largest difference, as a share of the reference's largest magnitude."""
+    snr_db: float
+    mean_steps: float | None
+    """The mean difference in quantization steps, for an integer tensor."""
+
+    @classmethod
+    def between(cls, got: np.ndarray, want: np.ndarray, step: float | None = None) -> "Error":
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        agree = (got == want) | (np.isnan(got) & np.isnan(want))
+        with np.errstate(invalid="ignore"):
+            gaps = np.where(agree, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
+        signal = np.abs(np.where(np.isfinite(want), want, 0))
+        if not gaps.any():
+            return cls(0.0, math.inf, step and 0.0)
+        with np.errstate(divide="ignore"):
+            snr_db = 10 * np.log10(np.square(signal).sum() / np.square(gaps).sum())
+        relative = gaps.max() / (signal.max() or 1)
+        return cls(float(relative), float(snr_db), step and float(gaps.mean() / step))
+
+
+class Reference:
+    """Inputs that fit the file, and what the Keras model makes of them."""
+
+    def __init__(
+        self, model: keras.Model, graph: Graph, shapes: Sequence[ops.Shape], samples: Samples
+    ) -> None:
+        self._model, self._graph = model, graph
+        self.has_independent_rows = False
+        if all(shape[:1] in ((1,), (None,)) for shape in shapes):
+            # One call on many rows is quicker, and shows whether they interact.
+            try:
+                self._prepare([(None, *shape[1:]) for shape in shapes], samples)
+            except (ValueError, tf.errors.OpError):
+                self.has_independent_rows = False
+            if self.has_independent_rows:
+                return
+        self._prepare(shapes, samples)
+
+    def _prepare(self, shapes: Sequence[ops.Shape], samples: Samples) -> None:
+        self.inputs = samples.batches(shapes, CHECKED_ROWS) or [random_batch(self._graph, shapes)]
+        self.outputs = [self._run(batch) for batch in self.inputs]
+        if not samples and not all(np.isfinite(y).all() for y in self.outputs[0]):
+            self.inputs = [random_batch(self._graph, shapes, positive=True)]
+            self.outputs = [self._run(self.inputs[0])]
+        batch, outputs = self.inputs[0], self.outputs[0]
+        if shapes[0][:1] == (None,) and len(batch[0]) == 1:
+            batch = [np.concatenate([x, x]) for x in batch]
+            outputs = self._run(batch)
+        if batch[0].shape[:1] > (1,):
+            self.has_independent_rows = rows.are_independent(self._run, batch, outputs)
+
+    def _run(self, batch: Batch) -> Batch:
+        inputs = self._graph.input_interface.pack(map(tf.constant, batch))
+        with keras.StatelessScope():
+            outputs = self._model(inputs, **inference_arguments(self._model))
+        return [np.asarray(y) for y in self._graph.output_interface.flatten(outputs)]
+
+    def errors(self, loaded: LoadedFile) -> dict[str, Error]:
+        """Returns the file's error on each output."""
+        results = [loaded.run(batch) for batch in self.inputs]
+        errors = {}
+        for position, port in enumerate(loaded.outputs):
+            got, want = ([batch[position] for batch in side] for side in (results, self.outputs))
+            if [y.shape for y in got] != [y.shape for y in want]:
+                raise ValueError(
+                    f"Output {port.name!r} has shape {got[0].shape} in the file and "
+                    f"{want[0].shape} in the model, so no file was written."
+                )
+            step = port.grid.scale if port.grid else None
+            errors[port.name] = Error.between(joined(got), joined(want), step)
+        return errors
+
+
+def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays])

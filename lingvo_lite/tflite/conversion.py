@@ -1,0 +1,116 @@
+"""Runs TensorFlow's converter on a graph, and finds the graph's tensors in the result."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+
+@dataclasses.dataclass
+class Conversion:
+    file: ModelFile
+    tensors: dict[Tensor, int]
+    """Where the file holds the graph's tensors."""
+    owners: dict[int, Node]
+    """For each tensor that the file computes, the node that it is a part of."""
+
+
+def convert(graph: Graph, shapes: Sequence[ops.Shape], precision: str) -> Conversion:
+    """Returns `graph` as a file with float activations, for inputs of `shapes`.
+
+    The converter renames and fuses tensors, but keeps the order of a function's results. So
+    every tensor that we need to find again is made a result, for the conversion only.
+    """
+    tapped = [tensor for node in graph.nodes() for tensor in node.outputs if _is_tapped(tensor)]
+    seen_inputs: dict[Node, list[tf.TensorSpec]] = {}
+
+    def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        values: dict[Tensor, tf.Tensor] = {}
+
+        def step(node: Node, arguments: list[Any]) -> Any:
+            seen_inputs[node] = [tf.TensorSpec(x.shape, x.dtype) for x in arguments]
+            result = _emit(node, arguments)
+            values.update(zip(node.outputs, tf.nest.flatten(result), strict=True))
+            return result
+
+        return [*graph.run(inputs, step), *(values[tensor] for tensor in tapped)]
+
+    specs = [tf.TensorSpec(shape, t.dtype) for t, shape in zip(graph.inputs, shapes, strict=True)]
+    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+    try:
+        file = ModelFile(_run_converter(concrete, precision))
+    except Exception as error:  # The converter's own error class is private.
+        raise _refusal(graph, seen_inputs, error) from None
+    main = file.main
+    found = [*graph.inputs, *graph.outputs, *tapped]
+    tensors = dict(zip(found, main.inputs + main.outputs, strict=True))
+    main.outputs = main.outputs[: len(graph.outputs)]
+    return Conversion(file, tensors, _owners(file, tensors))
+
+
+def _is_tapped(tensor: Tensor) -> bool:
+    if isinstance(tensor.op, ops.Constant | ops.Requantize):
+        return False
+    # In float, the converter is left free to merge layouts and layers that we do not know.
+    is_fluid = isinstance(tensor.op, Opaque | ops.Reshape | ops.Transpose)
+    meets_unknown = any(isinstance(reader.op, Opaque) for reader in tensor.readers)
+    return tensor.grid is not None or not (is_fluid or meets_unknown)
+
+
+def _emit(node: Node, arguments: list[Any]) -> Any:
+    try:
+        return node.op.emit(*arguments)
+    except (ValueError, TypeError, NotImplementedError, tf.errors.OpError) as error:
+        shapes = [tuple(x.shape) for x in arguments]
+        raise ValueError(
+            f"Layer {node.name!r} cannot be exported for inputs of shape {shapes}. If it needs a "
+            f"certain batch size, pass batch_size. The cause: {error}"
+        ) from error
+
+
+def _run_converter(concrete: Any, precision: str) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module())
+    converter.experimental_lower_to_saved_model = False  # That detour is slow, and reorders.
+    if precision in ("float16", "dynamic"):
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    return bytes(converter.convert())
+
+
+def _refusal(graph: Graph, inputs: dict[Node, list[tf.TensorSpec]], error: Exception) -> ValueError:
+    """Converts the nodes one by one, unknown layers first, to name the one at fault."""
+    for node in sorted(inputs, key=lambda node: not isinstance(node.op, Opaque)):
+        try:
+            _run_converter(
+                tf.function(node.op.emit).get_concrete_function(*inputs[node]), "float32"
+            )
+        except Exception as cause:
+            needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(cause))))
+            reason = f"it needs {', '.join(needed)}" if needed else str(cause).strip()[:300]
+            return ValueError(
+                f"Layer {node.name!r} cannot be expressed in TFLite's builtin ops: {reason}. "
+                "Replace the layer or move it out of the model; a loop over frames also needs "
+                "a fixed batch size and length."
+            )
+    return ValueError(f"The converter refuses model {graph.name!r}: {str(error)[:1000]}")
+
+
+def _owners(file: ModelFile, tensors: dict[Tensor, int]) -> dict[int, Node]:
+    owners: dict[int, Node] = {}
+    for tensor, index in tensors.items():
+        if tensor.producer and index not in file.main.inputs:
+            owners.setdefault(index, tensor.producer)
+    for operator in reversed(file.operators):
+        owner = next((owners[index] for index in operator.outputs if index in owners), None)
+        for index in operator.inputs + operator.outputs:
+            if owner and index >= 0 and index not in file.main.inputs and file.raw(index) is None:
+                owners.setdefault(index, owner)
+    return owners

@@ -1,0 +1,67 @@
+"""The runtimes that execute a file, behind one small interface."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import interpreter
+
+
+class LiteRT:
+    """Runs on one thread, with the XNNPACK delegate unless every tensor is to be kept."""
+
+    def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
+        self._source = source
+        resolvers = interpreter.OpResolverType
+        try:
+            self._interpreter = interpreter.Interpreter(
+                model_content=content,
+                num_threads=1,
+                experimental_preserve_all_tensors=keeps_tensors,
+                experimental_op_resolver_type=(
+                    resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if keeps_tensors else resolvers.AUTO
+                ),
+            )
+            self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"LiteRT cannot load {source}: {error}") from None
+        details = self._interpreter.get_input_details()
+        self._inputs = [detail["index"] for detail in details]
+        self._shapes = [tuple(detail["shape"]) for detail in details]
+        self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Runs once, on arrays of the file's own types."""
+        shapes = [x.shape for x in inputs]
+        try:
+            if shapes != self._shapes:
+                self._shapes = []
+                for index, shape in zip(self._inputs, shapes, strict=True):
+                    self._interpreter.resize_tensor_input(index, shape)
+                self._interpreter.allocate_tensors()
+                self._shapes = shapes
+            for index, x in zip(self._inputs, inputs, strict=True):
+                self._interpreter.set_tensor(index, x)
+            self._interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"LiteRT cannot run {self._source} on {shapes}: {error}") from None
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
+
+    def invoke(self) -> None:
+        """Runs again on the last inputs."""
+        self._interpreter.invoke()
+
+    def tensor(self, index: int) -> np.ndarray:
+        return np.asarray(self._interpreter.get_tensor(index))
+
+
+def latency_ms(engine: Any, seconds: float = 0.05) -> float:
+    """Returns the median time of a run on the engine's last inputs."""
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < seconds and len(times) < 1000):
+        start = time.perf_counter()
+        engine.invoke()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)

@@ -1,0 +1,132 @@
+"""Runs a TFLite file as one would call the Keras model."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lingvo_lite import files, ops
+from lingvo_lite.graph.interface import Interface
+from lingvo_lite.graph.samples import Batch, conform
+from lingvo_lite.ops.grids import Grid
+from lingvo_lite.tflite import engines, rows
+from lingvo_lite.tflite.flatbuffer import ModelFile, items
+
+
+class Port(NamedTuple):
+    """An input or output of a file."""
+
+    name: str
+    shape: ops.Shape
+    stored_dtype: str
+    grid: Grid | None
+
+    @property
+    def dtype(self) -> str:
+        """The type of the values that the user deals in."""
+        return "float32" if self.grid else self.stored_dtype
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        if not self.grid:
+            return x
+        if np.isnan(x).any():
+            raise ValueError(f"Input {self.name!r} holds NaN, which no integer stands for.")
+        return self.grid.quantize(x, self.stored_dtype)
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        if not self.grid:
+            return stored
+        return (stored.astype(np.float32) - self.grid.zero_point) * np.float32(self.grid.scale)
+
+
+def ports(file: ModelFile, side: str) -> list[Port]:
+    """Returns the file's "inputs" or "outputs", under the signature's names if it has one."""
+    entries = [e for s in items(file.model.signatureDefs)[:1] for e in items(getattr(s, side))]
+    names = {entry.tensorIndex: entry.name.decode(errors="replace") for entry in entries}
+    return [
+        Port(names.get(i) or file.name(i) or side, file.open_shape(i), file.dtype(i), file.grid(i))
+        for i in getattr(file.main, side)
+    ]
+
+
+class LoadedFile:
+    """A file on a runtime. It takes and gives flat lists of real values."""
+
+    def __init__(self, content: bytes, source: str) -> None:
+        self.file = ModelFile(content, source)
+        self.engine = engines.LiteRT(content, source)
+        self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
+
+    def interface(self, side: str) -> Interface:
+        names = [port.name for port in getattr(self, side)]
+        nest = self.file.metadata.get(side, names[0] if len(names) == 1 else names)
+        return Interface.of(nest, names)
+
+    def run_once(self, batch: Batch) -> Batch:
+        stored = self.engine([port.encode(x) for port, x in zip(self.inputs, batch, strict=True)])
+        return [port.decode(y) for port, y in zip(self.outputs, stored, strict=True)]
+
+    def run(self, batch: Batch) -> Batch:
+        """Runs any number of rows, in as many calls as the file's batch size needs."""
+        fixed = [port.shape[:1] for port in self.inputs]
+        given = [x.shape[:1] for x in batch]
+        if all(want in (got, (None,)) for want, got in zip(fixed, given, strict=True)):
+            return self.run_once(batch)
+        if len(set(given)) > 1 or not self._has_independent_rows:
+            reason = "its rows interact" if len(set(given)) == 1 else "each needs as many rows"
+            raise ValueError(
+                f"{self.file.source} got inputs of shape {[x.shape for x in batch]}, but takes "
+                f"{[port.shape for port in self.inputs]}: {reason}. Give exactly that batch "
+                "size, or export with another batch_size."
+            )
+        count, size = len(batch[0]), self.inputs[0].shape[0] or 1
+        results = [
+            self.run_once([x.take(range(start, start + size), 0, mode="clip") for x in batch])
+            for start in range(0, count, size)
+        ]
+        return [np.concatenate(parts)[:count] for parts in zip(*results, strict=True)]
+
+    def noise(self) -> Batch:
+        """Returns seeded inputs of the shapes that the file was written with."""
+        rng = np.random.default_rng(0)
+        shapes = map(self.file.shape, self.file.main.inputs)
+        return [
+            np.asarray(rng.random(shape), port.dtype)
+            for port, shape in zip(self.inputs, shapes, strict=True)
+        ]
+
+    @functools.cached_property
+    def _has_independent_rows(self) -> bool:
+        if "independent_rows" in self.file.metadata:
+            return bool(self.file.metadata["independent_rows"])
+        batch = self.noise()
+        outputs = self.run_once(batch)
+        if all(x.shape[:1] == (1,) for x in batch + outputs):
+            return True
+        return rows.are_independent(self.run_once, batch, outputs)
+
+
+class Runner:
+    """Runs a TFLite file, ours or another tool's, on float arrays.
+
+    Inputs and outputs are nested as the Keras model's were: an array, a list or a dict. An
+    integer file's inputs are quantized, and its outputs turned back into floats. Any batch size
+    will do, unless the model's rows interact.
+
+    Args:
+        path: The `.tflite` file.
+        runtime: `"litert"`.
+
+    Raises:
+        ValueError: If the file does not load, or an input does not fit it.
+    """
+
+    def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:
+        if runtime != "litert":
+            raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert'.")
+        self._loaded = LoadedFile(files.read(path), f"'{path}'")
+        self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
+
+    def __call__(self, inputs: Any) -> Any:
+        batch = conform(inputs, self._inputs, self._loaded.inputs)
+        return self._outputs.pack(self._loaded.run(batch))

@@ -1,0 +1,70 @@
+"""What a TFLite file holds, op by op."""
+
+import collections
+import dataclasses
+import math
+from typing import Any
+
+from lingvo_lite.ops.builtins import BUILTINS
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.runner import Port, ports
+
+
+@dataclasses.dataclass(frozen=True)
+class OpSummary:
+    layer: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    macs: int
+    weight_bytes: int
+    is_float: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    inputs: list[Port]
+    outputs: list[Port]
+    operators: list[OpSummary]
+
+    @classmethod
+    def of(cls, file: ModelFile) -> "Summary":
+        operators = [_summarize(file, operator) for operator in file.operators if operator.outputs]
+        return cls(ports(file, "inputs"), ports(file, "outputs"), operators)
+
+    @property
+    def op_counts(self) -> dict[str, int]:
+        return dict(collections.Counter(op.op for op in self.operators).most_common())
+
+    @property
+    def macs(self) -> int:
+        return sum(op.macs for op in self.operators)
+
+
+def _summarize(file: ModelFile, operator: Any) -> OpSummary:
+    name, result = file.op_name(operator), operator.outputs[0]
+    inputs = [index for index in operator.inputs if index >= 0]
+    constants = [data for data in map(file.raw, inputs) if data is not None]
+    converts = name in ("QUANTIZE", "DEQUANTIZE")
+    return OpSummary(
+        layer=file.name(result),
+        op=name,
+        shape=file.shape(result),
+        dtype=file.dtype(result),
+        macs=_macs(file, operator, name),
+        weight_bytes=sum(map(len, constants)),
+        is_float=not converts and "float32" in map(file.dtype, inputs + operator.outputs),
+    )
+
+
+def _macs(file: ModelFile, operator: Any, name: str) -> int:
+    results = math.prod(file.shape(operator.outputs[0]))
+    if name == "BATCH_MATMUL":
+        return results * file.shape(operator.inputs[0])[-2 if operator.builtinOptions.adjX else -1]
+    where = BUILTINS[name].weights if name in BUILTINS else None
+    if where is None:
+        return 0
+    kernel = file.shape(operator.inputs[where.kernel])
+    if name == "TRANSPOSE_CONV":
+        return math.prod(file.shape(operator.inputs[where.data])[:-1]) * math.prod(kernel)
+    return results * math.prod(kernel) // kernel[where.axis]
