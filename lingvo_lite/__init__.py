@@ -1,0 +1,18 @@
+"""Keras layers from Lingvo-style Params, exported to TFLite files that are checked."""
+
+from lingvo_lite import layers, models, training
+from lingvo_lite.hyperparams import Params, WeightInit
+from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
+from lingvo_lite.tflite.exporting import export
+from lingvo_lite.tflite.runner import Runner
+
+__all__ = [
+    "Params",
+    "Runner",
+    "WeightInit",
+    "export",
+    "layers",
+    "load_lingvo_checkpoint",
+    "models",
+    "training",
+]

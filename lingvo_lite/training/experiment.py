@@ -1,0 +1,145 @@
+"""Trains a classifier, exports it, and measures the file."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import files, hyperparams, model_files
+from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.tflite import exporting
+from lingvo_lite.tflite.report import Report
+from lingvo_lite.tflite.runner import Runner
+from lingvo_lite.training.data import Data, Splits
+
+_SAMPLES = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What `Experiment.run` made. Both accuracies are on the test examples."""
+
+    model: keras.Model
+    report: Report
+    model_accuracy: float
+    file_accuracy: float
+    test_size: int
+    history: dict[str, list[float]]
+
+
+class Experiment(Checked):
+    """A classifier, trained by AdamW with a learning rate that warms up and then decays."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("data", None, "Params of a data source, such as ImageFolder.")
+        p.Define(
+            "model",
+            None,
+            "A Params tree that gives logits. An input_shape or a last num_output of None follows "
+            "the data. Or a function from (input_shape, num_classes) to a Keras model.",
+        )
+        p.Define("epochs", 10, "Passes over the training examples.")
+        p.Define("batch_size", 64, "Examples in a training step.")
+        p.Define("learning_rate", 0.005, "At its peak, after a tenth of the steps.")
+        p.Define("weight_decay", 0.01, "Of AdamW.")
+        p.Define("seed", 0, "For the initial weights and the order of the examples.")
+        p.Define("precision", "int8", "Of the TFLite file, as in ll.export.")
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        self.params = params
+        self._require_count("epochs")
+        self._require_count("batch_size")
+        self._require_count("seed", 0)
+        self._require_number("learning_rate", 0, 10)
+        self._require_number("weight_decay", 0, 10)
+        self._require_choice("precision", exporting.PRECISIONS)
+        is_source = isinstance(params.data, hyperparams.Params) and issubclass(
+            params.data.cls, Data
+        )
+        self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
+        self._data: Data = params.data.Instantiate()
+
+    def run(self, folder: files.PathLike) -> Result:
+        """Writes `model.keras`, `model.tflite`, `params.txt` and `labels.txt` into `folder`."""
+        p, folder = self.params, Path(folder)
+        keras.utils.set_random_seed(p.seed)
+        splits = self._data.load(p.seed)
+        model = self._make_model(splits)
+        files.require_writable(folder / "model.keras")
+        history = self._fit(model, splits)
+        with files.replacing(folder / "model.keras") as scratch:
+            model.save(scratch)
+        files.write(folder / "params.txt", p.ToText())
+        files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
+        samples = splits.train.take(_SAMPLES).batch(p.batch_size)
+        report = exporting.export(model, folder / "model.tflite", p.precision, samples)
+        hits = _hits(Runner(report.path), splits.test)
+        return Result(model, report, history["val_accuracy"][-1], hits.mean(), len(hits), history)
+
+    def _make_model(self, splits: Splits) -> keras.Model:
+        given, shape, classes = self.params.model, splits.input_shape, len(splits.classes)
+        if isinstance(given, hyperparams.Params) and "input_shape" in given:
+            tree = given.Copy().Set(input_shape=given.input_shape or shape)
+            last = tree.layers[-1] if "layers" in tree and tree.layers else tree
+            if "num_output" in last and not last.num_output:
+                last.num_output = classes
+            model = tree.Instantiate()
+        else:
+            is_function = callable(given) and hasattr(given, "__code__")
+            self._require(
+                is_function, "model", "must be a Params tree of ll.models, or a function."
+            )
+            model = model_files.blaming(given.__code__.co_filename, lambda: given(shape, classes))
+        declared = getattr(model, "input_shape", (None, *shape))[1:]
+        if len(declared) != len(shape) or any(
+            a not in (b, None) for a, b in zip(declared, shape, strict=True)
+        ):
+            self._fail(f"the model takes {declared}, but the data has {shape}. Make them agree.")
+        logits = model(next(iter(splits.test.batch(1)))[0])
+        if tuple(logits.shape) != (1, classes):
+            self._fail(
+                f"the model gives {tuple(logits.shape[1:])} for an example, but the data has "
+                f"{classes} classes. End it with that many logits."
+            )
+        return model
+
+    def _fit(self, model: keras.Model, splits: Splits) -> dict[str, list[float]]:
+        p = self.params
+        size = min(p.batch_size, splits.train_size)
+        steps = splits.train_size // size
+        total = steps * p.epochs
+        rate = keras.optimizers.schedules.CosineDecay(
+            0.0, total - total // 10, warmup_target=p.learning_rate, warmup_steps=total // 10
+        )
+        model.compile(
+            keras.optimizers.AdamW(rate, p.weight_decay),
+            keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            metrics=["accuracy"],
+        )
+        batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
+        augmented = batches.map(
+            lambda step, batch: (self._data.augment(batch[0], tf.stack([p.seed, step])), batch[1])
+        )
+        history: dict[str, list[float]] = model.fit(
+            augmented.prefetch(2),
+            epochs=p.epochs,
+            steps_per_epoch=steps,
+            validation_data=splits.test.batch(256),
+            shuffle=False,
+            verbose=1 if sys.stdout.isatty() else 2,
+        ).history
+        if not np.isfinite(history["loss"][-1]):
+            self._fail(f"the loss became {history['loss'][-1]}. Lower the learning_rate.")
+        return history
+
+
+def _hits(classify: Any, examples: tf.data.Dataset) -> np.ndarray:
+    batches = examples.batch(256).as_numpy_iterator()
+    return np.concatenate([classify(x).argmax(-1) == y for x, y in batches])
