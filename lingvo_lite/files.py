@@ -1,4 +1,4 @@
-"""Writes files so that a failure leaves the old one whole."""
+"""Reads files with clear errors, and writes them so that a failure leaves the old one whole."""
 
 import contextlib
 import os
@@ -41,15 +41,21 @@ def require_writable(path: PathLike) -> None:
         pass
 
 
-def read_text(path: PathLike) -> str:
-    try:
-        return read(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"'{path}' is no UTF-8 text: {error}. Save it as UTF-8.") from None
-
-
 def read(path: PathLike) -> bytes:
-    try:
+    with _reading(path):
         return Path(path).read_bytes()
+
+
+def read_text(path: PathLike) -> str:
+    with _reading(path):
+        return Path(path).read_text("utf-8-sig")
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ValueError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"'{path}' is no UTF-8 text: {error}. Save it as UTF-8.") from None
