@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers
 
 import lingvo_lite as ll
-from benchmarks.timing import interleaved_ms, print_table
+from benchmarks.common import interleaved_ms, print_table
 
 SHAPE, CLASSES = (49, 10, 1), 12
 

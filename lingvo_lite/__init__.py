@@ -1,6 +1,7 @@
 """Keras layers from Lingvo-style Params, exported to TFLite files that are checked."""
 
 from lingvo_lite import layers, models, training
+from lingvo_lite.graph.rebuilding import optimize
 from lingvo_lite.hyperparams import Params, WeightInit
 from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
 from lingvo_lite.tflite.exporting import export
@@ -14,5 +15,6 @@ __all__ = [
     "layers",
     "load_lingvo_checkpoint",
     "models",
+    "optimize",
     "training",
 ]

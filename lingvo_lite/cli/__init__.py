@@ -10,9 +10,9 @@ from absl import logging
 from absl.flags import argparse_flags
 
 from lingvo_lite import model_files
-from lingvo_lite.cli import export, inspect, train
+from lingvo_lite.cli import bench, export, inspect, train
 
-_COMMANDS = {"train": train, "export": export, "inspect": inspect}
+_COMMANDS = {"train": train, "export": export, "inspect": inspect, "bench": bench}
 
 
 def main(argv: Sequence[str]) -> int:

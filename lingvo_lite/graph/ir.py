@@ -51,6 +51,10 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    def channel_sources(self) -> Any:
+        is_plain = len(self.outputs) == 1 and self.output.is_float
+        return self.op.channel_sources(*(t.shape for t in self.inputs)) if is_plain else None
+
 
 class Graph:
     """Holds whatever its outputs depend on, so a node that nothing reads is gone."""
@@ -98,7 +102,7 @@ class Graph:
 
     def add(self, op: ops.Op, inputs: Sequence[Tensor], name: str) -> Tensor:
         """Appends an op with one output, and returns that."""
-        output = Tensor(op.output_shape(*(t.shape for t in inputs)))
+        output = Tensor(op.output_shape(*(t.shape for t in inputs)), op.dtype or inputs[0].dtype)
         return self.add_node(op, inputs, [output], name).output
 
     def update(self, node: Node, op: ops.Op, inputs: Sequence[Tensor] | None = None) -> None:
@@ -121,6 +125,16 @@ class Graph:
         if old.producer and not self._is_needed(old.producer):
             self._release(old.producer, old.producer.inputs)
 
+    def insert_after(self, tensor: Tensor, op: ops.Op, name: str) -> Tensor:
+        """Lets everything that reads `tensor` read what `op` makes of it, and returns that."""
+        readers, tensor.readers = tensor.readers, []
+        result = self.add(op, [tensor], name)
+        result.readers = readers
+        for reader in readers:
+            reader.inputs[reader.inputs.index(tensor)] = result
+        self.outputs = [result if output is tensor else output for output in self.outputs]
+        return result
+
     def is_private(self, tensor: Tensor) -> bool:
         """Whether `tensor` may change or vanish as long as its one reader makes up for it."""
         return len(tensor.readers) == 1 and not self.is_pinned(tensor)
@@ -128,6 +142,10 @@ class Graph:
     def is_pinned(self, tensor: Tensor) -> bool:
         """Whether the user sees `tensor`, or the model was trained to round it."""
         return tensor.producer is None or tensor.grid is not None or tensor in self.outputs
+
+    def is_trained(self, node: Node) -> bool:
+        """Whether the model was trained to round the result of `node`."""
+        return node.output.grid is not None
 
     def run(
         self, inputs: Sequence[Any], step: Callable[[Node, list[Any]], Any] | None = None
@@ -145,6 +163,20 @@ class Graph:
                 if not unread[tensor]:
                     del values[tensor]
         return [values[tensor] for tensor in self.outputs]
+
+    def values(
+        self, inputs: Sequence[Any], step: Callable[[Node, list[Any]], Any] | None = None
+    ) -> dict[Tensor, Any]:
+        """Like `run`, but returns the value of every tensor."""
+        found = dict(zip(self.inputs, inputs, strict=True))
+
+        def noting(node: Node, arguments: list[Any]) -> Any:
+            result = step(node, arguments) if step else node.op(*arguments)
+            found.update(zip(node.outputs, tf.nest.flatten(result), strict=True))
+            return result
+
+        self.run(inputs, noting)
+        return found
 
     def _is_needed(self, node: Node) -> bool:
         return any(tensor.readers or tensor in self.outputs for tensor in node.outputs)

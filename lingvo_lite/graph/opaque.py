@@ -53,6 +53,9 @@ class Opaque(ops.Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return set(range(rank))
 
+    def channel_sources(self, *shapes: ops.Shape) -> None:
+        return None
+
 
 def inference_arguments(operation: Any) -> dict[str, bool]:
     takes_training = "training" in inspect.signature(operation.call).parameters

@@ -123,6 +123,16 @@ def random_batch(graph: Graph, shapes: Sequence[ops.Shape], positive: bool = Fal
     return batch
 
 
+def probe(graph: Graph, scale: float = 1) -> Any:
+    """Returns every tensor's value on noise, or None if the graph does not run on that."""
+    noise = random_batch(graph, [tensor.shape for tensor in graph.inputs])
+    noise = [x * scale if x.dtype.kind == "f" else x for x in noise]
+    try:
+        return graph.values(noise)
+    except (ValueError, tf.errors.OpError):
+        return None
+
+
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

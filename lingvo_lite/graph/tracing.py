@@ -11,6 +11,9 @@ from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.keras_internals import sublayers
 
+OUTPUT_SUFFIX = ".output"
+"""Ends the name of a layer that only names an output, where another layer has that name."""
+
 
 def trace(model: keras.Model, example: Any = None) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
@@ -24,13 +27,20 @@ def trace(model: keras.Model, example: Any = None) -> Graph:
     inputs = [_tensor_like(spec) for spec in specs]
     names = [spec.name for spec in specs]
     graph = Graph(model.name, inputs, interface.Interface.of(declared, names))
-    result = _call(graph, model, (graph.input_interface.pack(inputs),), {})
+    arguments = (graph.input_interface.pack(inputs),)
+    try:
+        result = _call(graph, model, arguments, {})
+    except _MakesMask:
+        result = _keep_whole(graph, *Opaque.capture(model, arguments, {}))
     graph.outputs = [tensor for _, tensor in interface.leaves(result)]
     names = ["output"] * len(graph.outputs)
     if _is_wired(model):
         wired = _functional(model)
         by_tensor = dict(zip(map(id, wired.outputs), wired.output_names, strict=True))
         names = [by_tensor[id(tensor)] for _, tensor in interface.leaves(wired.output)]
+        if isinstance(result, list | tuple) and len(result) == 1:
+            result = result[0]  # As Keras does when the model is called.
+        names = [name.removesuffix(OUTPUT_SUFFIX) for name in names]
     graph.output_interface = interface.Interface.of(result, names)
     return graph
 
@@ -117,8 +127,27 @@ def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
     with contextlib.suppress(lowering.NoLowering):
         return lowering.lower(graph, operation, args, kwargs)
     op, inputs = Opaque.capture(operation, args, kwargs)
+    if _makes_mask(operation, args):
+        raise _MakesMask
     if wired := _opened(op, inputs):
         return _inline(graph, wired, inputs)
+    return _keep_whole(graph, op, inputs)
+
+
+class _MakesMask(Exception):
+    """A Keras mask travels outside the graph, so a model that has one is kept in one piece."""
+
+
+def _makes_mask(operation: Any, args: tuple[Any, ...]) -> bool:
+    if isinstance(operation, keras.Model) or not getattr(operation, "supports_masking", False):
+        return False
+    inputs = _symbolic(args[0]) if args else None
+    no_masks = keras.tree.map_structure(lambda _: None, inputs)
+    return any(interface.leaves(operation.compute_mask(inputs, no_masks)))
+
+
+def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
+    operation = op.operation
     lowering.refuse_unexportable(operation)
     args, kwargs = op.bind(_symbolic(inputs))
     specs = operation.compute_output_spec(*args, **kwargs)

@@ -45,6 +45,14 @@ def _policy_name(dtype: Any) -> str | None:
     return None if spelled in ("float32", "NoneType") else spelled.strip("'")
 
 
+def require_format(config: dict[str, Any]) -> None:
+    if config["format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"Layer {config['name']!r} was saved in format {config['format']}, and this "
+            f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
+        )
+
+
 class BaseLayer(keras.layers.Layer, Checked):
     """A Keras layer whose whole configuration is `self.params`."""
 
@@ -87,11 +95,7 @@ class BaseLayer(keras.layers.Layer, Checked):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "BaseLayer":
-        if config["format"] > FORMAT_VERSION:
-            raise ValueError(
-                f"Layer {config['name']!r} was saved in format {config['format']}, and this "
-                f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
-            )
+        require_format(config)
         layer = cls(cls._load_params(config["params"]).Set(name=config["name"]))
         layer.trainable = config["trainable"]
         layer.dtype_policy = keras.dtype_policies.get(config["dtype"])

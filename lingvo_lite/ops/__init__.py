@@ -3,6 +3,8 @@
 from lingvo_lite.ops.base import Op, Shape
 from lingvo_lite.ops.elementwise import (
     ACTIVATIONS,
+    FUSIBLE,
+    SCALE_FREE,
     Activation,
     BatchNorm,
     Binary,
@@ -14,11 +16,12 @@ from lingvo_lite.ops.elementwise import (
 from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
 from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
-from lingvo_lite.ops.pooling import Pool, Reduce, Upsample
+from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Upsample
 from lingvo_lite.ops.window import Window
 
 __all__ = [
-    "ACTIVATIONS", "LOWEST", "Activation", "BatchNorm", "Binary", "ChannelScale", "Concat",
+    "ACTIVATIONS", "FUSIBLE", "LOWEST", "SCALE_FREE",
+    "Activation", "ArgExtreme", "BatchNorm", "Binary", "ChannelScale", "Concat",
     "Constant", "Conv", "Deconv", "Dense", "Linear", "Mask", "Op", "PRelu", "Pad", "Pool",
     "PoolPaddings", "Reduce", "Requantize", "Reshape", "Shape", "Shuffle", "Slice", "Transpose",
     "Upsample", "Window", "activate", "mask",

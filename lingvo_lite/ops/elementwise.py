@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,12 @@ ACTIVATIONS = {
 }
 
 
+FUSIBLE = ("RELU", "RELU6")
+"""The activations that TFLite applies inside the op before them."""
+SCALE_FREE = ("NONE", "RELU", "LEAKY_RELU")
+"""Those for which `f(a * x) == a * f(x)` if `a` is positive."""
+
+
 def activate(name: str, x: tf.Tensor) -> tf.Tensor:
     return ACTIVATIONS[name].compute(x)
 
@@ -76,6 +82,9 @@ class Activation(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return {rank - 1} if self.name == "SOFTMAX" else set()
 
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self if self.name != "SOFTMAX" or places[-1] == rank - 1 else None
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PRelu(Op):
@@ -95,6 +104,15 @@ class PRelu(Op):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return {rank - axis for axis, n in enumerate(self.slopes.shape[::-1], 1) if n > 1}
+
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        return Op().channel_sources(*shapes) if self.slopes.ndim == 1 else None
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Op:
+        return self.replace(slopes=self.slopes[outputs]) if self.slopes.size > 1 else self
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self if self.slopes.ndim == 1 and places[-1] == rank - 1 else None
 
 
 _BINARY: dict[str, Callable[..., tf.Tensor]] = {
@@ -124,6 +142,9 @@ class Binary(Op):
         pairs = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
         return tuple(b if a == 1 or (a is None and b != 1) else a for a, b in pairs)[::-1]
 
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Requantize(Op):
@@ -131,6 +152,9 @@ class Requantize(Op):
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return inputs[0]
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -142,6 +166,9 @@ class Constant(Op):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return tuple(self.value.shape)
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

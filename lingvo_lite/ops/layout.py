@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.base import Op, Shape, spread_over
 from lingvo_lite.ops.linear import reshape, sizes_of
 from lingvo_lite.ops.window import Pads
 
@@ -39,6 +41,15 @@ class Reshape(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         copied = next((axis for axis, size in enumerate(self.shape) if size), len(self.shape))
         return set(range(copied, rank))
+
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        before, after = shapes[0], self.output_shape(*shapes)
+        if min(len(before), len(after)) < 2 or not before[-1] or not after[-1]:
+            return None
+        return None if after[-1] % before[-1] else [np.arange(after[-1]) % before[-1]]
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Op:
+        return self.replace(shape=(*self.shape[:-1], len(outputs)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,6 +86,16 @@ class Concat(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return {self.axis}
 
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        sizes = [shape[-1] or 0 for shape in shapes]
+        if self.axis != len(shapes[0]) - 1 or not self.axis or not all(sizes):
+            return super().channel_sources(*shapes)
+        owners, own = np.repeat(range(len(sizes)), sizes), np.concatenate([*map(np.arange, sizes)])
+        return [np.where(owners == index, own, -1) for index in range(len(sizes))]
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.replace(axis=places[self.axis])
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Slice(Op):
@@ -100,6 +121,28 @@ class Slice(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return {axis for axis, bounds in enumerate(self.bounds) if bounds != _WHOLE}
 
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        if len(shapes[0]) < 2 or not shapes[0][-1] or self.bounds[-1][2] not in (None, 1):
+            return None
+        return [np.array(self.kept(-1, shapes[0][-1]), int)]
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Op:
+        if self.bounds[-1] == _WHOLE:
+            return self
+        start = int(np.searchsorted(inputs, (self.bounds[-1][0] or 0) + outputs[0]))
+        return self.replace(bounds=(*self.bounds[:-1], (start, start + len(outputs), None)))
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.replace(bounds=spread_over(self.bounds, places, rank, _WHOLE))
+
+    def resolved(self, shape: Shape) -> "Slice":
+        """Returns the same slice, counted from the front wherever `shape` allows."""
+        bounds = list(self.bounds)
+        for axis, size in enumerate(shape):
+            if size and (kept := self.kept(axis, size)).step == 1:
+                bounds[axis] = _WHOLE if len(kept) == size else (kept.start, kept.stop, None)
+        return Slice(bounds=tuple(bounds))
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Pad(Op):
@@ -118,6 +161,9 @@ class Pad(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return {axis for axis, pair in enumerate(self.pads) if any(pair)}
 
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.replace(pads=spread_over(self.pads, places, rank, (0, 0)))
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Op):
@@ -134,3 +180,7 @@ class Shuffle(Op):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return {rank - 1}
+
+    def order(self, channels: int) -> np.ndarray:
+        """Returns the input channel that each output channel is."""
+        return np.arange(channels).reshape(self.groups, -1).T.ravel()

@@ -1,12 +1,13 @@
 """Operations with a kernel: convolution, its transpose, dense, and a scale for each channel."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.base import Op, Shape, is_lifting
 from lingvo_lite.ops.elementwise import activate
 from lingvo_lite.ops.window import Window
 
@@ -43,6 +44,37 @@ class Linear(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return {rank - 1}
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether every output channel reads every input channel."""
+        return True
+
+    def reads_border(self, shape: Shape) -> bool:
+        """Whether some outputs see less of the input than others."""
+        return False
+
+    def per_weight(self, by_input: np.ndarray) -> np.ndarray:
+        """Arranges a value for each input channel so that it broadcasts against the kernel."""
+        return by_input[:, None]
+
+    def response(self, by_input: np.ndarray) -> np.ndarray:
+        """Returns what the kernel makes of constant channels, away from any border."""
+        terms = self.kernel * self.per_weight(by_input)
+        return np.asarray(terms.reshape(-1, self.channels).sum(0, np.float64), np.float32)
+
+    def scaling_outputs(self, factor: np.ndarray, offset: Any = 0) -> "Linear":
+        return self.replace(kernel=self.kernel * factor, bias=self.bias * factor + offset)
+
+    def scaling_inputs(self, factor: np.ndarray) -> "Linear":
+        return self.replace(kernel=self.kernel * self.per_weight(factor))
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> "Linear":
+        kernel = self.kernel[..., inputs, :] if self.is_dense else self.kernel
+        return self.replace(kernel=kernel[..., outputs], bias=self.bias[outputs])
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self if places[-1] == rank - 1 else None
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ChannelScale(Linear):
@@ -54,6 +86,16 @@ class ChannelScale(Linear):
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         return x * kernel
+
+    @property
+    def is_dense(self) -> bool:
+        return False
+
+    def per_weight(self, by_input: np.ndarray) -> np.ndarray:
+        return by_input
+
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray]:
+        return [np.arange(self.channels)]
 
     def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
         if self.as_conv:
@@ -102,7 +144,8 @@ class Conv(Linear):
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         if len(self.window.size) == 1:
-            return convolve(x[:, None], kernel[None], self.window.lifted(), self.groups)[:, 0]
+            y = convolve(tf.expand_dims(x, 1), kernel[None], self.window.lifted(), self.groups)
+            return tf.squeeze(y, 1)
         return convolve(x, kernel, self.window, self.groups)
 
     def _emit_kernel(self, x: tf.Tensor) -> tf.Tensor:
@@ -128,6 +171,28 @@ class Conv(Linear):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return self.window.mixed_axes() | {rank - 1}
+
+    @property
+    def is_dense(self) -> bool:
+        return self.groups == 1
+
+    def reads_border(self, shape: Shape) -> bool:
+        pads = self.window.pads_for(shape)
+        return pads is None or any(map(any, pads))
+
+    def per_weight(self, by_input: np.ndarray) -> np.ndarray:
+        return by_input.reshape(self.groups, -1).T.repeat(self.channels // self.groups, 1)
+
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        multiplier = self.channels // self.groups
+        return [np.arange(self.channels) // multiplier] if self.is_depthwise else None
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Linear:
+        groups = len(inputs) if self.is_depthwise else self.groups
+        return super().with_channels(inputs, outputs).replace(groups=groups)
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.lifted() if is_lifting(places) else None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -155,6 +220,12 @@ class Deconv(Linear):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return Window.of(self.kernel.shape[:-2], self.strides).mixed_axes() | {rank - 1}
+
+    def reads_border(self, shape: Shape) -> bool:
+        return True
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.lifted() if is_lifting(places) else None
 
 
 def sizes_of(x: tf.Tensor) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ops.base import Op, Shape
@@ -40,6 +41,10 @@ class Mask(Op):
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return mask(inputs[0], inputs[1], self.fill)
 
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        found = super().channel_sources(shapes[0])
+        return found and [found[0], np.full_like(found[0], -1)]
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PoolPaddings(Op):
@@ -50,6 +55,7 @@ class PoolPaddings(Op):
     """Whether padded frames are first appended until the stride divides the length."""
 
     builtin = "MAX_POOL_2D"
+    dtype = None
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         paddings = inputs[0]

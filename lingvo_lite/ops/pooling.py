@@ -1,10 +1,11 @@
 """Operations that change the resolution: pooling, reduction and resizing."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.base import Op, Shape, is_lifting
 from lingvo_lite.ops.linear import sizes_of
 from lingvo_lite.ops.window import Window
 
@@ -35,6 +36,9 @@ class Pool(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return self.window.mixed_axes()
 
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.lifted() if is_lifting(places) else None
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Reduce(Op):
@@ -60,6 +64,12 @@ class Reduce(Op):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return set(self.axes)
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        kept = [place for axis, place in enumerate(places) if axis not in self.axes]
+        if not self.keepdims and kept != sorted(kept):
+            return None
+        return self.replace(axes=tuple(axis for axis in range(rank) if axis not in kept))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,3 +99,24 @@ class Upsample(Op):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return {axis for axis, factor in enumerate(self.factors, 1) if factor > 1}
+
+    def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
+        return self.lifted() if is_lifting(places) else None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class ArgExtreme(Reduce):
+    """The int32 position of the 'MAX' or 'MIN' along one axis."""
+
+    dtype = "int32"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        found = (tf.argmax if self.kind == "MAX" else tf.argmin)(inputs[0], self.axes[0], tf.int32)
+        return tf.expand_dims(found, self.axes[0]) if self.keepdims else found
+
+    @property
+    def builtin(self) -> str:
+        return f"ARG_{self.kind}"
+
+    def on_axes(self, places: Sequence[int], rank: int) -> None:
+        return None

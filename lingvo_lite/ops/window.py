@@ -69,6 +69,15 @@ class Window:
             pads.append((total // 2, total - total // 2))
         return tuple(pads)
 
+    def equals_same(self, shape: Shape) -> bool:
+        """Whether SAME padding gives the same result on an input of `shape`."""
+        same = self.with_pads(None)
+        ours, theirs = self.pads_for(shape), same.pads_for(shape)
+        if ours is None or theirs is None or None in shape[1:-1]:
+            return ours == theirs
+        fronts_agree = [front for front, _ in ours] == [front for front, _ in theirs]
+        return fronts_agree and self.output_shape(shape, 1) == same.output_shape(shape, 1)
+
     def with_pads(self, pads: Pads | None) -> "Window":
         return dataclasses.replace(self, pads=pads)
 

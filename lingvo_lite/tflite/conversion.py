@@ -31,16 +31,13 @@ def convert(graph: Graph, shapes: Sequence[ops.Shape], precision: str) -> Conver
     tapped = [tensor for node in graph.nodes() for tensor in node.outputs if _is_tapped(tensor)]
     seen_inputs: dict[Node, list[tf.TensorSpec]] = {}
 
+    def step(node: Node, arguments: list[Any]) -> Any:
+        seen_inputs[node] = [tf.TensorSpec(x.shape, x.dtype) for x in arguments]
+        return _emit(node, arguments)
+
     def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        values: dict[Tensor, tf.Tensor] = {}
-
-        def step(node: Node, arguments: list[Any]) -> Any:
-            seen_inputs[node] = [tf.TensorSpec(x.shape, x.dtype) for x in arguments]
-            result = _emit(node, arguments)
-            values.update(zip(node.outputs, tf.nest.flatten(result), strict=True))
-            return result
-
-        return [*graph.run(inputs, step), *(values[tensor] for tensor in tapped)]
+        values = graph.values(inputs, step)
+        return [values[tensor] for tensor in (*graph.outputs, *tapped)]
 
     specs = [tf.TensorSpec(shape, t.dtype) for t, shape in zip(graph.inputs, shapes, strict=True)]
     concrete = tf.function(function, autograph=False).get_concrete_function(*specs)

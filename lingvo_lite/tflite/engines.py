@@ -1,9 +1,6 @@
 """The runtimes that execute a file, behind one small interface."""
 
-import statistics
-import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from ai_edge_litert import interpreter
@@ -54,14 +51,8 @@ class LiteRT:
         self._interpreter.invoke()
 
     def tensor(self, index: int) -> np.ndarray:
-        return np.asarray(self._interpreter.get_tensor(index))
-
-
-def latency_ms(engine: Any, seconds: float = 0.05) -> float:
-    """Returns the median time of a run on the engine's last inputs."""
-    times: list[float] = []
-    while len(times) < 3 or (sum(times) < seconds and len(times) < 1000):
-        start = time.perf_counter()
-        engine.invoke()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+        """Returns a kept tensor. It is empty if the runtime gave it no memory, as in a loop."""
+        try:
+            return np.asarray(self._interpreter.get_tensor(index))
+        except ValueError:
+            return np.empty(0, np.float32)

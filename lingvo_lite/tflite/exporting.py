@@ -16,7 +16,7 @@ from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.quant import calibration, placement
-from lingvo_lite.tflite import conversion, engines, finishing, integers
+from lingvo_lite.tflite import conversion, engines, finishing, integers, timing
 from lingvo_lite.tflite.check import Error, Reference
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.report import Report
@@ -67,7 +67,7 @@ def export(
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
         shapes = [(t.shape[0] or batch_size, *t.shape[1:]) if t.shape else () for t in graph.inputs]
-        changes = rewrites.apply(graph)
+        changes = rewrites.lay_out(graph, rewrites.simplify(graph))
         file = _make_file(graph, shapes, precision, real, float_io)
         reference = Reference(model, graph, shapes, real)
     file.metadata = {
@@ -88,7 +88,7 @@ def export(
         path=os.fspath(path),
         precision=precision,
         size_bytes=len(content),
-        latency_ms=engines.latency_ms(loaded.engine),
+        latency_ms=timing.interleaved_ms([loaded.engine.invoke], rounds=3, seconds=0.01)[0],
         rewrites=changes,
         warnings=notes,
         _summary=Summary.of(loaded.file),

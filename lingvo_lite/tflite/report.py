@@ -4,6 +4,7 @@ import dataclasses
 import io
 from collections.abc import Iterable, Sequence
 
+import rich.box
 import rich.console
 import rich.table
 import rich.text
@@ -21,6 +22,20 @@ def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
     for label, text in rows:
         table.add_row(label, rich.text.Text(text))
     return table
+
+
+def table(
+    texts: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]
+) -> rich.table.Table:
+    """Returns a table with the headings `texts`, and then `numbers`, which are set flush right."""
+    result = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in texts:
+        result.add_column(heading, overflow="fold", max_width=60)
+    for heading in numbers:
+        result.add_column(heading, justify="right")
+    for row in rows:
+        result.add_row(*map(rich.text.Text, row))
+    return result
 
 
 def plain_text(renderable: object, width: int = 100) -> str:

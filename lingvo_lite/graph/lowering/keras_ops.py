@@ -94,6 +94,14 @@ def _reduce(steps: Steps, call: Any, x: Tensor) -> Tensor:
     return steps(ops.Reduce(kind=kind, axes=_axes(call.axis, x.rank), keepdims=call.keepdims), x)
 
 
+@entry(LOWERINGS, "Argmax", "Argmin")
+def _arg_extreme(steps: Steps, call: Any, x: Tensor) -> Tensor:
+    # Keras's own form tells -0.0 from 0.0, with bit operations that TFLite lacks.
+    require(isinstance(call.axis, int))
+    kind, axes = type(call).__name__[3:].upper(), _axes(call.axis, x.rank)
+    return steps(ops.ArgExtreme(kind=kind, axes=axes, keepdims=call.keepdims), x)
+
+
 @entry(LOWERINGS, "Concatenate")
 def _concatenate(steps: Steps, call: Any, parts: Any) -> Tensor:
     require(call.axis is not None and all(isinstance(part, Tensor) for part in parts))

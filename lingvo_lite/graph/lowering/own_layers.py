@@ -6,6 +6,7 @@ from typing import Any
 from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Tensor
 from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
+from lingvo_lite.layers.primitive import OpLayer
 
 LOWERINGS: dict[type, Any] = {}
 
@@ -15,11 +16,7 @@ def _mask(steps: Steps, x: Tensor, paddings: Tensor | None, fill: float = 0.0) -
 
 
 def _pool_paddings(steps: Steps, op: ops.PoolPaddings | None, paddings: Tensor) -> Tensor:
-    if op is None:
-        return paddings
-    pooled = steps(op, paddings, step="paddings")
-    pooled.dtype = paddings.dtype
-    return pooled
+    return paddings if op is None else steps(op, paddings, step="paddings")
 
 
 def _child(steps: Steps, name: str, layer: Any, x: Tensor, paddings: Tensor | None) -> Any:
@@ -154,3 +151,9 @@ def _slice(steps: Steps, layer: Any, x: Tensor) -> list[Tensor]:
 @entry(LOWERINGS, layers.ChannelShuffleLayer)
 def _shuffle(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     return steps(ops.Shuffle(groups=layer.params.groups), x)
+
+
+@entry(LOWERINGS, OpLayer)
+def _op_layer(steps: Steps, layer: OpLayer, inputs: Any) -> Tensor:
+    op, tensors = layer.op, [inputs] if isinstance(inputs, Tensor) else inputs
+    return steps(op) if isinstance(op, ops.Constant) else steps(op, *tensors)

@@ -47,6 +47,8 @@ class Steps:
         self.graph, self.name = graph, name
 
     def __call__(self, op: ops.Op, *inputs: Tensor, step: str = "") -> Tensor:
+        if isinstance(op, ops.Slice):
+            op = op.resolved(inputs[0].shape)
         return self.graph.add(op, inputs, f"{self.name}/{step}" if step else self.name)
 
     def within(self, name: str) -> "Steps":
@@ -101,6 +103,8 @@ class Steps:
 
     def on_axis(self, x: Tensor, axis: int, lower: Callable[[Tensor], Tensor]) -> Tensor:
         """Appends what `lower` does to the last axis, for `axis`."""
+        if axis % x.rank == x.rank - 1:
+            return lower(x)
         order = [*(i for i in range(x.rank) if i != axis % x.rank), axis % x.rank]
         y = lower(self.transpose(x, order, "to_last"))
         return self.transpose(y, np.argsort(order).tolist(), "back")

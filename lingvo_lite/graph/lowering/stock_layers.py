@@ -254,5 +254,7 @@ def _permute(steps: Steps, layer: Any, x: Tensor) -> Tensor:
 @entry(LOWERINGS, layers.Identity, layers.ActivityRegularization)
 @entry(LOWERINGS, layers.Dropout, layers.SpatialDropout1D, layers.SpatialDropout2D)
 @entry(LOWERINGS, layers.AlphaDropout, layers.GaussianDropout, layers.GaussianNoise)
+@entry(LOWERINGS, layers.RandomFlip, layers.RandomRotation, layers.RandomTranslation)
+@entry(LOWERINGS, layers.RandomBrightness, layers.RandomContrast, layers.RandomZoom)
 def _identity(steps: Steps, layer: Any, x: Any) -> Any:
     return x

@@ -3,23 +3,60 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.rewrites.absorb_padding import absorb_padding
+from lingvo_lite.graph.rewrites.average_globally import average_globally
+from lingvo_lite.graph.rewrites.cancel_layouts import cancel_layouts
+from lingvo_lite.graph.rewrites.cancel_slices import cancel_slices
+from lingvo_lite.graph.rewrites.flush_weights import flush_weights
 from lingvo_lite.graph.rewrites.fold_scales import fold_scales
+from lingvo_lite.graph.rewrites.fold_scales_forward import fold_scales_forward
 from lingvo_lite.graph.rewrites.fuse_activations import fuse_activations
+from lingvo_lite.graph.rewrites.fuse_hard_swish import fuse_hard_swish
+from lingvo_lite.graph.rewrites.lift_sequences import lift_sequences
+from lingvo_lite.graph.rewrites.merge_branches import merge_branches
+from lingvo_lite.graph.rewrites.merge_siblings import merge_siblings
+from lingvo_lite.graph.rewrites.move_shuffles import move_shuffles
+from lingvo_lite.graph.rewrites.prune_channels import prune_channels
 
 Rewrite = Callable[[Graph], Iterator[str]]
 Changes = dict[str, list[str]]
 
-INFERENCE: Sequence[Rewrite] = (fold_scales, fuse_activations)
+_EXACT = (
+    cancel_layouts,
+    cancel_slices,
+    fold_scales,
+    fuse_activations,
+    fuse_hard_swish,
+    absorb_padding,
+    average_globally,
+    merge_branches,
+    merge_siblings,
+    fold_scales_forward,
+    move_shuffles,
+)
 
 
-def apply(graph: Graph, rewrites: Sequence[Rewrite] = INFERENCE) -> Changes:
-    """Runs `rewrites` until none finds anything, and returns what each one changed."""
-    changes: Changes = {}
+def simplify(graph: Graph) -> Changes:
+    """Applies every rewrite that makes inference cheaper, and returns what each one changed."""
+    changes = apply(graph, _EXACT)
+    if flushed := apply(graph, [flush_weights, prune_channels]):
+        changes = apply(graph, _EXACT, changes | flushed)
+    return changes
+
+
+def lay_out(graph: Graph, changes: Changes) -> Changes:
+    """Applies the rewrites that suit TFLite's own layout. They come last."""
+    return apply(graph, [lift_sequences, cancel_layouts], changes)
+
+
+def apply(graph: Graph, rewrites: Sequence[Rewrite], earlier: Changes | None = None) -> Changes:
+    """Runs `rewrites` until none finds anything, and adds what they changed to `earlier`."""
+    changes = {title: dict.fromkeys(names) for title, names in (earlier or {}).items()}
     is_settled = False
     while not is_settled:
         is_settled = True
         for rewrite in rewrites:
             for name in rewrite(graph):
-                changes.setdefault(rewrite.__name__.replace("_", " "), []).append(name)
+                changes.setdefault(rewrite.__name__.replace("_", " "), {})[name] = None
                 is_settled = False
-    return changes
+    return {title: list(names) for title, names in changes.items()}

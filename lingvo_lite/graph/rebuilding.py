@@ -1,0 +1,124 @@
+"""Turns a flat graph back into a Functional model."""
+
+from typing import Any
+
+import keras
+
+from lingvo_lite import ops
+from lingvo_lite.graph import interface, rewrites, tracing
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.samples import gather
+from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.primitive import OpLayer
+
+
+def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
+    """Returns the inference model that `export` would write: `model` after all rewrites.
+
+    The result is a Functional float32 model that matches `model(x, training=False)` up to
+    rounding, and has its own weights. `model` is not changed.
+
+    Args:
+        model: Any built Keras 3 model.
+        samples: Inputs, needed only for a subclassed model that does not know its own.
+
+    Example:
+        >>> x = keras.Input((8, 8, 1), name="image")
+        >>> y = keras.layers.BatchNormalization()(keras.layers.Conv2D(2, 3, name="conv")(x))
+        >>> [layer.name for layer in optimize(keras.Model(x, y)).layers]
+        ['image', 'conv']
+    """
+    tracing.require_model(model)
+    with float32_compute(model):
+        graph = tracing.trace(model, next(iter(gather(samples)), None))
+        rewrites.lay_out(graph, rewrites.simplify(graph))
+    return Builder(graph).model()
+
+
+class Builder:
+    """Makes a layer for each node. Inputs and outputs keep their names and nesting."""
+
+    keeps_output_name = False
+    """Whether a lone output's name is worth a layer, when that of its last layer changes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.symbols: dict[Tensor, Any] = {}
+        self._copies: dict[int, Any] = {}
+        self._names = interface.UniqueNames()
+
+    def model(self) -> keras.Model:
+        graph, inputs = self.graph, []
+        output_layers = self._output_layers()
+        for name, tensor in zip(graph.input_interface.names, graph.inputs, strict=True):
+            options = {"batch_shape": tensor.shape, "dtype": tensor.dtype, "name": self.name(name)}
+            inputs.append(keras.Input(**options))
+            self.symbols[tensor] = self.finished(tensor, inputs[-1])
+        for node in graph.nodes():
+            if node.inputs:
+                results = self.call(node, [self.symbol(tensor, node) for tensor in node.inputs])
+                for tensor, (_, symbol) in zip(
+                    node.outputs, interface.leaves(results), strict=True
+                ):
+                    self.symbols[tensor] = self.finished(tensor, symbol)
+        outputs = [self.symbols[tensor] for tensor in graph.outputs]
+        if output_layers:
+            outputs = [layer(y) for layer, y in zip(output_layers, outputs, strict=True)]
+        ends = graph.input_interface.pack(inputs), graph.output_interface.pack(outputs)
+        return keras.Model(*ends, name=graph.name)
+
+    def _output_layers(self) -> list[keras.layers.Layer]:
+        """Returns layers that carry the outputs' names, unless a dict's keys do."""
+        nest, names = self.graph.output_interface.nest, self.graph.output_interface.names
+        if isinstance(nest, dict) or (isinstance(nest, str) and not self.keeps_output_name):
+            return []
+        suffix = tracing.OUTPUT_SUFFIX if isinstance(nest, str) else ""
+        return [keras.layers.Identity(name=self.name(n + suffix), dtype="float32") for n in names]
+
+    def name(self, wanted: str) -> str:
+        return self._names.claim(wanted.replace("/", "."))
+
+    def symbol(self, tensor: Tensor, reader: Node) -> Any:
+        if tensor not in self.symbols:  # A constant. Keras wants every layer to have an input.
+            layer = OpLayer(tensor.op, name=self.name(tensor.producer.name), trainable=False)
+            self.symbols[tensor] = self.finished(tensor, layer(self.symbols[self.graph.inputs[0]]))
+        return self.symbols[tensor]
+
+    def finished(self, tensor: Tensor, symbol: Any) -> Any:
+        """Returns what the readers of `tensor` get."""
+        return symbol
+
+    def call(self, node: Node, inputs: list[Any]) -> Any:
+        if isinstance(node.op, Opaque):
+            args, kwargs = node.op.bind(inputs)
+            return self.copy(node.op.operation, node.name, args, kwargs)(*args, **kwargs)
+        return self.op_layer(node, node.op)(inputs if inputs[1:] else inputs[0])
+
+    def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
+        return OpLayer(op, name=self.name(node.name))
+
+    def copy(self, original: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Returns a float32 copy of a layer or operation, the same one for each of its calls."""
+        if id(original) in self._copies:
+            return self._copies[id(original)]
+        try:
+            twin = type(original).from_config(original.get_config())
+            twin.name = self.name(name)
+            if isinstance(twin, keras.layers.Layer):
+                for layer in (twin, *sublayers(twin, recursive=True)):
+                    layer.dtype_policy = "float32" if "float" in layer.dtype else layer.dtype_policy
+                twin(*args, **kwargs)
+                twin.set_weights(original.get_weights())
+                for new, old in zip(twin.weights, original.weights, strict=True):
+                    new.trainable = old.trainable
+        except Exception as error:  # The user's own code runs here.
+            if getattr(original, "weights", None):
+                raise ValueError(
+                    f"Layer {name!r} has weights and cannot be copied: {error}. Give it a "
+                    "get_config() from which from_config() rebuilds it."
+                ) from error
+            twin = original
+        self._copies[id(original)] = twin
+        return twin

@@ -1,0 +1,18 @@
+"""Turns average pooling over the whole input into a mean. Always safe.
+
+In int8, MEAN is several times as fast on LiteRT, and its result has a range of its own.
+"""
+
+from collections.abc import Iterator
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph
+
+
+def average_globally(graph: Graph) -> Iterator[str]:
+    for node in graph.each(ops.Pool):
+        window, source = node.op.window, node.input
+        if node.op.kind == "AVG" and window.is_valid and window.size == source.shape[1:-1]:
+            axes = tuple(range(1, source.rank - 1))
+            graph.update(node, ops.Reduce(kind="AVG", axes=axes, keepdims=True))
+            yield node.name
