@@ -67,7 +67,9 @@ def load(name: str, mlperf: Path | None = None) -> tuple[keras.Model, np.ndarray
     if name in SYNTHETIC:
         model = SYNTHETIC[name]()
     elif name in APPLICATIONS:
-        model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
+        model = getattr(keras.applications, name)(
+            input_shape=(224, 224, 3), weights=None, classifier_activation=None
+        )
     else:
         model = model_files.load_model(Path(mlperf or "", f"{name}.h5"))
     x = inputs(name, model, 64)
