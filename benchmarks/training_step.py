@@ -29,6 +29,7 @@ def main() -> None:
     x, y = rng.standard_normal((64, *SHAPE), np.float32), rng.integers(CLASSES, size=64)
     ours = ll.models.ds_cnn(SHAPE, CLASSES).Instantiate()
     models = {"stock Keras layers": stock_ds_cnn(), "lingvo_lite layers": ours}
+    models["Quantization-aware"] = ll.quantize(ours, x)
     for model in models.values():
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     steps = {name: functools.partial(model.train_on_batch, x, y) for name, model in models.items()}

@@ -4,17 +4,23 @@ from lingvo_lite import layers, models, training
 from lingvo_lite.graph.rebuilding import optimize
 from lingvo_lite.hyperparams import Params, WeightInit
 from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
+from lingvo_lite.layers.qdomain import QDomain
+from lingvo_lite.quant.trainable import quantize
+from lingvo_lite.tflite.comparison import compare
 from lingvo_lite.tflite.exporting import export
 from lingvo_lite.tflite.runner import Runner
 
 __all__ = [
     "Params",
+    "QDomain",
     "Runner",
     "WeightInit",
+    "compare",
     "export",
     "layers",
     "load_lingvo_checkpoint",
     "models",
     "optimize",
+    "quantize",
     "training",
 ]

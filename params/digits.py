@@ -13,9 +13,11 @@ def experiment() -> ll.Params:
         ll.layers.DropoutLayer.Params().Set(name="dropout", keep_prob=0.7),
         ll.layers.InnerProductLayer.Params().Set(name="logits", num_output=10),
     ]
-    return ll.training.Experiment.Params().Set(
+    p = ll.training.Experiment.Params().Set(
         data=ll.training.Digits.Params().Set(shift=(1, 1)),
         model=ll.models.Sequence.Params().Set(name="digits", layers=layers),
         epochs=40,
         batch_size=32,
     )
+    p.qat.epochs = 10
+    return p

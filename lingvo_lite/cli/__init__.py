@@ -10,9 +10,15 @@ from absl import logging
 from absl.flags import argparse_flags
 
 from lingvo_lite import model_files
-from lingvo_lite.cli import bench, export, inspect, train
+from lingvo_lite.cli import bench, compare, export, inspect, train
 
-_COMMANDS = {"train": train, "export": export, "inspect": inspect, "bench": bench}
+_COMMANDS = {
+    "train": train,
+    "export": export,
+    "compare": compare,
+    "inspect": inspect,
+    "bench": bench,
+}
 
 
 def main(argv: Sequence[str]) -> int:

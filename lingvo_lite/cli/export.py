@@ -12,7 +12,11 @@ from lingvo_lite.tflite import exporting
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a .keras or .h5 file")
     parser.add_argument("-o", "--out", metavar="FILE", help="by default the model's, as .tflite")
-    parser.add_argument("--precision", choices=exporting.PRECISIONS, help="by default float32")
+    parser.add_argument(
+        "--precision",
+        choices=exporting.PRECISIONS,
+        help="by default float32, or int8 if it was trained so",
+    )
     parser.add_argument(
         "--samples", metavar="FILE", help="real inputs: a .npy file, or an .npz file by input name"
     )

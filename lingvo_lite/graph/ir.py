@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.interface import Interface, UniqueNames
+from lingvo_lite.ops.builtins import BUILTINS, Builtin, Scaling
 from lingvo_lite.ops.grids import Grid
 
 
@@ -35,6 +36,13 @@ class Tensor:
         return self.producer.op if self.producer else None
 
 
+class Source(NamedTuple):
+    """The layer whose weights a node holds, and those by role, such as "w", "b" or "gamma"."""
+
+    layer: Any
+    weights: dict[str, Any]
+
+
 @dataclasses.dataclass(eq=False)
 class Node:
     op: Any
@@ -42,6 +50,11 @@ class Node:
     outputs: list[Tensor]
     name: str
     """Unique: the layer's name, or `<layer>/<step>` for a side step of a layer."""
+    within: tuple[str, ...] = ()
+    """The names of its layer and of the models and blocks around that."""
+    source: Source | None = None
+    exemption: Literal["float", "unrounded"] | None = None
+    """Whether it must stay in float, or may where no integer op reads its result."""
 
     @property
     def input(self) -> Tensor:
@@ -50,6 +63,22 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def rule(self) -> Builtin | None:
+        """What the op demands of its grids, or None if it is no single op with integers."""
+        return None if self.exemption == "float" else BUILTINS.get(self.op.builtin)
+
+    @property
+    def shared_inputs(self) -> list[Tensor]:
+        """The inputs that must be on the grid of the output."""
+        if not self.rule or self.rule.scaling is not Scaling.SAME or not self.output.is_float:
+            return []
+        return self.inputs[:1] if isinstance(self.op, ops.Mask) else self.inputs
+
+    @property
+    def interpolates(self) -> bool:
+        return bool(self.rule and self.rule.interpolates)
 
     def channel_sources(self) -> Any:
         is_plain = len(self.outputs) == 1 and self.output.is_float
@@ -64,6 +93,11 @@ class Graph:
         self.inputs, self.input_interface = inputs, input_interface
         self.outputs: list[Tensor] = []
         self.output_interface = Interface(None)
+        self.for_training = False
+        """Whether it keeps dropout and batch norm, and weights that are not yet rounded."""
+        self.is_quantized = False
+        """Whether some layer is trained with rounding."""
+        self.scope: tuple[str, ...] = ()
         self._names = UniqueNames()
         for input_name in input_interface.names:
             self._names.claim(input_name)
@@ -86,6 +120,9 @@ class Graph:
                 tensor.readers.append(node)
         return list(order)
 
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs, *(tensor for node in self.nodes() for tensor in node.outputs)]
+
     def each(self, kind: Any = ops.Op) -> Iterator[Node]:
         """Yields the nodes of one kind, skipping those that are removed along the way."""
         for node in self.nodes():
@@ -93,7 +130,7 @@ class Graph:
                 yield node
 
     def add_node(self, op: Any, inputs: Sequence[Tensor], outputs: list[Tensor], name: str) -> Node:
-        node = Node(op, list(inputs), outputs, self._names.claim(name))
+        node = Node(op, list(inputs), outputs, self._names.claim(name), self.scope)
         for tensor in inputs:
             tensor.readers.append(node)
         for tensor in outputs:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.graph import interface
 from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.layers.ranges import rounding
 
 
 class _Slot:
@@ -48,13 +49,23 @@ class Opaque(ops.Op):
 
     def emit(self, *inputs: Any) -> list[Any]:
         # AutoGraph is slow, so it is on only here, where a user's code may branch on tensors.
-        return tf.function(self.__call__)(*inputs)
+        with rounding(False):
+            return tf.function(self.__call__)(*inputs)
 
     def mixed_axes(self, rank: int) -> set[int]:
         return set(range(rank))
 
     def channel_sources(self, *shapes: ops.Shape) -> None:
         return None
+
+
+class TrainingOnly(Opaque):
+    """A layer such as dropout, which passes its input on outside training."""
+
+    builtin = "RESHAPE"
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return list(inputs)
 
 
 def inference_arguments(operation: Any) -> dict[str, bool]:

@@ -12,6 +12,7 @@ from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import gather
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.primitive import OpLayer
+from lingvo_lite.layers.ranges import FloatMark, RangeLayer
 
 
 def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
@@ -62,6 +63,8 @@ class Builder:
                 for tensor, (_, symbol) in zip(
                     node.outputs, interface.leaves(results), strict=True
                 ):
+                    if node.exemption == "float":
+                        symbol = FloatMark(name=self.name(f"{node.name}/float"))(symbol)
                     self.symbols[tensor] = self.finished(tensor, symbol)
         outputs = [self.symbols[tensor] for tensor in graph.outputs]
         if output_layers:
@@ -88,7 +91,11 @@ class Builder:
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
         """Returns what the readers of `tensor` get."""
-        return symbol
+        if not tensor.grid:
+            return symbol
+        fixed, node = (tensor.grid.scale, tensor.grid.zero_point), tensor.producer
+        layer = RangeLayer(fixed=fixed, name=self.name(f"{node.name if node else 'input'}/range"))
+        return layer(symbol, averaged=bool(node and node.interpolates))
 
     def call(self, node: Node, inputs: list[Any]) -> Any:
         if isinstance(node.op, Opaque):
@@ -99,19 +106,25 @@ class Builder:
     def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
         return OpLayer(op, name=self.name(node.name))
 
+    def blank_copy(self, original: Any) -> Any:
+        return type(original).from_config(original.get_config())
+
+    def copied_weights(self, layer: keras.layers.Layer) -> list[Any]:
+        return list(layer.weights)
+
     def copy(self, original: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Returns a float32 copy of a layer or operation, the same one for each of its calls."""
         if id(original) in self._copies:
             return self._copies[id(original)]
         try:
-            twin = type(original).from_config(original.get_config())
+            twin = self.blank_copy(original)
             twin.name = self.name(name)
             if isinstance(twin, keras.layers.Layer):
                 for layer in (twin, *sublayers(twin, recursive=True)):
                     layer.dtype_policy = "float32" if "float" in layer.dtype else layer.dtype_policy
                 twin(*args, **kwargs)
-                twin.set_weights(original.get_weights())
-                for new, old in zip(twin.weights, original.weights, strict=True):
+                for new, old in zip(*map(self.copied_weights, (twin, original)), strict=True):
+                    new.assign(old.numpy())
                     new.trainable = old.trainable
         except Exception as error:  # The user's own code runs here.
             if getattr(original, "weights", None):

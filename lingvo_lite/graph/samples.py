@@ -111,6 +111,17 @@ class Samples:
                 break
         return batches
 
+    def two_parts(self) -> tuple[Batch, Batch]:
+        """Returns a batch to fit on and one to judge by, of rows from all over the samples."""
+        run = max(self._runs, key=lambda run: run[0].size)
+        if any(tensor.shape[:1] != (None,) for tensor in self._graph.inputs):
+            batches = self.batches()
+            return batches[0], batches[-1]
+        count = len(run[0])
+        most = np.clip(8 * _ELEMENTS_A_BATCH * count // run[0].size, 4, 256)
+        picked = np.linspace(0, count - 1, max(2, min(count, most))).astype(int)
+        return [x[picked[::2]] for x in run], [x[picked[1::2]] for x in run]
+
 
 def random_batch(graph: Graph, shapes: Sequence[ops.Shape], positive: bool = False) -> Batch:
     """Returns seeded noise, with two rows and 64 positions where `shapes` leave that open."""

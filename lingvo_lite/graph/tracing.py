@@ -10,23 +10,28 @@ from lingvo_lite.graph import interface, lowering
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.quantizer import Quantizer
+from lingvo_lite.layers.ranges import RangeLayer
 
 OUTPUT_SUFFIX = ".output"
 """Ends the name of a layer that only names an output, where another layer has that name."""
 
 
-def trace(model: keras.Model, example: Any = None) -> Graph:
+def trace(model: keras.Model, example: Any = None, for_training: bool = False) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 
     Args:
         model: A built model.
         example: Inputs, which tell the types and nesting that a subclassed model takes.
+        for_training: Keep what only training needs.
     """
     declared = _declared_inputs(model, example)
     specs = [spec for _, spec in interface.leaves(declared)]
     inputs = [_tensor_like(spec) for spec in specs]
     names = [spec.name for spec in specs]
     graph = Graph(model.name, inputs, interface.Interface.of(declared, names))
+    graph.for_training = for_training
+    graph.is_quantized = is_quantized(model)
     arguments = (graph.input_interface.pack(inputs),)
     try:
         result = _call(graph, model, arguments, {})
@@ -43,6 +48,10 @@ def trace(model: keras.Model, example: Any = None) -> Graph:
         names = [name.removesuffix(OUTPUT_SUFFIX) for name in names]
     graph.output_interface = interface.Interface.of(result, names)
     return graph
+
+
+def is_quantized(model: keras.Model) -> bool:
+    return any(isinstance(layer, RangeLayer) for layer in sublayers(model, recursive=True))
 
 
 def require_model(model: Any) -> None:
@@ -113,6 +122,15 @@ def _functional(model: keras.Model) -> keras.Model:
 
 def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Adds one call to the graph, and returns its results nested as the call nests them."""
+    outer = graph.scope
+    graph.scope += (operation.name,)
+    try:
+        return _add_call(graph, operation, args, kwargs)
+    finally:
+        graph.scope = outer
+
+
+def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kwargs = {
         key: value
         for key, value in kwargs.items()
@@ -149,10 +167,15 @@ def _makes_mask(operation: Any, args: tuple[Any, ...]) -> bool:
 def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     operation = op.operation
     lowering.refuse_unexportable(operation)
+    steps, quantizer = lowering.Steps(graph, operation.name), getattr(operation, "quantizer", None)
+    if isinstance(quantizer, Quantizer):
+        inputs = [steps.rounded(quantizer, "input", inputs[0]), *inputs[1:]]
     args, kwargs = op.bind(_symbolic(inputs))
     specs = operation.compute_output_spec(*args, **kwargs)
     outputs = [_tensor_like(spec) for _, spec in interface.leaves(specs)]
     graph.add_node(op, inputs, outputs, operation.name)
+    if isinstance(quantizer, Quantizer):
+        outputs = [steps.rounded(quantizer, "output", outputs[0]), *outputs[1:]]
     return interface.fill(specs, outputs)
 
 

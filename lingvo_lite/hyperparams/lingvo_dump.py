@@ -12,7 +12,6 @@ _IGNORED = {
     "allow_implicit_capture",
     "bd_num_blocks",
     "block_dim",
-    "disable_activation_quantization",
     "inference_driver_name",
     "is_inference",
     "skip_lp_regularization",

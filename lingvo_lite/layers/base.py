@@ -9,6 +9,7 @@ import keras
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import registry, values, weight_init
 from lingvo_lite.hyperparams.checks import Checked, is_whole
+from lingvo_lite.layers.qdomain import qdomain_of
 
 FORMAT_VERSION = 1
 
@@ -53,6 +54,27 @@ def require_format(config: dict[str, Any]) -> None:
         )
 
 
+class PlainLayer(keras.layers.Layer):
+    """A float32 layer that the package makes itself, built at once and from plain arguments."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+        self.built = True
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the subclass's own arguments."""
+        return {}
+
+    def get_config(self) -> dict[str, Any]:
+        common = {"name": self.name, "trainable": self.trainable, "format": FORMAT_VERSION}
+        return common | self.settings()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        require_format(config)
+        return cls(**{key: value for key, value in config.items() if key != "format"})
+
+
 class BaseLayer(keras.layers.Layer, Checked):
     """A Keras layer whose whole configuration is `self.params`."""
 
@@ -77,8 +99,14 @@ class BaseLayer(keras.layers.Layer, Checked):
             )
         if not isinstance(params.name, str) or not params.name or "/" in params.name:
             raise ValueError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
-        super().__init__(name=params.name, dtype=_policy_name(params.dtype))
+        is_quantized = "qdomain" in params and params.qdomain.default is not None
+        policy = "float32" if is_quantized else _policy_name(params.dtype)
+        super().__init__(name=params.name, dtype=policy)
         self.params = params.Copy()
+        self.domain = qdomain_of(self)
+        """The Params of its quantization, or None."""
+        if self.domain and self.name in self.domain.float_layers:
+            self.domain = None
         self._seed_scope = params.name
 
     def OutShape(self, in_shape: Sequence[int | None]) -> Any:
@@ -106,7 +134,10 @@ class BaseLayer(keras.layers.Layer, Checked):
         return hyperparams.Params.Load(f"{text}cls : {values.spell(cls)}\n").Set(cls=cls)
 
     def _child(self, template: hyperparams.Params, **changes: Any) -> Any:
-        return inherit(self.params, template).Set(**changes).Instantiate()
+        child = inherit(self.params, template).Set(**changes)
+        if "qdomain" in child and child.qdomain.default is None:
+            child.qdomain.default = self.domain
+        return child.Instantiate()
 
     def _build_child(self, child: "BaseLayer", shape: ops.Shape) -> None:
         child.dtype_policy = self.dtype_policy

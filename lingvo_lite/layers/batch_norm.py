@@ -1,5 +1,6 @@
 """Batch normalization that leaves padded frames out of its statistics."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -88,19 +89,35 @@ class BatchNormLayer(BaseLayer):
         return bool(training) and self.trainable and not self.params.freeze_bn_stats
 
     def call(
-        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+        self,
+        inputs: tf.Tensor,
+        paddings: tf.Tensor | None = None,
+        training: bool | None = None,
+        frozen: tf.Tensor | None = None,
     ) -> tf.Tensor:
+        """`frozen` is a boolean that acts as `freeze_bn_stats` does, for this step."""
         p = self.params
         self.compute_output_shape(inputs.shape)
         self._require_paddings(inputs, paddings, range(1, inputs.shape.rank + 1))
         output_paddings = paddings if p.set_padded_output_to_zero else None
         x = ops.mask(inputs, output_paddings)
+        moving = tuple(map(tf.convert_to_tensor, (self.moving_mean, self.moving_variance)))
+
+        def by_moving() -> Any:
+            return self._apply(x, *self.as_affine(moving)), moving
+
         if not self.updates_statistics(training):
-            return ops.mask(self._apply(x, *self.as_affine()), output_paddings)
+            return ops.mask(by_moving()[0], output_paddings)
         if paddings is None and self._can_fuse(x):
-            return self._normalise_fused(x)
-        moments = self._moments(x, paddings)
-        y = self._apply(x, *self.as_affine(None if p.use_moving_avg_in_training else moments))
+            by_batch = functools.partial(self._normalise_fused, x)
+            y, moments = by_batch() if frozen is None else tf.cond(frozen, by_moving, by_batch)
+        else:
+            moments = self._moments(x, paddings)
+            if frozen is not None:
+                moments = tuple(
+                    tf.where(frozen, *pair) for pair in zip(moving, moments, strict=True)
+                )
+            y = self._apply(x, *self.as_affine(moving if p.use_moving_avg_in_training else moments))
         self._update(*moments)
         return ops.mask(y, output_paddings)
 
@@ -114,7 +131,7 @@ class BatchNormLayer(BaseLayer):
             and not self.params.use_moving_avg_in_training
         )
 
-    def _normalise_fused(self, x: tf.Tensor) -> tf.Tensor:
+    def _normalise_fused(self, x: tf.Tensor) -> Any:
         """One kernel forward and one backward, in place of a dozen passes over the tensor."""
         scale, shift = self.scale_and_shift()
         images = x if x.shape.rank == 4 else tf.expand_dims(x, 1)
@@ -122,10 +139,10 @@ class BatchNormLayer(BaseLayer):
             x=images, scale=scale, offset=shift, mean=[], variance=[], epsilon=self.params.epsilon
         )
         count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
-        self._update(mean, unbiased * (count - 1) / count)
-        return y if x.shape.rank == 4 else tf.squeeze(y, 1)
+        moments = tf.stop_gradient(mean), tf.stop_gradient(unbiased) * (count - 1) / count
+        return y if x.shape.rank == 4 else tf.squeeze(y, 1), moments
 
-    def _moments(self, x: tf.Tensor, paddings: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def _moments(self, x: tf.Tensor, paddings: tf.Tensor | None) -> tuple[tf.Tensor, ...]:
         x = ops.mask(tf.cast(x, self.variable_dtype), paddings)
         axes = list(range(x.shape.rank - 1))
         real = tf.ones_like(x[..., :1])

@@ -50,6 +50,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
         p.Define("bn_decay", 0.999, "Share of the moving statistics that a step keeps.")
         p.Define("bn_epsilon", 0.001, "Added to the variance.")
         p.Define("conv_last", False, "Batch norm and activation come before the convolution.")
+        p.Define("disable_activation_quantization", False, "A qdomain leaves the output unrounded.")
         define_normalization(p)
         return p
 
@@ -57,6 +58,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
         super().__init__(params)
         p = self.params
         self._require_flags("bias", "batch_norm", "causal_convolution", "conv_last")
+        self._require_flags("disable_activation_quantization")
         self._require_number("bn_decay", 0, 1)
         self._require_count("groups")
         self._filter_shape = checked_filter_shape(self, 2, "(time, frequency, in, out)")
@@ -73,6 +75,14 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
     def filter_output_shape(self) -> list[int]:
         """The last sizes of the kernel, as far as they make up the output channels."""
         return [self._filter_shape[3]]
+
+    @property
+    def rounds_output(self) -> bool:
+        return not self.params.disable_activation_quantization
+
+    @property
+    def weight_bits(self) -> int:
+        return int(self.domain.weight_bits) if self.domain else 8
 
     def _EvaluateConvKernel(
         self,

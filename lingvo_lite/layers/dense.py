@@ -11,6 +11,8 @@ from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
 from lingvo_lite.layers.dropout import DropoutLayer
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
+from lingvo_lite.layers.qdomain import define_qdomain
+from lingvo_lite.layers.ranges import grid_of, on_grid
 from lingvo_lite.ops.linear import multiply_last_axis
 
 
@@ -87,6 +89,7 @@ class FeedForwardNet(BaseLayer):
         p.Define("bn_fold_weights", None, "As on ProjectionLayer.")
         p.Define("projection", ProjectionLayer.Params(), f"Template; the above override it. {each}")
         p.Define("dropout", DropoutLayer.Params(), f"Template. {each}")
+        define_qdomain(p)
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:
@@ -186,4 +189,5 @@ class InnerProductLayer(KernelLayer):
         return multiply_last_axis(x, kernel)
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        return self._forward(self.flatten_op(tuple(inputs.shape))(inputs), training=training)
+        flat = on_grid(self.flatten_op(tuple(inputs.shape))(inputs), grid_of(inputs))
+        return self._forward(flat, training=training)

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.layers.base import BaseLayer
+from lingvo_lite.layers.ranges import grid_of, on_grid
 
 
 class DropoutLayer(BaseLayer):
@@ -48,4 +49,5 @@ class DropoutLayer(BaseLayer):
         if p.keep_prob == 1 or not (training or p.dropout_at_eval):
             return inputs
         shape = self.noise_shape(inputs.shape.rank)
-        return keras.random.dropout(inputs, 1 - p.keep_prob, shape, self.seeds)
+        dropped = keras.random.dropout(inputs, 1 - p.keep_prob, shape, self.seeds)
+        return on_grid(dropped, grid_of(inputs))

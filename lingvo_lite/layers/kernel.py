@@ -11,6 +11,9 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import weight_init
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
+from lingvo_lite.layers.qdomain import define_qdomain
+from lingvo_lite.layers.quantizer import Quantizer, activation_places
+from lingvo_lite.layers.ranges import grid_of, on_grid
 
 _INITIALIZERS = {
     "constant": lambda spread, seed: keras.initializers.Constant(spread),
@@ -29,7 +32,7 @@ def define_normalization(p: hyperparams.Params) -> None:
         "bn_fold_weights",
         None,
         "Fold batch norm into the kernel wherever its statistics are fixed. The results stay "
-        "the same, and export always folds.",
+        "the same, and export and a qdomain always fold.",
     )
 
 
@@ -43,6 +46,7 @@ class KernelLayer(BaseLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("regularizer", None, "A Keras regularizer for `w`, or its name.")
+        define_qdomain(p)
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:
@@ -54,6 +58,7 @@ class KernelLayer(BaseLayer):
         self.normalises_first = False
         """Whether batch norm and the activation come before the kernel."""
         self._folds = False
+        self.quantizer: Any = None
         try:
             self.regularizer = keras.regularizers.get(params.regularizer)
             weight_init.distribution(params.params_init, (1, 1))
@@ -68,7 +73,7 @@ class KernelLayer(BaseLayer):
         self.activation, self.normalises_first = p.activation, comes_first
         if bn is not None:
             self.bn = self._child(bn, name=bn.name or f"{self.name}_bn")
-            self._folds = bool(p.bn_fold_weights) and not comes_first
+            self._folds = bool(p.bn_fold_weights or self.domain) and not comes_first
 
     def _create_weights(
         self,
@@ -90,6 +95,26 @@ class KernelLayer(BaseLayer):
             self.b = self._weight("b", [channels], keras.initializers.Constant(bias_init))
         if self.bn is not None:
             self._build_child(self.bn, input_shape if self.normalises_first else (None, channels))
+        if self.domain:
+            self.quantizer = Quantizer(self.domain, self._rounding_places())
+
+    @property
+    def rounds_output(self) -> bool:
+        return True
+
+    @property
+    def weight_bits(self) -> int:
+        """Of the kernel in an integer file."""
+        return 8
+
+    def _rounding_places(self) -> dict[str, Any]:
+        if self.normalises_first and (self.bn is not None or self.activation != "NONE"):
+            places = activation_places(self.activation, "middle") | {"output": None}
+        else:
+            places = activation_places(self.activation, "output")
+        if not self.rounds_output:
+            del places["output"]
+        return {"input": None, **places}
 
     def _weight(self, name: str, shape: Sequence[int], start: Any, regularizer: Any = None) -> Any:
         # Not cast on reading, so that weight norm and folding keep full precision.
@@ -123,6 +148,17 @@ class KernelLayer(BaseLayer):
             bias = offset if bias is None else bias * factor + offset
         return kernel, bias
 
+    def rounded_weights(
+        self, fold: bool = True, input_grid: Any = None, training: bool | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Returns the effective weights, on their integer grids if the layer has a qdomain."""
+        kernel, bias = self.effective_weights(fold)
+        if not self.quantizer:
+            return kernel, bias
+        flat = tf.reshape(kernel, [-1, math.prod(self._output_axes)]), bias
+        rounded, bias = self.quantizer.round_weights(flat, input_grid, self.weight_bits, training)
+        return tf.reshape(rounded, kernel.shape), bias
+
     def _forward(
         self,
         x: tf.Tensor,
@@ -130,21 +166,48 @@ class KernelLayer(BaseLayer):
         output_paddings: tf.Tensor | None = None,
         training: bool | None = None,
     ) -> tf.Tensor:
-        x = ops.mask(x, paddings)
-        if self.normalises_first:
-            if self.bn is not None:
-                x = self.bn(x, paddings=paddings, training=training)
-            x = ops.mask(ops.activate(self.activation, x), paddings)
-            return ops.mask(self._linear(x, fold=False), output_paddings)
-        # While statistics come from the batch, normalising the one convolution's result gives the
-        # outputs and gradients of folding, which would need a second convolution.
-        fold = self.bn is not None and self._folds and not self.bn.updates_statistics(training)
-        y = self._linear(x, fold)
-        if self.bn is not None and not fold:
-            y = self.bn(y, paddings=output_paddings, training=training)
-        return ops.mask(ops.activate(self.activation, y), output_paddings)
+        if self.quantizer:
+            if training:
+                self.quantizer.count_step()
+            x = self.quantizer.round_input(x, training)
+        x = _masked(x, paddings)
+        if not self.normalises_first:
+            y = self._activate(self._normalised(x, output_paddings, training), "output", training)
+            return _masked(y, output_paddings)
+        x = self._activate(self._batch_norm(x, paddings, training), "middle", training)
+        y = self._linear(_masked(x, paddings), False, training)
+        y = self.quantizer.round("output", y, training) if self.quantizer else y
+        return _masked(y, output_paddings)
 
-    def _linear(self, x: tf.Tensor, fold: bool) -> tf.Tensor:
-        kernel, bias = self.effective_weights(fold)
+    def _normalised(
+        self, x: tf.Tensor, paddings: tf.Tensor | None, training: bool | None
+    ) -> tf.Tensor:
+        # While statistics come from the batch, normalising the one convolution's result gives the
+        # outputs and gradients of folding, which would need a second convolution. That holds for
+        # rounded kernels too, since each channel has its own symmetric scale.
+        if self.bn is not None and self._folds and not self.bn.updates_statistics(training):
+            return self._linear(x, True, training)
+        return self._batch_norm(self._linear(x, False, training), paddings, training)
+
+    def _batch_norm(
+        self, x: tf.Tensor, paddings: tf.Tensor | None, training: bool | None
+    ) -> tf.Tensor:
+        if self.bn is None:
+            return x
+        frozen = self.quantizer and self.quantizer.freezes_statistics()
+        options = {} if frozen is None else {"frozen": frozen}
+        return self.bn(x, paddings=paddings, training=training, **options)
+
+    def _activate(self, x: tf.Tensor, place: str, training: bool | None) -> tf.Tensor:
+        if self.quantizer:
+            return self.quantizer.activate(self.activation, x, place, training)
+        return ops.activate(self.activation, x)
+
+    def _linear(self, x: tf.Tensor, fold: bool, training: bool | None) -> tf.Tensor:
+        kernel, bias = self.rounded_weights(fold, grid_of(x), training)
         y = self._apply_kernel(x, tf.cast(kernel, x.dtype))
         return y if bias is None else y + tf.cast(bias, y.dtype)
+
+
+def _masked(x: tf.Tensor, paddings: tf.Tensor | None) -> tf.Tensor:
+    return on_grid(ops.mask(x, paddings), grid_of(x))

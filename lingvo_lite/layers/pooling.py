@@ -5,7 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
+from lingvo_lite.layers.qdomain import define_qdomain
+from lingvo_lite.layers.quantizer import Quantizer
+from lingvo_lite.layers.ranges import grid_of, on_grid
 from lingvo_lite.layers.sequence import SequenceLayer
+from lingvo_lite.ops.grids import round_activations
 
 
 class PoolingLayer(SequenceLayer):
@@ -22,6 +26,7 @@ class PoolingLayer(SequenceLayer):
         p.Define("pooling_type", "MAX", "'MAX' or 'AVG'.")
         p.Define("padding_algorithm", "SAME", "'SAME' or 'VALID'.")
         p.Define("global_pooling", False, "Pool everything, to [batch, 1, 1, channels].")
+        define_qdomain(p)
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:
@@ -40,6 +45,11 @@ class PoolingLayer(SequenceLayer):
             size, strides = self._pair("window_shape"), self._pair("window_stride")
             window = ops.Window.of(size, strides, padding=p.padding_algorithm)
             self.op = ops.Pool(kind=p.pooling_type, window=window)
+        places = ["input", "output"] if self.op.builtin == "MEAN" else ["input"]
+        self.quantizer: Any = self.domain and Quantizer(self.domain, dict.fromkeys(places))
+
+    def build(self, input_shape: ops.Shape) -> None:
+        """There are no weights of its own."""
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         if isinstance(self.op, ops.Pool):
@@ -47,10 +57,27 @@ class PoolingLayer(SequenceLayer):
         self._require_images(input_shape)
         return self.op.output_shape(tuple(input_shape))
 
-    def call(self, inputs: tf.Tensor, paddings: tf.Tensor | None = None) -> Any:
+    def call(
+        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+    ) -> Any:
         self.compute_output_shape(inputs.shape)
+        x = self.quantizer.round_input(inputs, training) if self.quantizer else inputs
         if paddings is None:
-            return self.op(inputs)
+            return self._rounded(self.op(x), grid_of(x), training)
+        y, output_paddings = self._pool_sequence(x, paddings)
+        return self._rounded(y, grid_of(x), training), output_paddings
+
+    def _rounded(self, y: tf.Tensor, input_grid: Any, training: bool | None) -> tf.Tensor:
+        if self.op.kind == "MAX":
+            return on_grid(y, input_grid)
+        if not self.quantizer or not input_grid:
+            return y
+        if isinstance(self.op, ops.Reduce):
+            return self.quantizer.round("output", y, training)
+        scale, zero_point = input_grid
+        return on_grid(round_activations(y, scale, zero_point, halves_away=True), input_grid)
+
+    def _pool_sequence(self, inputs: tf.Tensor, paddings: tf.Tensor) -> Any:
         self._require_paddings(inputs, paddings, [2])
         if self.op.kind == "MAX":
             pooled = self.op(ops.mask(inputs, paddings, ops.LOWEST))

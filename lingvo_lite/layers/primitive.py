@@ -8,7 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.layers.base import FORMAT_VERSION, require_format
+from lingvo_lite.layers.base import PlainLayer
+from lingvo_lite.layers.ranges import grid_of, on_grid
+from lingvo_lite.ops.builtins import BUILTINS, Scaling
+from lingvo_lite.ops.grids import round_constant
 
 
 def describe(op: ops.Op) -> dict[str, Any]:
@@ -17,7 +20,7 @@ def describe(op: ops.Op) -> dict[str, Any]:
     return {"op": type(op).__name__, **{key: _plain(value) for key, value in fields.items()}}
 
 
-def revive(description: dict[str, Any]) -> ops.Op:
+def revive(description: dict[str, Any]) -> Any:
     """Returns the op that `describe` was given, with arrays of zeros."""
     fields = {key: _revived(value) for key, value in description.items()}
     kind = getattr(ops, fields.pop("op"), None)
@@ -48,18 +51,24 @@ def _revived(value: Any) -> Any:
 
 
 @keras.saving.register_keras_serializable("lingvo_lite")
-class OpLayer(keras.layers.Layer):
-    """Takes the op's inputs as a tensor or a list. The op's arrays are its weights."""
+class OpLayer(PlainLayer):
+    """Takes the op's inputs as a tensor or a list. The op's arrays are its weights.
 
-    def __init__(self, op: ops.Op, **kwargs: Any) -> None:
-        super().__init__(**{"dtype": "float32", **kwargs})
-        self._op = revive(describe(op))
+    With `rounds_weights`, those are used as an int8 file holds a constant.
+    """
+
+    def __init__(self, op: Any, rounds_weights: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        op = op if isinstance(op, ops.Op) else revive(op)
+        self._op, self.rounds_weights = revive(describe(op)), rounds_weights
         self.arrays = {
             name: self.add_weight(value.shape, keras.initializers.Constant(value), name=name)
             for name, value in vars(op).items()
             if isinstance(value, np.ndarray)
         }
-        self.built = True
+
+    def settings(self) -> dict[str, Any]:
+        return {"op": describe(self._op), "rounds_weights": self.rounds_weights}
 
     @property
     def op(self) -> ops.Op:
@@ -71,14 +80,8 @@ class OpLayer(keras.layers.Layer):
         return keras.KerasTensor(shape, self._op.dtype or specs[0].dtype)
 
     def call(self, inputs: Any) -> tf.Tensor:
-        weights = {name: tf.convert_to_tensor(weight) for name, weight in self.arrays.items()}
-        return self._op.replace(**weights)(*keras.tree.flatten(inputs))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "format": FORMAT_VERSION, "op": describe(self._op)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "OpLayer":
-        require_format(config)
-        settings = {key: value for key, value in config.items() if key not in ("format", "op")}
-        return cls(revive(config["op"]), **settings)
+        read = round_constant if self.rounds_weights else tf.convert_to_tensor
+        weights = {name: read(weight) for name, weight in self.arrays.items()}
+        tensors, rule = keras.tree.flatten(inputs), BUILTINS.get(self._op.builtin or "")
+        y = self._op.replace(**weights)(*tensors)
+        return on_grid(y, grid_of(tensors[0])) if rule and rule.scaling is Scaling.SAME else y

@@ -7,6 +7,8 @@ import keras
 from lingvo_lite import hyperparams, layers
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.base import define_inherited, inherit
+from lingvo_lite.layers.qdomain import define_qdomain, qdomain_of
+from lingvo_lite.quant import trainable
 
 
 class Block(Checked):
@@ -14,6 +16,9 @@ class Block(Checked):
 
     A layer inside is named `<block>_<layer>`, where its place in the list stands in for an empty
     name. The outermost block adds no prefix.
+
+    If a block has a `qdomain`, the model is the one that `quantize` makes. Layers outside any
+    qdomain then stay in float.
     """
 
     @classmethod
@@ -22,6 +27,7 @@ class Block(Checked):
         p.Define("name", "", "Name of the block. Required on the outermost one.")
         p.Define("input_shape", None, "Without the batch axis. For the outermost block only.")
         define_inherited(p)
+        define_qdomain(p)
         return p
 
     @classmethod
@@ -32,12 +38,34 @@ class Block(Checked):
         block._require(holds, "input_shape", "must be the sizes of one example, like (28, 28, 1).")
         inputs = keras.Input(tuple(shape), name="input")
         model = keras.Model(inputs, block.wire(inputs), name=params.name)
+        if any(map(qdomain_of, block._blocks)):
+            model = block._quantized(model)
         model.params = params
         return model
 
-    def __init__(self, params: hyperparams.Params, prefix: str) -> None:
+    def __init__(
+        self, params: hyperparams.Params, prefix: str, outer: "Block | None" = None
+    ) -> None:
         self.params = params
         self._prefix = prefix
+        self._blocks: list[Block] = outer._blocks if outer else []
+        """All those of the model."""
+        self._blocks.append(self)
+        self._domain: Any = self._chosen(qdomain_of(self) or (outer and outer._domain), params.name)
+        self._layer_domains: dict[str, Any] = {
+            f"{prefix}add": self._chosen(self._domain, f"{prefix}add")
+        }
+
+    @staticmethod
+    def _chosen(domain: Any, name: str) -> Any:
+        return None if not domain or name in domain.float_layers else domain
+
+    def _quantized(self, model: keras.Model) -> keras.Model:
+        domains = {name: d for block in self._blocks for name, d in block._layer_domains.items()}
+        known = [layer.name for layer in model.layers] + [b.params.name for b in self._blocks]
+        for domain in filter(None, map(qdomain_of, self._blocks)):
+            trainable.require_names(domain.float_layers, known)
+        return trainable.make_trainable(model, None, lambda node: domains[node.within[1]])
 
     def wire(self, x: Any) -> Any:
         """Calls this block's layers on the symbolic tensor `x`."""
@@ -46,7 +74,11 @@ class Block(Checked):
     def _run(self, template: hyperparams.Params, default_name: str, x: Any) -> Any:
         name = self._prefix + (template.name or default_name)
         p = inherit(self.params, template).Set(name=name)
-        return p.cls(p, f"{name}_").wire(x) if issubclass(p.cls, Block) else p.Instantiate()(x)
+        if issubclass(p.cls, Block):
+            return p.cls(p, f"{name}_", self).wire(x)
+        layer = p.Instantiate()
+        self._layer_domains[name] = self._chosen(qdomain_of(layer) or self._domain, name)
+        return layer(x)
 
     def _run_all(self, key: str, chain: Any, stem: str, x: Any) -> Any:
         """Runs `chain`: Params, a list of them, or None for nothing."""

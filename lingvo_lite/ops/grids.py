@@ -40,9 +40,9 @@ class Grid:
         steps = np.floor(real.astype(np.float64) / self.scale + 0.5) + self.zero_point
         return np.asarray(steps.clip(limits.min, limits.max), limits.dtype)
 
-    def round(self, x: tf.Tensor) -> tf.Tensor:
+    def round(self, x: tf.Tensor, halves_away: bool = False) -> tf.Tensor:
         """Returns the nearest values on the grid."""
-        return round_activations(x, self.scale, float(self.zero_point), self.bits)
+        return round_activations(x, self.scale, float(self.zero_point), self.bits, halves_away)
 
 
 def int8_grid(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -54,11 +54,25 @@ def int8_grid(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return scale, tf.round(-low / scale) - 128
 
 
-def round_activations(x: tf.Tensor, scale: Any, zero_point: Any, bits: int = 8) -> tf.Tensor:
-    """Rounds to a grid. The gradient passes unchanged inside its range, and is 0 outside."""
+def round_activations(
+    x: tf.Tensor, scale: Any, zero_point: Any, bits: int = 8, halves_away: bool = False
+) -> tf.Tensor:
+    """Rounds to a grid. The gradient passes unchanged inside its range, and is 0 outside.
+
+    `halves_away` sends ties away from the integer 0, as TFLite's averaging does.
+    """
     half = 2.0 ** (bits - 1)
     low, high = (-half - zero_point) * scale, (half - 1 - zero_point) * scale
+    if halves_away:
+        x += tf.stop_gradient(tf.sign(x + zero_point * scale)) * (scale / 1024)
     return tf.quantization.fake_quant_with_min_max_vars(x, low, high, bits)
+
+
+def round_constant(value: Any) -> tf.Tensor:
+    """Rounds to the grid that just covers `value`. The gradient passes unchanged."""
+    x = tf.convert_to_tensor(value)
+    rounded = round_activations(x, *int8_grid(tf.reduce_min(x), tf.reduce_max(x)))
+    return x + tf.stop_gradient(rounded - x)
 
 
 def weight_scales(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tf.Tensor:

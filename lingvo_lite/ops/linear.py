@@ -19,6 +19,8 @@ class Linear(Op):
     kernel: np.ndarray
     bias: np.ndarray
     activation: str = "NONE"
+    weight_bits: int = 8
+    """In an integer file."""
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         """Returns the linear part alone, for any kernel of this op's shape."""

@@ -1,9 +1,11 @@
 """Finds the range of every tensor by running the graph on samples."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
@@ -26,15 +28,41 @@ def extremes(values: np.ndarray, name: str) -> Extremes:
     return low, high
 
 
-def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Extremes]:
-    found: dict[Tensor, Extremes] = {}
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """Each channel's least and greatest value, widened to include 0."""
+
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def of(cls, value: Any, channels: int | None, name: str) -> "Spread":
+        rows = tf.reshape(value, [-1, channels or 1])
+        lows, highs = tf.reduce_min(rows, 0).numpy(), tf.reduce_max(rows, 0).numpy()
+        if lows.min() < ops.LOWEST / 2:
+            lows = rows.numpy().min(0, initial=0, where=rows.numpy() > ops.LOWEST / 2)
+        extremes(highs, name)
+        return cls(np.minimum(lows, 0), np.maximum(highs, 0))
+
+    @property
+    def extremes(self) -> Extremes:
+        return float(self.lows.min()), float(self.highs.max())
+
+    def __or__(self, other: "Spread") -> "Spread":
+        return Spread(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
+
+    def __mul__(self, factors: np.ndarray) -> "Spread":
+        return Spread(self.lows * factors, self.highs * factors)
+
+
+def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Spread]:
+    found: dict[Tensor, Spread] = {}
 
     def note(tensors: Sequence[Tensor], values: Sequence[Any], name: str) -> None:
         for tensor, value in zip(tensors, values, strict=True):
             if tensor.is_float:
-                low, high = extremes(np.asarray(value), name)
-                old_low, old_high = found.get(tensor, (0, 0))
-                found[tensor] = min(low, old_low), max(high, old_high)
+                spread = Spread.of(value, tensor.shape[-1] if tensor.rank > 1 else 1, name)
+                found[tensor] = spread | found.get(tensor, spread)
 
     def step(node: Node, inputs: list[Any]) -> Any:
         result = node.op(*inputs)
@@ -47,10 +75,12 @@ def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Extremes]:
     return found
 
 
-def assign_grids(groups: Sequence[Group], found: dict[Tensor, Extremes], bits: int) -> None:
+def choose_grids(
+    groups: Sequence[Group], found: dict[Tensor, Spread], bits: int
+) -> dict[Tensor, Grid]:
+    grids: dict[Tensor, Grid] = {}
     for group in groups:
-        lows, highs = zip(*(found[site] for site in group.sites), strict=True)
+        lows, highs = zip(*(found[site].extremes for site in group.sites), strict=True)
         fixed = group.fixed and group.fixed.fixed_grid(bits)
-        grid = fixed or Grid.covering(min(lows), max(highs), bits)
-        for tensor in group.tensors:
-            tensor.grid = grid
+        grids |= dict.fromkeys(group.tensors, fixed or Grid.covering(min(lows), max(highs), bits))
+    return grids

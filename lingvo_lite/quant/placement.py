@@ -3,8 +3,9 @@
 import dataclasses
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Node, Tensor
-from lingvo_lite.ops.builtins import BUILTINS, Builtin, Scaling
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.rewrites.settle_grids import common_grid
+from lingvo_lite.ops.builtins import Builtin
 
 
 @dataclasses.dataclass(eq=False)
@@ -18,53 +19,60 @@ class Group:
     """The op that prescribes the grid, if one does."""
 
 
-def rule_of(node: Node | None) -> Builtin | None:
-    return BUILTINS.get(node.op.builtin) if node else None
-
-
-def shared_inputs(node: Node) -> list[Tensor]:
-    """Returns the inputs that must be on the grid of the node's output."""
-    rule = rule_of(node)
-    if not rule or rule.scaling is not Scaling.SAME or not node.output.is_float:
-        return []
-    return node.inputs[:1] if isinstance(node.op, ops.Mask) else node.inputs
-
-
 def place(graph: Graph) -> list[Group]:
-    """Returns a group for every float tensor, after preparing `graph` for integers."""
+    """Prepares `graph` for integers, and returns the groups that need a grid and have none."""
     for node in graph.each(ops.ChannelScale):
-        node.op = node.op.replace(as_conv=True)
+        node.op = node.op.replace(as_conv=node.exemption != "float")
+    _spread_trained_grids(graph)
     groups = _groups(graph)
     clashing = [
         site
         for group in groups
         if not group.fixed
         for site in group.sites
-        if (rule := rule_of(site.producer)) and rule.fixed
+        if (rule := _rule_of(site)) and rule.fixed
     ]
     for site in clashing:
         # A sigmoid that is joined with other values needs a step onto their grid.
-        readers = [reader for reader in site.readers if site in shared_inputs(reader)]
+        readers = [reader for reader in site.readers if site in reader.shared_inputs]
         moved = graph.add(ops.Requantize(), [site], f"{site.producer.name}/requantize")
         for reader in readers:
             graph.update(reader, reader.op, [moved if x is site else x for x in reader.inputs])
     return _groups(graph) if clashing else groups
 
 
-def _groups(graph: Graph) -> list[Group]:
+def _rule_of(tensor: Tensor) -> Builtin | None:
+    return tensor.producer.rule if tensor.producer else None
+
+
+def _spread_trained_grids(graph: Graph) -> None:
+    """Gives a trained grid to the tensors that only pass its values on, or lead up to it."""
     nodes = graph.nodes()
-    tensors = [*graph.inputs, *(tensor for node in nodes for tensor in node.outputs)]
-    members = {tensor: [tensor] for tensor in tensors if tensor.is_float}
     for node in nodes:
-        for source in shared_inputs(node):
+        if not node.output.grid and node.rule and node.inputs:
+            sources = node.inputs if node.op.builtin == "RELU" else node.shared_inputs
+            fixed = node.input.grid and node.rule.fixed_grid(8)
+            node.output.grid = fixed or common_grid([tensor.grid for tensor in sources])
+    for node in reversed(nodes):
+        for tensor in [] if node.interpolates else node.shared_inputs:
+            if len(tensor.readers) == 1 and tensor not in graph.outputs:
+                tensor.grid = tensor.grid or node.output.grid
+
+
+def _groups(graph: Graph) -> list[Group]:
+    members = {tensor: [tensor] for tensor in graph.tensors() if tensor.is_float}
+    for node in graph.nodes():
+        for source in node.shared_inputs:
             small, large = sorted((members[source], members[node.output]), key=len)
             if small is not large:
                 large += small
                 members.update(dict.fromkeys(small, large))
     groups = []
     for tied in {id(tied): tied for tied in members.values()}.values():
+        if all(tensor.grid for tensor in tied) or _stays_float(tied):
+            continue
         sites = [tensor for tensor in tied if _is_site(tensor)]
-        rules = [rule_of(site.producer) for site in sites if not _is_interpolated(site)]
+        rules = [_rule_of(site) for site in sites if not _is_interpolated(site)]
         agree = len({rule and rule.fixed for rule in rules}) == 1
         groups.append(
             Group(tied, sites, rules[0] if agree and rules[0] and rules[0].fixed else None)
@@ -72,13 +80,21 @@ def _groups(graph: Graph) -> list[Group]:
     return groups
 
 
+def _stays_float(tied: list[Tensor]) -> bool:
+    """Whether the tensors meet exempt nodes, and no other that computes."""
+    makers = [t.producer for t in tied if t.producer and not t.producer.shared_inputs]
+    readers = [node for t in tied for node in t.readers if t not in node.shared_inputs]
+    are_exempt = [node.exemption is not None for node in makers]
+    are_exempt += [node.exemption == "float" for node in readers]
+    return bool(are_exempt) and all(are_exempt)
+
+
 def _is_interpolated(tensor: Tensor) -> bool:
-    rule = rule_of(tensor.producer)
-    return bool(rule and rule.interpolates)
+    return bool(tensor.producer and tensor.producer.interpolates)
 
 
 def _is_site(tensor: Tensor) -> bool:
-    if not tensor.producer or not shared_inputs(tensor.producer) or _is_interpolated(tensor):
+    if not tensor.producer or not tensor.producer.shared_inputs or _is_interpolated(tensor):
         return True
     if isinstance(tensor.op, ops.Pad):
         return tensor.op.value != 0 and tensor.op.value > ops.LOWEST

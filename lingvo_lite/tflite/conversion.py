@@ -1,16 +1,20 @@
 """Runs TensorFlow's converter on a graph, and finds the graph's tensors in the result."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.tflite.flatbuffer import ModelFile
+
+_FENCE = 1.01 * ops.LOWEST
 
 
 @dataclasses.dataclass
@@ -26,14 +30,18 @@ def convert(graph: Graph, shapes: Sequence[ops.Shape], precision: str) -> Conver
     """Returns `graph` as a file with float activations, for inputs of `shapes`.
 
     The converter renames and fuses tensors, but keeps the order of a function's results. So
-    every tensor that we need to find again is made a result, for the conversion only.
+    every tensor that we need to find again is made a result, for the conversion only. It also
+    moves work from one op to the next, which would change where a file rounds. So such a tensor
+    gets a fence: a maximum with a number of its own that is too low to matter.
     """
     tapped = [tensor for node in graph.nodes() for tensor in node.outputs if _is_tapped(tensor)]
     seen_inputs: dict[Node, list[tf.TensorSpec]] = {}
+    fences = itertools.count(_FENCE * 1.001, _FENCE * 1e-6)
 
     def step(node: Node, arguments: list[Any]) -> Any:
         seen_inputs[node] = [tf.TensorSpec(x.shape, x.dtype) for x in arguments]
-        return _emit(node, arguments)
+        results = zip(node.outputs, tf.nest.flatten(_emit(node, arguments)), strict=True)
+        return [tf.maximum(y, next(fences)) if _is_fenced(t) else y for t, y in results]
 
     def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
         values = graph.values(inputs, step)
@@ -48,17 +56,38 @@ def convert(graph: Graph, shapes: Sequence[ops.Shape], precision: str) -> Conver
     main = file.main
     found = [*graph.inputs, *graph.outputs, *tapped]
     tensors = dict(zip(found, main.inputs + main.outputs, strict=True))
-    main.outputs = main.outputs[: len(graph.outputs)]
+    moved = _remove_fences(
+        file, {i for t, i in tensors.items() if isinstance(t.op, ops.Requantize)}
+    )
+    tensors = {tensor: moved.get(index, index) for tensor, index in tensors.items()}
+    main.outputs = [tensors[tensor] for tensor in graph.outputs]
     return Conversion(file, tensors, _owners(file, tensors))
 
 
 def _is_tapped(tensor: Tensor) -> bool:
-    if isinstance(tensor.op, ops.Constant | ops.Requantize):
+    if isinstance(tensor.op, ops.Constant):
         return False
     # In float, the converter is left free to merge layouts and layers that we do not know.
     is_fluid = isinstance(tensor.op, Opaque | ops.Reshape | ops.Transpose)
     meets_unknown = any(isinstance(reader.op, Opaque) for reader in tensor.readers)
     return tensor.grid is not None or not (is_fluid or meets_unknown)
+
+
+def _is_fenced(tensor: Tensor) -> bool:
+    return tensor.grid is not None and _is_tapped(tensor)
+
+
+def _remove_fences(file: ModelFile, kept: set[int]) -> dict[int, int]:
+    """Returns what stands for each removed result. A kept fence holds the place of a QUANTIZE."""
+    moved: dict[int, int] = {}
+    for operator in list(file.operators):
+        operator.inputs = [moved.get(index, index) for index in operator.inputs]
+        if file.op_name(operator) == "MAXIMUM" and operator.outputs[0] not in kept:
+            limit = file.constant(operator.inputs[1])
+            if limit is not None and limit.size == 1 and -np.inf < limit.item() < _FENCE:
+                moved[operator.outputs[0]] = operator.inputs[0]
+                file.operators.remove(operator)
+    return moved
 
 
 def _emit(node: Node, arguments: list[Any]) -> Any:

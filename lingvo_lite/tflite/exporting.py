@@ -15,7 +15,8 @@ from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.quant import calibration, placement
+from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.quant import calibration, placement, post_training
 from lingvo_lite.tflite import conversion, engines, finishing, integers, timing
 from lingvo_lite.tflite.check import Error, Reference
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -47,8 +48,8 @@ def export(
     Args:
         model: Any built Keras 3 model.
         path: Where the file goes.
-        precision: "float32" (the default), "float16", "dynamic" (int8 weights), "int8" or
-            "int16x8".
+        precision: "float32", "float16", "dynamic" (int8 weights), "int8" or "int16x8". By
+            default float32, and int8 for a quantization-aware model.
         samples: Real inputs, as for `model.predict`. They calibrate an integer file and feed
             the check, which otherwise runs on noise. At most 1024 are used.
         batch_size: What an unknown batch size becomes. None keeps it open.
@@ -59,15 +60,16 @@ def export(
     Raises:
         ValueError: If a layer cannot be expressed in TFLite, or the file fails the check.
     """
-    precision = precision or "float32"
+    tracing.require_model(model)
+    precision = precision or ("int8" if tracing.is_quantized(model) else "float32")
     _validate(precision, batch_size, tolerance)
     given = gather(samples)
-    tracing.require_model(model)
-    with float32_compute(model):
+    with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
         shapes = [(t.shape[0] or batch_size, *t.shape[1:]) if t.shape else () for t in graph.inputs]
         changes = rewrites.lay_out(graph, rewrites.simplify(graph))
+        changes |= _assign_grids(graph, precision, real)
         file = _make_file(graph, shapes, precision, real, float_io)
         reference = Reference(model, graph, shapes, real)
     file.metadata = {
@@ -75,7 +77,7 @@ def export(
         "inputs": graph.input_interface.nest,
         "outputs": graph.output_interface.nest,
         "independent_rows": reference.has_independent_rows,
-    }
+    } | ({"equalized": True} if post_training.EQUALIZED in changes else {})
     finishing.set_signature(file, graph.input_interface.names, graph.output_interface.names)
     finishing.strip(file)
     content = file.to_bytes()
@@ -107,23 +109,35 @@ def _validate(precision: str, batch_size: int | None, tolerance: float | None) -
         raise ValueError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
 
 
+def _assign_grids(graph: Graph, precision: str, samples: Samples) -> rewrites.Changes:
+    bits = _ACTIVATION_BITS.get(precision)
+    if not bits:
+        return {}
+    is_trained = any(tensor.grid for tensor in graph.tensors())
+    if not samples and not is_trained:
+        way_out = (
+            "train the model first" if graph.is_quantized else "use 'dynamic', which needs none"
+        )
+        raise ValueError(
+            f"precision={precision!r} needs `samples` to find each tensor's range. Give a few "
+            f"hundred real inputs, or {way_out}."
+        )
+    groups = placement.place(graph)
+    return post_training.calibrate(graph, groups, samples, bits) if samples and groups else {}
+
+
 def _make_file(
     graph: Graph, shapes: Sequence[ops.Shape], precision: str, samples: Samples, float_io: bool
 ) -> ModelFile:
-    bits = _ACTIVATION_BITS.get(precision)
-    if bits:
-        if not samples:
-            raise ValueError(
-                f"precision={precision!r} needs `samples` to find each tensor's range. Give a "
-                "few hundred real inputs, or use 'dynamic', which needs none."
-            )
-        groups = placement.place(graph)
-        calibration.assign_grids(groups, calibration.measure(graph, samples.batches()), bits)
     converted = conversion.convert(graph, shapes, precision)
     finishing.name_tensors(converted)
-    if bits:
+    if bits := _ACTIVATION_BITS.get(precision):
+        # Inside an unknown layer, a trained model computes in float, and so does its file.
+        is_trained = graph.is_quantized and bits == 8
         measure = functools.partial(_measure_in_file, converted.file, samples, shapes)
-        integers.quantize_file(converted, bits, measure, float_io)
+        integers.quantize_file(
+            converted, bits, None if is_trained else measure, float_io, is_trained
+        )
     return converted.file
 
 
@@ -155,7 +169,7 @@ def _judge(errors: dict[str, Error], precision: str, tolerance: float | None) ->
         if precision not in _TOLERANCES and error.snr_db < _POOR_SNR_DB:
             notes.append(
                 f"Output {name!r} of the {precision} file has a signal-to-noise ratio of only "
-                f"{error.snr_db:.1f} dB. Give more typical samples, or use a wider precision."
+                f"{error.snr_db:.1f} dB. See where with ll.compare, and train with ll.quantize."
             )
             warnings.warn(notes[-1], stacklevel=3)
     return notes

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite import ops
 from lingvo_lite.ops.builtins import BUILTINS, Builtin, Scaling, Weights
 from lingvo_lite.ops.grids import Grid, weight_scales
 from lingvo_lite.quant.calibration import Extremes, extremes
@@ -16,12 +17,13 @@ from lingvo_lite.tflite.conversion import Conversion
 # The runtimes rescale a result by a factor that must lie between 2**-32 and 256.
 _LARGEST_RESCALE = 128.0
 _SMALLEST_RESCALE = 2.0**-31
+_INT4_VERSIONS = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7}
 
 Measure = Callable[[Sequence[int]], dict[int, Extremes]]
 
 
 def quantize_file(
-    conversion: Conversion, bits: int, measure: Measure | None, float_io: bool
+    conversion: Conversion, bits: int, measure: Measure | None, float_io: bool, is_trained: bool
 ) -> None:
     """Rewrites every op that has an integer kernel and grids for its tensors.
 
@@ -30,8 +32,9 @@ def quantize_file(
         bits: Of the activations, 8 or 16.
         measure: Finds the ranges of tensors inside a node. Without it, those stay float.
         float_io: Whether the file's inputs and outputs stay float.
+        is_trained: Whether the model rounds to the grids, so that float ops must too.
     """
-    plan = _Plan(conversion, bits)
+    plan = _Plan(conversion, bits, is_trained)
     plan.fill_in(measure)
     plan.widen_vanishing_grids()
     _Rewriter(plan).run(float_io)
@@ -40,12 +43,13 @@ def quantize_file(
 class _Plan:
     """The grid of each float tensor, and the ops that will run on integers."""
 
-    def __init__(self, conversion: Conversion, bits: int) -> None:
+    def __init__(self, conversion: Conversion, bits: int, is_trained: bool) -> None:
         self.file, self.owners, self.bits = conversion.file, conversion.owners, bits
         self.grids: dict[int, Grid] = {}
         for tensor, index in conversion.tensors.items():
             if tensor.grid:
                 self.grids.setdefault(index, tensor.grid)
+        self.trained = dict(self.grids) if is_trained else {}
 
     def floats(self, tensors: Sequence[int]) -> list[int]:
         return [index for index in tensors if index >= 0 and self.file.dtype(index) == "float32"]
@@ -53,8 +57,13 @@ class _Plan:
     def computed(self, tensors: Sequence[int]) -> list[int]:
         return [index for index in self.floats(tensors) if self.file.raw(index) is None]
 
+    def owner(self, operator: Any) -> Any:
+        return self.owners.get(operator.outputs[0]) if operator.outputs else None
+
     def rule(self, operator: Any) -> Builtin | None:
-        rule = BUILTINS.get(self.file.op_name(operator))
+        rule, owner = BUILTINS.get(self.file.op_name(operator)), self.owner(operator)
+        if owner and owner.exemption == "float":
+            return None
         if not rule or (self.bits == 16 and rule.int16_version is None):
             return None
         if rule.weights and self.computed(operator.inputs) != [operator.inputs[rule.weights.data]]:
@@ -124,8 +133,15 @@ class _Plan:
 
     def weight_scales(self, operator: Any, where: Weights) -> np.ndarray:
         input_scale = self.grids[operator.inputs[where.data]].scale
-        scales = weight_scales(*self.kernel_and_bias(operator, where), input_scale, 8)
+        scales = weight_scales(
+            *self.kernel_and_bias(operator, where), input_scale, self.weight_bits(operator)
+        )
         return np.asarray(scales)
+
+    def weight_bits(self, operator: Any) -> int:
+        op = getattr(self.owner(operator), "op", None)
+        bits: int = getattr(getattr(op, "operation", op), "weight_bits", 8)
+        return bits if self.bits == 8 and self.file.op_name(operator) in _INT4_VERSIONS else 8
 
     def widen_vanishing_grids(self) -> None:
         """Widens a grid that is far finer than its op's inputs, as after a nearly dead ReLU."""
@@ -162,12 +178,19 @@ class _Rewriter:
 
         inputs = [self._define(index, outer_grid(index)) for index in main.inputs]
         for operator, integer in zip(main.operators, is_integer, strict=True):
+            if isinstance(getattr(plan.owner(operator), "op", None), ops.Requantize):
+                grid = plan.grids.get(operator.outputs[0])
+                self._forms[operator.outputs[0]] = [(grid, self._read(operator.inputs[0], grid))]
+                continue
             if integer:
                 self._make_integer(operator)
             else:
-                operator.inputs = [self._read(index, None) for index in operator.inputs]
+                operator.inputs = [self._read_float(index) for index in operator.inputs]
             self._operators.append(operator)
-        main.outputs = [self._read(index, outer_grid(index)) for index in main.outputs]
+        main.outputs = [
+            self._read_float(index) if float_io else self._read(index, outer_grid(index))
+            for index in main.outputs
+        ]
         main.inputs, main.operators = inputs, self._operators
 
     def _make_integer(self, operator: Any) -> None:
@@ -194,7 +217,10 @@ class _Rewriter:
         least = np.float32(_SMALLEST_RESCALE * output.scale / input_scale)
         scales = np.maximum(plan.weight_scales(operator, where), least)
         steps = np.moveaxis(np.round(kernel / scales), -1, where.axis).astype(np.int8)
-        index = operator.inputs[where.kernel] = file.add_tensor(0, "int8", steps)
+        bits, name = plan.weight_bits(operator), file.op_name(operator)
+        if bits == 4:
+            file.set_op(operator, name, _INT4_VERSIONS[name])
+        index = operator.inputs[where.kernel] = file.add_tensor(0, f"int{bits}", steps)
         file.set_scales(index, scales, axis=where.axis)
         if bias is not None:
             dtype = "int32" if plan.bits == 8 else "int64"
@@ -211,6 +237,13 @@ class _Rewriter:
 
     def _define(self, index: int, grid: Grid | None) -> int:
         return self._tensor(index, grid) if grid and self._plan.floats([index]) else index
+
+    def _read_float(self, index: int) -> int:
+        """Returns `index` in float, after the rounding that the model was trained with."""
+        grid = self._plan.trained.get(index)
+        if grid and (index not in self._forms or self._forms[index][0][0] is None):
+            self._forms[index] = [(grid, self._read(index, grid))]
+        return self._read(index, None)
 
     def _read(self, index: int, grid: Grid | None) -> int:
         """Returns a tensor that holds `index` on `grid` or in float, converting it if need be."""

@@ -52,9 +52,9 @@ def ports(file: ModelFile, side: str) -> list[Port]:
 class LoadedFile:
     """A file on a runtime. It takes and gives flat lists of real values."""
 
-    def __init__(self, content: bytes, source: str) -> None:
+    def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
         self.file = ModelFile(content, source)
-        self.engine = engines.LiteRT(content, source)
+        self.engine = engines.LiteRT(content, source, keeps_tensors)
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
 
     def interface(self, side: str) -> Interface:

@@ -11,6 +11,9 @@ import tensorflow as tf
 
 from lingvo_lite import files, hyperparams, model_files
 from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.qdomain import QDomain
+from lingvo_lite.quant import trainable
 from lingvo_lite.tflite import exporting
 from lingvo_lite.tflite.report import Report
 from lingvo_lite.tflite.runner import Runner
@@ -50,6 +53,11 @@ class Experiment(Checked):
         p.Define("weight_decay", 0.01, "Of AdamW.")
         p.Define("seed", 0, "For the initial weights and the order of the examples.")
         p.Define("precision", "int8", "Of the TFLite file, as in ll.export.")
+        qat = hyperparams.Params()
+        qat.Define("epochs", 0, "Quantization-aware passes, after the float ones.")
+        qat.Define("learning_rate", 0.0005, "At its peak in that phase.")
+        qat.Define("qdomain", QDomain.Params(), "How the model is quantized.")
+        p.Define("qat", qat, "Quantization-aware training.")
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:
@@ -60,6 +68,11 @@ class Experiment(Checked):
         self._require_number("learning_rate", 0, 10)
         self._require_number("weight_decay", 0, 10)
         self._require_choice("precision", exporting.PRECISIONS)
+        self._require_count("qat.epochs", 0)
+        self._require_number("qat.learning_rate", 0, 10)
+        QDomain(params.qat.qdomain)
+        rule = "makes qat.epochs pointless. Use 'int8', or set qat.epochs=0."
+        self._require(params.precision == "int8" or not params.qat.epochs, "precision", rule)
         is_source = isinstance(params.data, hyperparams.Params) and issubclass(
             params.data.cls, Data
         )
@@ -73,12 +86,19 @@ class Experiment(Checked):
         splits = self._data.load(p.seed)
         model = self._make_model(splits)
         files.require_writable(folder / "model.keras")
-        history = self._fit(model, splits)
+        samples = splits.train.take(_SAMPLES).batch(p.batch_size)
+        settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
+        names = [layer.name for layer in sublayers(model, recursive=True)]
+        trainable.require_names(settings["float_layers"], names)
+        history = self._fit(model, splits, p)
+        if p.qat.epochs:
+            model = trainable.quantize(model, samples, **settings)
+            more = self._fit(model, splits, p.qat, first_epoch=p.epochs)
+            history = {key: values + more[key] for key, values in history.items()}
         with files.replacing(folder / "model.keras") as scratch:
             model.save(scratch)
         files.write(folder / "params.txt", p.ToText())
         files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
-        samples = splits.train.take(_SAMPLES).batch(p.batch_size)
         report = exporting.export(model, folder / "model.tflite", p.precision, samples)
         hits = _hits(Runner(report.path), splits.test)
         return Result(model, report, history["val_accuracy"][-1], hits.mean(), len(hits), history)
@@ -110,13 +130,16 @@ class Experiment(Checked):
             )
         return model
 
-    def _fit(self, model: keras.Model, splits: Splits) -> dict[str, list[float]]:
+    def _fit(
+        self, model: keras.Model, splits: Splits, phase: hyperparams.Params, first_epoch: int = 0
+    ) -> dict[str, list[float]]:
+        """Trains for the `epochs` of `phase`, at its `learning_rate`."""
         p = self.params
         size = min(p.batch_size, splits.train_size)
         steps = splits.train_size // size
-        total = steps * p.epochs
+        total = steps * phase.epochs
         rate = keras.optimizers.schedules.CosineDecay(
-            0.0, total - total // 10, warmup_target=p.learning_rate, warmup_steps=total // 10
+            0.0, total - total // 10, warmup_target=phase.learning_rate, warmup_steps=total // 10
         )
         model.compile(
             keras.optimizers.AdamW(rate, p.weight_decay),
@@ -129,7 +152,8 @@ class Experiment(Checked):
         )
         history: dict[str, list[float]] = model.fit(
             augmented.prefetch(2),
-            epochs=p.epochs,
+            initial_epoch=first_epoch,
+            epochs=first_epoch + phase.epochs,
             steps_per_epoch=steps,
             validation_data=splits.test.batch(256),
             shuffle=False,

@@ -10,10 +10,10 @@ from lingvo_lite.graph import interface
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import keras_ops, own_layers, stock_layers
 from lingvo_lite.graph.lowering.steps import NoLowering, Steps, require
+from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.primitive import OpLayer
 
-__all__ = ["NoLowering", "lower", "refuse_unexportable"]
+__all__ = ["NoLowering", "Steps", "lower", "refuse_unexportable"]
 
 _LAYERS = stock_layers.LOWERINGS | own_layers.LOWERINGS
 _HARMLESS_OVERRIDES = {"Params", "__init__", "from_config", "get_config"}
@@ -23,7 +23,7 @@ def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
     """Adds the ops for one call and returns its results, or raises NoLowering."""
     lowering = _find(operation)
     data = [leaf for _, leaf in interface.leaves(args) if isinstance(leaf, Tensor)]
-    require(isinstance(operation, OpLayer) or all(tensor.is_float for tensor in data))
+    require(isinstance(operation, PlainLayer) or all(tensor.is_float for tensor in data))
     steps = Steps(graph, operation.name)
     try:
         call = inspect.signature(lowering).bind(steps, operation, *args, **kwargs)

@@ -4,9 +4,11 @@ import functools
 from typing import Any
 
 from lingvo_lite import layers, ops
-from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
+from lingvo_lite.layers.linear import LinearLayer
 from lingvo_lite.layers.primitive import OpLayer
+from lingvo_lite.layers.ranges import FloatMark, RangeLayer
 
 LOWERINGS: dict[type, Any] = {}
 
@@ -39,7 +41,8 @@ def _normalise(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None) -> 
         variance=array(layer.moving_variance),
         epsilon=layer.params.epsilon,
     )
-    return steps(op, x, *([paddings] if paddings else []))
+    source = Source(layer, {name: getattr(layer, name, None) for name in ("gamma", "beta")})
+    return steps.trained(op, source, x, *([paddings] if paddings else []))
 
 
 def _kernel_layer(
@@ -52,21 +55,48 @@ def _kernel_layer(
 ) -> Tensor:
     """Appends a KernelLayer, whose op `make_op` makes from `kernel` and `bias`."""
     require(layer.bn is None or type(layer.bn) is layers.BatchNormLayer)
+    quantizer = None if steps.graph.for_training else layer.quantizer
+    is_folded = quantizer and not layer.normalises_first
 
-    def normalise(y: Tensor, paddings: Tensor | None) -> Tensor:
-        if layer.bn is not None:
+    def normalise(y: Tensor, paddings: Tensor | None, place: str) -> Tensor:
+        if layer.bn is not None and not is_folded:
             y = _normalise(steps.within("bn"), layer.bn, y, paddings)
-        return steps.within("activation").activation(layer.activation, y)
+        y = steps.rounded(quantizer, "linear", y)
+        y = steps.within("activation").activation(layer.activation, y)
+        return steps.rounded(quantizer, place, y)
 
-    kernel, bias = layer.effective_weights(fold=False)
+    kernel, bias = layer.rounded_weights() if quantizer else layer.effective_weights(fold=False)
     op = make_op(kernel=array(kernel), bias=vector(bias, layer.output_channels))
+    op = op.replace(weight_bits=layer.weight_bits)
+    x = steps.rounded(quantizer, "input", x)
     if layer.normalises_first:
-        x = normalise(x, paddings)
-    reads_neighbours = isinstance(op, ops.Conv) and not op.window.is_pointwise
-    y = steps(op, _mask(steps, x, paddings) if reads_neighbours else x)
-    return _mask(
-        steps, y if layer.normalises_first else normalise(y, output_paddings), output_paddings
-    )
+        x = normalise(x, paddings, "middle")
+    if isinstance(op, ops.Conv) and not op.window.is_pointwise:
+        x = _mask(steps, x, paddings)
+    y = steps.trained(op, Source(layer, {"w": layer.w, "b": layer.b, "g": layer.g}), x)
+    if not layer.rounds_output and (quantizer or steps.graph.for_training):
+        y.producer.exemption = "unrounded"
+    if layer.normalises_first:
+        return _mask(steps, steps.rounded(quantizer, "output", y), output_paddings)
+    y = normalise(y, output_paddings, "output")
+    return y if type(layer) is LinearLayer else _mask(steps, y, output_paddings)
+
+
+@entry(LOWERINGS, LinearLayer)
+def _linear(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    return _kernel_layer(steps, layer, layer.op.replace, x, output_paddings=paddings)
+
+
+@entry(LOWERINGS, RangeLayer)
+def _range(steps: Steps, layer: Any, x: Tensor, site: int = 0, averaged: bool = False) -> Tensor:
+    return steps.on_range(layer, x)
+
+
+@entry(LOWERINGS, FloatMark)
+def _float_mark(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+    if not steps.graph.for_training:
+        x.producer.exemption = "float"
+    return x
 
 
 @entry(LOWERINGS, layers.Conv2DLayer, layers.ConvNN2DLayer, layers.DepthwiseConv2DLayer)
@@ -116,7 +146,7 @@ def _feed_forward(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None =
 @entry(LOWERINGS, layers.DropoutLayer)
 def _dropout(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     require(not layer.params.dropout_at_eval)
-    return x
+    return steps.training_only(layer, x) if layer.params.keep_prob < 1 else x
 
 
 @entry(LOWERINGS, layers.ActivationLayer)
@@ -126,9 +156,10 @@ def _activation(steps: Steps, layer: Any, x: Tensor) -> Tensor:
 
 @entry(LOWERINGS, layers.PoolingLayer)
 def _pooling(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+    require(paddings is None or layer.op.builtin == "MAX_POOL_2D")
+    x = steps.rounded(layer.quantizer, "input", x)
     if paddings is None:
-        return steps(layer.op, x)
-    require(isinstance(layer.op, ops.Pool) and layer.op.kind == "MAX")
+        return steps.rounded(layer.quantizer, "output", steps(layer.op, x))
     output_paddings = _pool_paddings(steps, layer.paddings_op(), paddings)
     pooled = steps(layer.op, _mask(steps, x, paddings, ops.LOWEST))
     return _mask(steps, pooled, output_paddings), output_paddings
@@ -156,4 +187,7 @@ def _shuffle(steps: Steps, layer: Any, x: Tensor) -> Tensor:
 @entry(LOWERINGS, OpLayer)
 def _op_layer(steps: Steps, layer: OpLayer, inputs: Any) -> Tensor:
     op, tensors = layer.op, [inputs] if isinstance(inputs, Tensor) else inputs
-    return steps(op) if isinstance(op, ops.Constant) else steps(op, *tensors)
+    if isinstance(op, ops.Constant):
+        return steps(op)
+    weights = {{"kernel": "w", "bias": "b"}.get(k, k): v for k, v in layer.arrays.items()}
+    return steps.trained(op, Source(layer, weights), *tensors)

@@ -8,8 +8,9 @@ import keras
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.ir import Graph, Source, Tensor
+from lingvo_lite.graph.opaque import Opaque, TrainingOnly
+from lingvo_lite.layers.ranges import RangeLayer, is_rounding
 
 
 class NoLowering(Exception):
@@ -50,6 +51,30 @@ class Steps:
         if isinstance(op, ops.Slice):
             op = op.resolved(inputs[0].shape)
         return self.graph.add(op, inputs, f"{self.name}/{step}" if step else self.name)
+
+    def trained(self, op: ops.Op, source: Source, *inputs: Tensor, step: str = "") -> Tensor:
+        """Appends an op whose arrays are weights of a layer."""
+        y = self(op, *inputs, step=step)
+        y.producer.source = source
+        return y
+
+    def on_range(self, layer: RangeLayer, x: Tensor) -> Tensor:
+        """Appends the rounding that `layer` has learned, if any."""
+        grid = layer.grid() if is_rounding() else None
+        if grid:
+            x = self(ops.Requantize(), x, step="rounded")
+            x.grid = grid
+        return x
+
+    def rounded(self, quantizer: Any, place: str, x: Tensor) -> Tensor:
+        has_place = quantizer and place in quantizer.ranges
+        return self.on_range(quantizer.ranges[place], x) if has_place else x
+
+    def training_only(self, layer: keras.layers.Layer, x: Any) -> Any:
+        if not self.graph.for_training or not isinstance(x, Tensor):
+            return x
+        op, inputs = TrainingOnly.capture(layer, (x,), {})
+        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
 
     def within(self, name: str) -> "Steps":
         return Steps(self.graph, f"{self.name}/{name}")

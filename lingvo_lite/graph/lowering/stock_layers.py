@@ -8,7 +8,7 @@ import numpy as np
 from keras import layers
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
 
 LOWERINGS: dict[type, Any] = {}
@@ -32,8 +32,13 @@ def _activate(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     return steps.opaque(layers.Activation(layer.activation, dtype="float32"), x)
 
 
+def _source(layer: Any) -> Source:
+    kernel = layer.pointwise_kernel if hasattr(layer, "pointwise_kernel") else layer.kernel
+    return Source(layer, {"w": kernel, "b": layer.bias})
+
+
 def _linear(steps: Steps, layer: Any, x: Tensor, op: ops.Linear) -> Tensor:
-    y = _in_layout(steps, layer, x, lambda x: steps(op, x))
+    y = _in_layout(steps, layer, x, lambda x: steps.trained(op, _source(layer), x))
     return _activate(steps.within("activation"), layer, y)
 
 
@@ -71,7 +76,8 @@ def _separable(steps: Steps, layer: Any, x: Tensor) -> Tensor:
         bias=vector(layer.bias, layer.filters),
         window=ops.Window.of((1,) * layer.rank),
     )
-    x = _in_layout(steps, layer, x, lambda x: steps(first, x, step="depthwise"))
+    source = Source(layer, {"w": layer.depthwise_kernel})
+    x = _in_layout(steps, layer, x, lambda x: steps.trained(first, source, x, step="depthwise"))
     return _linear(steps, layer, x, second)
 
 
@@ -90,8 +96,8 @@ def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
 
 @entry(LOWERINGS, layers.Dense)
 def _dense(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    y = steps(ops.Dense(kernel=array(layer.kernel), bias=vector(layer.bias, layer.units)), x)
-    return _activate(steps.within("activation"), layer, y)
+    op = ops.Dense(kernel=array(layer.kernel), bias=vector(layer.bias, layer.units))
+    return _activate(steps.within("activation"), layer, steps.trained(op, _source(layer), x))
 
 
 @entry(LOWERINGS, layers.BatchNormalization)
@@ -104,7 +110,8 @@ def _batch_norm(steps: Steps, layer: Any, x: Tensor) -> Tensor:
         variance=array(layer.moving_variance),
         epsilon=layer.epsilon,
     )
-    return steps.on_axis(x, layer.axis, lambda x: steps(op, x))
+    source = Source(layer, {"gamma": layer.gamma, "beta": layer.beta})
+    return steps.on_axis(x, layer.axis, lambda x: steps.trained(op, source, x))
 
 
 @entry(LOWERINGS, layers.Rescaling)
@@ -153,7 +160,8 @@ def _elu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
 def _prelu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     slopes = array(layer.alpha)
     per_channel = slopes.size == slopes.shape[-1]
-    return steps(ops.PRelu(slopes=slopes.ravel() if per_channel else slopes), x)
+    op = ops.PRelu(slopes=slopes.ravel() if per_channel else slopes)
+    return steps.trained(op, Source(layer, {"slopes": layer.alpha}), x)
 
 
 @entry(LOWERINGS, layers.Softmax)
@@ -251,10 +259,15 @@ def _permute(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     return steps.transpose(x, (0, *layer.dims))
 
 
-@entry(LOWERINGS, layers.Identity, layers.ActivityRegularization)
+@entry(LOWERINGS, layers.Identity)
+def _identity(steps: Steps, layer: Any, x: Any) -> Any:
+    return x
+
+
+@entry(LOWERINGS, layers.ActivityRegularization)
 @entry(LOWERINGS, layers.Dropout, layers.SpatialDropout1D, layers.SpatialDropout2D)
 @entry(LOWERINGS, layers.AlphaDropout, layers.GaussianDropout, layers.GaussianNoise)
 @entry(LOWERINGS, layers.RandomFlip, layers.RandomRotation, layers.RandomTranslation)
 @entry(LOWERINGS, layers.RandomBrightness, layers.RandomContrast, layers.RandomZoom)
-def _identity(steps: Steps, layer: Any, x: Any) -> Any:
-    return x
+def _training_only(steps: Steps, layer: Any, x: Any) -> Any:
+    return steps.training_only(layer, x)

@@ -26,11 +26,20 @@ def fold_scales_forward(graph: Graph) -> Iterator[str]:
 
 
 def absorbing(
-    graph: Graph, tensor: Tensor, factor: np.ndarray, offset: np.ndarray
+    graph: Graph,
+    tensor: Tensor,
+    factor: np.ndarray,
+    offset: np.ndarray,
+    passed: dict[Tensor, np.ndarray] | None = None,
 ) -> dict[Node, ops.Op] | None:
-    """Returns new ops for the kernels after `tensor` that scale and shift it first, if all can."""
+    """Returns new ops for the kernels after `tensor` that scale and shift it first, if all can.
+
+    `passed` receives the factors of each tensor on the way.
+    """
     if graph.is_pinned(tensor):
         return None
+    if passed is not None:
+        passed[tensor] = factor
     folded: dict[Node, ops.Op] = {}
     for reader in tensor.readers:
         op = reader.op
@@ -39,7 +48,7 @@ def absorbing(
             continue
         sources = reader.channel_sources() if _commutes(op, factor, offset) else None
         further = sources and absorbing(
-            graph, reader.output, factor[sources[0]], offset[sources[0]]
+            graph, reader.output, factor[sources[0]], offset[sources[0]], passed
         )
         if not further:
             return None

@@ -20,6 +20,8 @@ def fuse_activations(graph: Graph) -> Iterator[str]:
         if node.op.name in ops.FUSIBLE and all(_can_fuse(graph, part) for part in parts):
             for part in parts:
                 part.producer.op = part.op.replace(activation=node.op.name)
+                if node.exemption == "float" and not graph.for_training:
+                    part.producer.exemption = "float"
             graph.replace(node.output, node.input)
             yield node.name
 

@@ -80,8 +80,7 @@ def _kept(
     graph: Graph, sources: dict[Node, Any], reads: dict[Node, Any], constants: _PerChannel
 ) -> _PerChannel:
     """Marks the channels that the outputs need, and those tied to them."""
-    tensors = [*graph.inputs, *(tensor for node in sources for tensor in node.outputs)]
-    kept = {t: _everywhere(t, graph.is_pinned(t) or t.rank < 2) for t in tensors}
+    kept = {t: _everywhere(t, graph.is_pinned(t) or t.rank < 2) for t in graph.tensors()}
 
     def mark(node: Node) -> None:
         if node in reads:

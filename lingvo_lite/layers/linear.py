@@ -1,0 +1,77 @@
+"""The layer that `quantize` makes of each kernel and the batch norm after it."""
+
+import json
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite import hyperparams
+from lingvo_lite.layers.kernel import KernelLayer, define_normalization
+from lingvo_lite.layers.primitive import revive
+
+
+class LinearLayer(KernelLayer):
+    """Trains any op with a kernel, whose shape `w` has. Layers around it round the activations.
+
+    Paddings only keep frames out of the batch statistics.
+    """
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("op", "", "The op's description, as JSON.")
+        p.Define("bias", True, "Add the weight `b`.")
+        p.Define("bn_params", None, "Params of the child `bn`, if there is one.")
+        define_normalization(p)
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        super().__init__(params)
+        self.op: Any = revive(json.loads(params.op))
+        self._set_up_normalization(params.bn_params, comes_first=False)
+        self._create_weights(
+            (), self.op.kernel.shape, [self.op.channels], 0.0 if params.bias else None
+        )
+        self.built = True
+
+    @property
+    def weight_bits(self) -> int:
+        return int(self.op.weight_bits)
+
+    def _rounding_places(self) -> dict[str, Any]:
+        return {}
+
+    def by_role(self) -> dict[str, Any]:
+        """Returns the weights that a gradient can change."""
+        found = {"w": self.w, "b": self.b, "g": self.g}
+        found |= {name: getattr(self.bn, name, None) for name in ("beta", "gamma")}
+        return {name: weight for name, weight in found.items() if weight is not None}
+
+    def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(self.op.output_shape(tuple(inputs.shape)))
+
+    def _apply_kernel(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return self.op.apply(x, kernel)
+
+    def call(
+        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+    ) -> tf.Tensor:
+        if self.quantizer and training:
+            self.quantizer.count_step()
+        return self._normalised(inputs, paddings, training)
+
+    def get_config(self) -> dict[str, Any]:
+        rules = {
+            name: [weight.trainable, weight.regularizer, weight.constraint]
+            for name, weight in self.by_role().items()
+        }
+        return {**super().get_config(), "rules": keras.saving.serialize_keras_object(rules)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        layer: Any = super().from_config(config)
+        rules = keras.saving.deserialize_keras_object(config["rules"])
+        for name, weight in layer.by_role().items():
+            weight.trainable, weight.regularizer, weight.constraint = rules[name]
+        return layer

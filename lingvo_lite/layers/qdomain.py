@@ -1,0 +1,49 @@
+"""The settings of quantization-aware training."""
+
+from typing import Any
+
+from lingvo_lite import hyperparams
+from lingvo_lite.hyperparams.checks import Checked
+
+
+class QDomain(Checked):
+    """Switches on quantization-aware training, as the `qdomain.default` of a layer or a model."""
+
+    @classmethod
+    def Params(cls) -> hyperparams.Params:
+        p = super().Params()
+        p.Define("weight_bits", 8, "8, or 4 for the kernels of convolutions.")
+        p.Define("ema_decay", 0.99, "Share of an activation's range that a step keeps.")
+        p.Define("delay_start_steps", 0, "Training steps that run without rounding.")
+        p.Define("freeze_bn_step", None, "From this step on, batch norm keeps its statistics.")
+        p.Define("freeze_ranges_step", None, "From this step on, activations keep their ranges.")
+        p.Define("float_layers", (), "Names of the layers and blocks that stay in float.")
+        return p
+
+    def __init__(self, params: hyperparams.Params) -> None:
+        self.params = params
+        self._require(params.weight_bits in (4, 8), "weight_bits", "must be 8 or 4.")
+        self._require_number("ema_decay", 0, 0.99999)
+        self._require_count("delay_start_steps", 0)
+        for key in ("freeze_bn_step", "freeze_ranges_step"):
+            if params.Get(key) is not None:
+                self._require_count(key, 0)
+        names = params.float_layers
+        holds = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        self._require(holds, "float_layers", "must be a list of layer names.")
+
+
+def define_qdomain(p: hyperparams.Params) -> None:
+    domains = hyperparams.Params()
+    domains.Define("default", None, "QDomain Params, for quantization-aware training.")
+    p.Define("qdomain", domains, "Quantization.")
+
+
+def qdomain_of(owner: Checked) -> Any:
+    """Returns the checked `qdomain.default` of a layer or block, or None."""
+    domain = owner.params.qdomain.default if "qdomain" in owner.params else None
+    if domain is not None:
+        holds = isinstance(domain, hyperparams.Params) and "cls" in domain and domain.cls is QDomain
+        owner._require(holds, "qdomain.default", "must be ll.QDomain.Params(), or None.")
+        QDomain(domain)
+    return domain

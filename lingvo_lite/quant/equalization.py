@@ -1,0 +1,79 @@
+"""Enlarges a tensor's small channels, so that they use more of its one grid.
+
+The kernel before takes the factors, and those after undo them. No channel leaves the tensor's
+range, so ReLU6 clips what it did before.
+"""
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.rewrites.fold_scales_forward import absorbing
+from lingvo_lite.quant.calibration import Spread
+
+_LARGEST_FACTOR = 64
+_STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
+
+
+def snapped(factors: np.ndarray, rounding: np.ufunc = np.floor) -> np.ndarray:
+    """Returns powers of the root of 2, which a comparison can recover from noisy values."""
+    steps = rounding(2 * np.log2(np.clip(factors, 1, _LARGEST_FACTOR)))
+    return np.asarray(2 ** (steps / 2), np.float32)
+
+
+def equalize(
+    graph: Graph, found: dict[Tensor, Spread], powers: dict[Tensor, np.ndarray]
+) -> list[str]:
+    """Changes the ops and `found`, and returns the names of the kernels whose outputs grew.
+
+    `powers` has each channel's mean square, for the inputs of kernels.
+    """
+    changed = []
+    for node in graph.each(ops.Linear):
+        room = _room(found[node.output])
+        if node.output.rank < 2 or absorbing(graph, node.output, room, 0 * room) is None:
+            continue
+        options = [snapped(room**strength) for strength in _STRENGTHS]
+        factors = min(options, key=lambda factors: _noise(graph, node, factors, found, powers))
+        if factors.max() == 1:
+            continue
+        undone: dict[Tensor, np.ndarray] = {}
+        for reader, op in (
+            absorbing(graph, node.output, 1 / factors, 0 * room, undone) or {}
+        ).items():
+            reader.op = op
+        node.op = node.op.scaling_outputs(factors)
+        found.update((tensor, found[tensor] * (1 / inverse)) for tensor, inverse in undone.items())
+        changed.append(node.name)
+    return changed
+
+
+def _room(spread: Spread) -> np.ndarray:
+    """Returns how far each channel can grow inside the tensor's range."""
+    low, high = spread.extremes
+    used = np.maximum(spread.lows / (low or 1), spread.highs / (high or 1))
+    return np.asarray(1 / np.where(used > 0, np.maximum(used, 1e-6), 1), np.float32)
+
+
+def _noise(
+    graph: Graph,
+    node: Node,
+    factors: np.ndarray,
+    found: dict[Tensor, Spread],
+    powers: dict[Tensor, np.ndarray],
+) -> float:
+    """Estimates the rounding noise behind the next kernels.
+
+    A larger channel is rounded more finely, but its weights in the next kernel more coarsely.
+    """
+    undone: dict[Tensor, np.ndarray] = {}
+    total = 0.0
+    for reader, op in (
+        absorbing(graph, node.output, 1 / factors, 0 * factors, undone) or {}
+    ).items():
+        kernel, inverse = op.kernel.astype(np.float64), undone[reader.input]  # type: ignore[attr-defined]
+        low, high = (found[reader.input] * (1 / inverse)).extremes
+        weight_steps = np.abs(kernel).reshape(-1, kernel.shape[-1]).max(0) / 127
+        power = reader.op.per_weight(powers[reader.input] / inverse**2)
+        total += np.sum((kernel * (high - low) / 255) ** 2 + weight_steps**2 * power)
+    return float(total)

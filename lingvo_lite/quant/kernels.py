@@ -1,0 +1,123 @@
+"""Joins each kernel with the batch norm after it, and makes one trainable layer of the two."""
+
+import collections
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite import hyperparams, layers, ops
+from lingvo_lite.graph.ir import Graph, Node
+from lingvo_lite.layers.linear import LinearLayer
+from lingvo_lite.layers.primitive import describe
+
+_STEP_KEYS = ("delay_start_steps", "freeze_bn_step")
+
+
+def _identity_of(node: Node) -> Any:
+    """Returns what the nodes of a layer that is called several times have in common."""
+    if not node.source:
+        return node
+    return node.source.layer, id(node.source.weights.get("w"))
+
+
+class Kernels:
+    """Leaves no batch norm in the graph. It is folded for measuring, and kept for training."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._unfolded = {node: node.op for node in graph.each(ops.Linear)}
+        self._norms: dict[Node, tuple[ops.BatchNorm, Any]] = {}
+        self._layers: dict[Any, LinearLayer] = {}
+        calls = collections.Counter(map(_identity_of, graph.nodes()))
+        norms = list(graph.each(ops.BatchNorm))
+        pairs = {norm: self._pair(graph, norm) for norm in norms}
+        counts = collections.Counter(pairs.values())
+        for norm, pair in pairs.items():
+            # Tied weights stay tied only if the two layers are always called together.
+            if pair and calls[pair[0]] == calls[pair[1]] == counts[pair]:
+                self._join(graph, norm.input.producer, norm)
+            else:
+                self._stand_alone(norm)
+        self._calls = collections.Counter(map(_identity_of, graph.each(ops.Linear)))
+
+    def _pair(self, graph: Graph, norm: Node) -> tuple[Any, Any] | None:
+        x = norm.input
+        can_join = isinstance(x.op, ops.Linear) and x.op.activation == "NONE"
+        if not can_join or not graph.is_private(x):
+            return None
+        return _identity_of(x.producer), _identity_of(norm)
+
+    def _join(self, graph: Graph, node: Node, norm: Node) -> None:
+        self._norms[node] = norm.op, norm.source
+        node.exemption = norm.exemption or node.exemption
+        graph.update(
+            node, node.op.scaling_outputs(*norm.op.as_affine()), node.inputs + norm.inputs[1:]
+        )
+        graph.replace(norm.output, node.output)
+
+    def _stand_alone(self, node: Node) -> None:
+        ones = np.ones_like(node.op.scale)
+        self._unfolded[node] = ops.ChannelScale(kernel=ones, bias=0 * ones)
+        self._norms[node] = node.op, node.source
+        node.op = self._unfolded[node].scaling_outputs(*node.op.as_affine())
+
+    def layer(self, node: Node, domain: Any, claim_name: Callable[[str], str]) -> LinearLayer:
+        """Returns the layer for `node`, without its activation."""
+        key = _identity_of(node)
+        if key not in self._layers:
+            self._layers[key] = self._make(node, domain, claim_name(node.name))
+        return self._layers[key]
+
+    def _make(self, node: Node, domain: Any, name: str) -> LinearLayer:
+        op, (norm, norm_source) = self._unfolded[node], self._norms.get(node, (None, None))
+        originals = {} if not node.source else node.source.weights
+        originals = originals | (norm_source.weights if norm_source else {})
+        bits = domain.weight_bits if domain and isinstance(op, ops.Conv) else 8
+        p = LinearLayer.Params().Set(
+            name=name,
+            op=json.dumps(describe(op.replace(weight_bits=bits, activation="NONE"))),
+            bias=originals.get("b") is not None or bool(op.bias.any()),
+            weight_norm=originals.get("g") is not None,
+            bn_params=norm and _norm_params(norm, norm_source),
+            activation="NONE",
+        )
+        if domain:
+            p.qdomain.default = domain.Copy().Set(float_layers=())
+            for key in _STEP_KEYS:  # The layer counts its calls.
+                if domain.Get(key):
+                    p.qdomain.default.Set(
+                        **{key: domain.Get(key) * self._calls[_identity_of(node)]}
+                    )
+        layer: LinearLayer = p.Instantiate()
+        _fill(layer, op, norm, originals)
+        return layer
+
+
+def _norm_params(op: ops.BatchNorm, source: Any) -> hyperparams.Params:
+    layer = source.layer
+    if isinstance(layer, layers.BatchNormLayer):
+        p = layer.params.Copy().Set(dtype="float32", dim=0)
+        p.freeze_bn_stats = not layer.updates_statistics(training=True)
+    else:
+        p = layers.BatchNormLayer.Params().Set(gamma_one_init=True, epsilon=op.epsilon)
+        p.Set(name=layer.name, decay=layer.momentum, freeze_bn_stats=not layer.trainable)
+    return p.Set(set_padded_output_to_zero=False)
+
+
+def _fill(layer: LinearLayer, op: ops.Linear, norm: Any, originals: dict[str, Any]) -> None:
+    """Gives `layer` its values, and each weight the training rules of its original."""
+    lengths = np.linalg.norm(op.kernel.reshape(-1, op.channels), axis=0)
+    values = {"w": op.kernel, "b": op.bias, "g": lengths - 1}
+    if layer.bn is not None:
+        gamma = originals["gamma"]
+        values |= {"beta": norm.shift, "gamma": norm.scale if gamma is None else gamma.numpy()}
+        layer.bn.moving_mean.assign(norm.mean)
+        layer.bn.moving_variance.assign(norm.variance)
+    for role, weight in layer.by_role().items():
+        original = originals.get(role)
+        weight.assign(values[role])
+        # With LoRA a layer's kernel is a tensor, and stands for weights that are trained.
+        weight.trainable = original is not None and getattr(original, "trainable", True)
+        weight.regularizer = getattr(original, "regularizer", None)
+        weight.constraint = getattr(original, "constraint", None)

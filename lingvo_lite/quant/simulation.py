@@ -1,0 +1,42 @@
+"""Runs a graph in float as its integer file would."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.samples import Batch
+from lingvo_lite.ops.grids import Grid, round_weights
+
+
+class Simulation:
+    """Rounds the tensors that have one of `grids`, and the kernels between two such."""
+
+    def __init__(self, graph: Graph, grids: Mapping[Tensor, Grid]) -> None:
+        self._graph, self._grids = graph, grids
+
+    def run(self, batch: Batch, step: Any = None) -> list[tf.Tensor]:
+        return self._graph.run(self.rounded_inputs(batch), step or self.step)
+
+    def rounded_inputs(self, batch: Batch) -> list[Any]:
+        return list(map(self._round, self._graph.inputs, batch))
+
+    def step(self, node: Node, inputs: list[Any]) -> Any:
+        results = tf.nest.flatten(self.rounded_op(node)(*inputs))
+        return list(map(self._round, node.outputs, results))
+
+    def rounded_op(self, node: Node) -> Any:
+        op, grids = node.op, self._grids
+        is_integer = node.exemption != "float" and {*node.inputs, node.output} <= grids.keys()
+        if not isinstance(op, ops.Linear) or not is_integer:
+            return op
+        weights = round_weights(op.kernel, op.bias, grids[node.input].scale, op.weight_bits)
+        kernel, bias = map(np.asarray, weights)
+        return op.replace(kernel=kernel, bias=bias)
+
+    def _round(self, tensor: Tensor, value: Any) -> Any:
+        averaged = bool(tensor.producer and tensor.producer.interpolates)
+        return self._grids[tensor].round(value, averaged) if tensor in self._grids else value

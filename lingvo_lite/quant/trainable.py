@@ -1,0 +1,210 @@
+"""Makes a model that trains with the rounding of its int8 file."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from lingvo_lite import hyperparams, layers, ops
+from lingvo_lite.graph import rewrites, tracing
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.rebuilding import Builder
+from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.hyperparams import keys
+from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.primitive import OpLayer
+from lingvo_lite.layers.qdomain import QDomain
+from lingvo_lite.layers.quantizer import make_range
+from lingvo_lite.layers.ranges import RangeLayer, rounding
+from lingvo_lite.quant import calibration, placement
+from lingvo_lite.quant.kernels import Kernels
+
+DomainOf = Callable[[Node], hyperparams.Params | None]
+
+# The others would merge or move weights that the user may want to find again, or to keep fixed.
+_REWRITES = (
+    rewrites.cancel_layouts,
+    rewrites.cancel_slices,
+    rewrites.fuse_activations,
+    rewrites.fuse_hard_swish,
+    rewrites.average_globally,
+)
+
+
+def quantize(
+    model: keras.Model,
+    samples: Any,
+    weight_bits: int = 8,
+    *,
+    float_layers: Sequence[str] = (),
+    delay_start_steps: int = 0,
+    freeze_bn_step: int | None = None,
+    freeze_ranges_step: int | None = None,
+    ema_decay: float = 0.99,
+) -> keras.Model:
+    """Returns a copy of `model` that rounds as its int8 file will. Compile and fit it as usual.
+
+    The copy is a flat Functional model in float32. A kernel keeps its layer's name, and takes in
+    the batch norm after it. `model` is not changed.
+
+    Args:
+        model: Any built Keras 3 model.
+        samples: Real inputs, as for `model.predict`, which set the starting ranges. With None,
+            the first training step does.
+        weight_bits: 8, or 4 for the kernels of convolutions.
+        float_layers: Names of the layers, or nested models, that stay in float.
+        delay_start_steps: Training steps that run without rounding.
+        freeze_bn_step: From this step on, batch norm keeps its statistics.
+        freeze_ranges_step: From this step on, activations keep their ranges.
+        ema_decay: Share of an activation's range that a step keeps.
+
+    Raises:
+        ValueError: If a name in `float_layers` is unknown, or the samples do not fit the model.
+    """
+    domain = QDomain.Params().Set(
+        weight_bits=weight_bits,
+        float_layers=float_layers,
+        delay_start_steps=delay_start_steps,
+        freeze_bn_step=freeze_bn_step,
+        freeze_ranges_step=freeze_ranges_step,
+        ema_decay=ema_decay,
+    )
+    QDomain(domain)
+    tracing.require_model(model)
+    require_names(float_layers, [layer.name for layer in sublayers(model, recursive=True)])
+
+    def domain_of(node: Node) -> hyperparams.Params | None:
+        own = (node.source.layer.name,) if node.source else ()
+        return None if set(float_layers).intersection(node.within + own) else domain
+
+    return make_trainable(model, samples, domain_of)
+
+
+def require_names(names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = keys.suggest(name, known)
+            raise ValueError(f"float_layers has {name!r}, which is no layer of the model. {hint}")
+
+
+def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> keras.Model:
+    """Like `quantize`, with settings for each node. One without any stays in float."""
+    given = gather(samples)
+    with float32_compute(model), rounding(False):
+        graph = tracing.trace(model, given[0] if given else None, for_training=True)
+        domains = {node: domain_of(node) for node in graph.nodes()}
+        for node, domain in domains.items():
+            node.exemption = node.exemption if domain else "float"
+        rewrites.apply(graph, [rewrites.cancel_layouts])
+        kernels = Kernels(graph)
+        rewrites.apply(graph, _REWRITES)
+        groups = placement.place(graph)
+        found = calibration.measure(graph, Samples(given, graph).batches())
+    _warn_of_losses(model)
+    return _TrainableBuilder(graph, kernels, domains, groups, found).model()
+
+
+def _warn_of_losses(model: keras.Model) -> None:
+    for layer in sublayers(model, recursive=True):
+        if layer.activity_regularizer and not isinstance(
+            layer, keras.layers.ActivityRegularization
+        ):
+            warnings.warn(
+                f"The activity_regularizer of layer {layer.name!r} is not carried over. Put an "
+                "ActivityRegularization layer behind it.",
+                stacklevel=4,
+            )
+
+
+class _TrainableBuilder(Builder):
+    keeps_output_name = True
+
+    def __init__(
+        self,
+        graph: Graph,
+        kernels: Kernels,
+        domains: dict[Node, Any],
+        groups: Sequence[placement.Group],
+        found: dict[Tensor, calibration.Spread],
+    ) -> None:
+        super().__init__(graph)
+        self._kernels, self._domains, self._found = kernels, domains, found
+        self._default = next(filter(None, domains.values()), QDomain.Params())
+        self._groups = {site: group for group in groups for site in group.sites}
+        self._ranges: dict[placement.Group, RangeLayer] = {}
+        self._domain: Any = None
+        self._shared: dict[Any, keras.layers.Layer] = {}
+        gridded = {tensor for group in groups for tensor in group.tensors}
+        for node in graph.nodes():
+            if node.exemption == "unrounded" and node.output not in gridded:
+                node.exemption = "float"
+
+    def finished(self, tensor: Tensor, symbol: Any) -> Any:
+        if tensor not in self._groups:
+            return symbol
+        group, node = self._groups[tensor], tensor.producer
+        if group not in self._ranges:
+            self._ranges[group] = self._range(group, node)
+        options = {"averaged": True} if node and node.interpolates else {}
+        return self._ranges[group](symbol, site=group.sites.index(tensor), **options)
+
+    def _range(self, group: placement.Group, node: Node | None) -> RangeLayer:
+        fixed = group.fixed and group.fixed.fixed
+        if any(_is_paddings(tensor) for tensor in group.tensors):
+            fixed = (1 / 255, -128)
+        # A probability that is rounded to 0 has no gradient in a cross-entropy.
+        is_probability = fixed and any(tensor in self.graph.outputs for tensor in group.tensors)
+        layer = make_range(
+            (node and self._domains.get(node)) or self._default,
+            sites=len(group.sites),
+            fixed=fixed,
+            in_training=not is_probability,
+            name=self.name(f"{node.name if node else 'input'}/range"),
+        )
+        if self._found:
+            layer.calibrate([self._found[site].extremes for site in group.sites])
+        return layer
+
+    def call(self, node: Node, inputs: list[Any]) -> Any:
+        if isinstance(node.op, Opaque):
+            self._domain = self._domains.get(node)
+            return super().call(node, inputs)
+        if isinstance(node.op, ops.Linear):
+            layer = self._kernels.layer(node, self._domains.get(node), self.name)
+            y = layer(inputs[0], paddings=inputs[1]) if inputs[1:] else layer(inputs[0])
+            if node.op.activation == "NONE":
+                return y
+            activation = ops.Activation(name=node.op.activation)
+            return OpLayer(activation, name=self.name(f"{node.name}/activation"))(y)
+        return super().call(node, inputs)
+
+    def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
+        if not isinstance(op, ops.PRelu) or not node.source:
+            return super().op_layer(node, op)
+        if node.source.layer not in self._shared:
+            options = {"name": self.name(node.name), "trainable": node.source.layer.trainable}
+            self._shared[node.source.layer] = OpLayer(op, node.exemption != "float", **options)
+        return self._shared[node.source.layer]
+
+    def blank_copy(self, original: Any) -> Any:
+        """A user's own convolution rounds its weights itself."""
+        if not isinstance(original, layers.BaseConv2DLayer):
+            return super().blank_copy(original)
+        params = original.params.Copy().Set(disable_activation_quantization=True)
+        params.qdomain.default = self._domain
+        return params.Instantiate()
+
+    def copied_weights(self, layer: keras.layers.Layer) -> list[Any]:
+        own = isinstance(layer, layers.BaseConv2DLayer) and layer.quantizer
+        left_out = set(map(id, own.weights if own else []))
+        return [weight for weight in layer.weights if id(weight) not in left_out]
+
+
+def _is_paddings(tensor: Tensor) -> bool:
+    return any(
+        isinstance(node.op, ops.Mask | ops.Linear) and tensor in node.inputs[1:]
+        for node in tensor.readers
+    )

@@ -1,0 +1,258 @@
+"""Finds the layers at which a file departs from its model."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+import rich.console
+import tensorflow as tf
+
+from lingvo_lite import files, ops
+from lingvo_lite.graph import rewrites, tracing
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.samples import Batch, Samples, fits, gather
+from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.quant import equalization
+from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.tflite.check import Error, joined
+from lingvo_lite.tflite.report import facts_table, plain_text, table
+from lingvo_lite.tflite.runner import LoadedFile, Port
+
+_ELEMENTS = 1 << 20
+_MOST_ROWS = 32
+_PROBES = 4
+
+Values = dict[Tensor, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerError:
+    """One layer of a comparison.
+
+    Attributes:
+        name: The model's name for it. It includes what was folded or fused into the layer.
+        snr_db: Of its result in the file, with all the error from the layers before.
+        own_snr_db: Of that result against what the float layer makes of the file's own inputs.
+        mean_steps: The mean difference in quantization steps, or None for a float result.
+        cost: Its own error's share in the outputs' noise, to first order.
+    """
+
+    name: str
+    snr_db: float
+    own_snr_db: float
+    mean_steps: float | None
+    cost: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of `compare`. Print it, or read its attributes.
+
+    Attributes:
+        layers: Each input and layer that the file has a tensor for, in order.
+        snr_db: The signal-to-noise ratio of the worst output.
+    """
+
+    layers: list[LayerError]
+    snr_db: float
+
+    @property
+    def worst(self) -> list[str]:
+        """The names of the three layers that cost the most."""
+        ranked = sorted(self.layers, key=lambda layer: -layer.cost)
+        return [layer.name for layer in ranked[:3] if layer.cost]
+
+    def __rich__(self) -> rich.console.Group:
+        rows = [
+            (
+                layer.name,
+                f"{layer.snr_db:.1f}",
+                f"{layer.own_snr_db:.1f}",
+                "" if layer.mean_steps is None else f"{layer.mean_steps:.2f}",
+                f"{layer.cost:.0%}",
+            )
+            for layer in self.layers
+        ]
+        facts = [("Output", f"SNR {self.snr_db:.1f} dB"), ("Costs most", ", ".join(self.worst))]
+        headings = ["SNR, dB", "Own SNR, dB", "Steps off", "Cost"]
+        return rich.console.Group(table(["Layer"], headings, rows), "", facts_table(facts))
+
+    def __repr__(self) -> str:
+        return plain_text(self)
+
+
+def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
+    """Runs a TFLite file beside `model`, and returns the error after each layer.
+
+    A file from another tool has other names, so only its inputs and outputs are compared.
+
+    Args:
+        model: The model that the file was exported from.
+        path: The `.tflite` file.
+        x: Real inputs, as for `model.predict`. At most 32 rows are used.
+
+    Raises:
+        ValueError: If the file's inputs and outputs are not the model's.
+    """
+    tracing.require_model(model)
+    given, content = gather(x), files.read(path)
+    if not given:
+        raise ValueError("`x` is None. Give some real inputs to compare on.")
+    loaded = LoadedFile(content, f"'{path}'", keeps_tensors=True)
+    is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
+    with float32_compute(model), rounding(is_int8):
+        graph = tracing.trace(model, given[0])
+        rewrites.lay_out(graph, rewrites.simplify(graph))
+        _require_match(graph, loaded)
+        samples = Samples(given, graph)
+        size = samples.batches(rows=1)[0][0].size
+        shapes = [port.shape for port in loaded.inputs]
+        batches = samples.batches(shapes, int(np.clip(_ELEMENTS // size, 2, _MOST_ROWS)))
+        return _Comparer(graph, loaded).run(batches)
+
+
+def _require_match(graph: Graph, loaded: LoadedFile) -> None:
+    for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        ours, theirs = [t.shape for t in tensors], [p.shape for p in getattr(loaded, side)]
+        known = [
+            tuple(b and a for a, b in zip(x, y, strict=False))
+            for x, y in zip(ours, theirs, strict=False)
+        ]
+        if (
+            len(ours) != len(theirs)
+            or list(map(len, ours)) != list(map(len, theirs))
+            or not all(map(fits, theirs, known))
+        ):
+            raise ValueError(
+                f"{loaded.file.source} has {side} of shape {theirs}, and model {graph.name!r} "
+                f"{ours}. Give the model that the file was exported from, without streaming."
+            )
+
+
+class _Comparer:
+    def __init__(self, graph: Graph, loaded: LoadedFile) -> None:
+        self._graph, self._loaded = graph, loaded
+        trained = {tensor: tensor.grid for tensor in graph.tensors() if tensor.grid}
+        self._model = Simulation(graph, trained)
+        file = loaded.file
+        by_name = {file.name(i): i for op in reversed(file.operators) for i in op.outputs}
+        self._names = dict(zip(graph.inputs, graph.input_interface.names, strict=True))
+        self._names |= {node.output: node.name for node in graph.nodes() if node.inputs}
+        self._indices = {
+            tensor: by_name[name]
+            for tensor, wanted in self._names.items()
+            for name in (wanted.replace("/", "."), wanted)
+            if name in by_name and file.metadata
+        }
+        ends = zip(graph.inputs + graph.outputs, file.main.inputs + file.main.outputs, strict=True)
+        self._indices = {t: i for t, i in (self._indices | dict(ends)).items() if t.is_float}
+
+    def run(self, batches: list[Batch]) -> Comparison:
+        graph, file = self._graph, self._loaded.file
+        got = [self._in_file(batch) for batch in batches]
+        want = [self._in_model(batch) for batch in batches]
+        tensors = [
+            tensor
+            for tensor in self._names
+            if tensor in self._indices and got[0][tensor].shape == want[0][tensor].shape
+        ]
+        got = [{tensor: values[tensor] for tensor in tensors} for values in got]
+        if file.metadata.get("equalized"):
+            _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
+        alone = [self._alone(*pair) for pair in zip(batches, got, strict=True)]
+        costs = dict.fromkeys(tensors, 0.0)
+        for batch, results, expected in zip(batches, got, alone, strict=True):
+            for tensor, cost in self._costs(batch, {t: results[t] - expected[t] for t in tensors}):
+                costs[tensor] += cost
+
+        def error(tensor: Tensor, reference: list[Values]) -> Error:
+            grid = file.grid(self._indices[tensor])
+            sides = (joined([values[tensor] for values in side]) for side in (got, reference))
+            return Error.between(next(sides), next(sides), grid.scale if grid else None)
+
+        totals, total_cost = (
+            {tensor: error(tensor, want) for tensor in tensors},
+            sum(costs.values()),
+        )
+        rows = [
+            LayerError(
+                self._names[tensor],
+                total.snr_db,
+                error(tensor, alone).snr_db,
+                total.mean_steps,
+                costs[tensor] / (total_cost or 1),
+            )
+            for tensor, total in totals.items()
+        ]
+        outputs = [totals[tensor].snr_db for tensor in graph.outputs if tensor in totals]
+        return Comparison(rows, min(outputs, default=np.inf))
+
+    def _in_file(self, batch: Batch) -> Values:
+        file, engine = self._loaded.file, self._loaded.engine
+        self._loaded.run_once(batch)
+        return {
+            tensor: Port("", (), file.dtype(index), file.grid(index)).decode(engine.tensor(index))
+            for tensor, index in self._indices.items()
+        }
+
+    def _in_model(self, batch: Batch) -> Values:
+        values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)
+        return {tensor: np.asarray(values[tensor]) for tensor in self._indices}
+
+    def _alone(self, batch: Batch, got: Values) -> Values:
+        """Returns what each layer of the model makes of the file's inputs to it."""
+        found = dict(zip(self._graph.inputs, self._model.rounded_inputs(batch), strict=True))
+
+        def step(node: Node, inputs: list[Any]) -> Any:
+            results = self._model.step(node, inputs)
+            found[node.output] = results[0]
+            return [
+                tf.convert_to_tensor(got.get(t, y))
+                for t, y in zip(node.outputs, results, strict=True)
+            ]
+
+        self._graph.run([got.get(tensor, x) for tensor, x in found.items()], step)
+        return {tensor: np.asarray(found[tensor]) for tensor in got}
+
+    def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
+        """Returns the output noise that each error causes, by the gradients of random sums."""
+        graph, rng = self._graph, np.random.default_rng(0)
+        with tf.GradientTape(persistent=True) as tape:
+            inputs = list(map(tf.constant, batch))
+            tape.watch([x for x in inputs if x.dtype.is_floating])
+
+            def step(node: Node, arguments: list[Any]) -> Any:
+                results = tf.nest.flatten(node.op(*arguments))
+                tape.watch([y for y in results if y.dtype.is_floating])
+                return results
+
+            values = graph.values(inputs, step)
+        outputs = [values[tensor] for tensor in graph.outputs if tensor.is_float]
+        sources, costs = [values[tensor] for tensor in errors], []
+        for _ in range(_PROBES if outputs else 0):
+            signs = [tf.constant(rng.choice([-1, 1], y.shape), tf.float32) for y in outputs]
+            gradients = tape.gradient(outputs, sources, signs, unconnected_gradients="zero")
+            for (tensor, error), gradient in zip(errors.items(), gradients, strict=True):
+                effects = np.atleast_1d(
+                    np.nan_to_num(tf.convert_to_tensor(gradient).numpy() * error)
+                )
+                costs.append(
+                    (tensor, float(np.square(effects.reshape(len(effects), -1).sum(1)).sum()))
+                )
+        return costs
+
+
+def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> None:
+    """Divides the file's channels by the factors that export gave them."""
+    for tensor in tensors:
+        if tensor.rank > 1 and tensor.shape[-1]:
+            a, b = (
+                joined([values[tensor] for values in side]).reshape(-1, tensor.shape[-1])
+                for side in (got, want)
+            )
+            b = np.where(b > ops.LOWEST, b, 0).astype(np.float64)
+            factors = equalization.snapped((a * b).sum(0) / ((b * b).sum(0) + 1e-30), np.rint)
+            for values in got:
+                values[tensor] = values[tensor] / factors
