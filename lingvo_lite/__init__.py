@@ -1,6 +1,6 @@
 """Keras layers from Lingvo-style Params, exported to TFLite files that are checked."""
 
-from lingvo_lite import layers, models, training
+from lingvo_lite import caffe, layers, models, training
 from lingvo_lite.graph.rebuilding import optimize
 from lingvo_lite.hyperparams import Params, WeightInit
 from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
@@ -15,6 +15,7 @@ __all__ = [
     "QDomain",
     "Runner",
     "WeightInit",
+    "caffe",
     "compare",
     "export",
     "layers",

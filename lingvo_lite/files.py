@@ -46,8 +46,10 @@ def read(path: PathLike) -> bytes:
         return Path(path).read_bytes()
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, most_bytes: int | None = None) -> str:
     with _reading(path):
+        if most_bytes and (size := Path(path).stat().st_size) > most_bytes:
+            raise ValueError(f"'{path}' has {size:,} bytes, and the limit is {most_bytes:,}.")
         return Path(path).read_text("utf-8-sig")
 
 

@@ -10,12 +10,13 @@ from absl import logging
 from absl.flags import argparse_flags
 
 from lingvo_lite import model_files
-from lingvo_lite.cli import bench, compare, export, inspect, train
+from lingvo_lite.cli import bench, compare, dump, export, inspect, train
 
 _COMMANDS = {
     "train": train,
     "export": export,
     "compare": compare,
+    "dump": dump,
     "inspect": inspect,
     "bench": bench,
 }

@@ -1,20 +1,45 @@
-"""Show, layer by layer, how far a TFLite file is from its model."""
+"""Show, layer by layer, how far a TFLite file or a folder of dumps is from a model."""
 
 import argparse
+from pathlib import Path
 
-from lingvo_lite import model_files
-from lingvo_lite.cli import output
-from lingvo_lite.cli.export import read_samples
+from lingvo_lite.cli import inputs, output
+from lingvo_lite.dumps import checking
+from lingvo_lite.dumps.folder import Folder
 from lingvo_lite.tflite.comparison import compare
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a .keras or .h5 file")
-    parser.add_argument("file", help="the .tflite file that was exported from it")
+    inputs.add_model_flags(parser, ", .tflite")
     parser.add_argument(
-        "--samples", metavar="FILE", required=True, help="real inputs: a .npy or .npz file"
+        "target", help="the model's .tflite file, or a folder in the form of `dump`"
+    )
+    inputs.add_layout_flag(parser)
+    parser.add_argument(
+        "--take-weights", action="store_true", help="compute with the weights in the folder"
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=checking.TOLERANCE,
+        help="for a folder, as a share of each layer's peak (default: %(default)s)",
     )
 
 
-def run(args: argparse.Namespace) -> None:
-    output.show(compare(model_files.load_model(args.model), args.file, read_samples(args.samples)))
+def run(args: argparse.Namespace) -> int:
+    if Path(args.target).is_dir():
+        takes_weights = args.take_weights or (inputs.is_caffe(args) and not args.weights)
+        findings = checking.Check(
+            inputs.reference(args),
+            Folder(args.target),
+            inputs.samples(args),
+            args.layout,
+            takes_weights,
+            args.tolerance,
+        ).run()
+        output.show(findings)
+        return int(findings.diverges)
+    if not args.samples:
+        raise ValueError(f"'{args.target}' is no folder. For a .tflite file, give --samples.")
+    output.show(compare(inputs.model(args), args.target, inputs.samples(args)))
+    return 0

@@ -2,23 +2,18 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from lingvo_lite import model_files
-from lingvo_lite.cli import output
+from lingvo_lite.cli import inputs, output
 from lingvo_lite.tflite import exporting
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a .keras or .h5 file")
+    inputs.add_model_flags(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="by default the model's, as .tflite")
     parser.add_argument(
         "--precision",
         choices=exporting.PRECISIONS,
         help="by default float32, or int8 if it was trained so",
-    )
-    parser.add_argument(
-        "--samples", metavar="FILE", help="real inputs: a .npy file, or an .npz file by input name"
     )
     parser.add_argument(
         "--batch-size",
@@ -35,24 +30,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = Path(args.out or Path(args.model).with_suffix(".tflite"))
-    if path.resolve() == Path(args.model).resolve():
+    if path.resolve() in (
+        Path(given).resolve() for given in (args.model, args.weights or args.model)
+    ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     report = exporting.export(
-        model_files.load_model(args.model),
+        inputs.model(args),
         path,
         args.precision,
-        args.samples and read_samples(args.samples),
+        inputs.samples(args),
         batch_size=args.batch_size,
         float_io=args.float_io,
         tolerance=args.tolerance,
     )
     output.show(report)
-
-
-def read_samples(path: str) -> Any:
-    """Returns the arrays by name, or the only one."""
-    arrays = model_files.load_arrays(path)
-    return next(iter(arrays.values())) if isinstance(arrays, dict) and len(arrays) == 1 else arrays
 
 
 def _batch_size(text: str) -> int | None:

@@ -1,6 +1,8 @@
 """The names, order and nesting of a model's inputs or outputs."""
 
+import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +31,14 @@ def fill(nest: Any, values: Iterable[Any]) -> Any:
         return None if part is None else next(remaining)
 
     return visit(nest)
+
+
+@contextlib.contextmanager
+def any_input_keys() -> Iterator[None]:
+    """Lets a model's inputs have other keys than names. Keras warns, but goes by the keys."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        yield
 
 
 class UniqueNames:

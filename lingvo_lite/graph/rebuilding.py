@@ -50,6 +50,7 @@ class Builder:
         self._copies: dict[int, Any] = {}
         self._names = interface.UniqueNames()
 
+    @interface.any_input_keys()
     def model(self) -> keras.Model:
         graph, inputs = self.graph, []
         output_layers = self._output_layers()

@@ -17,6 +17,7 @@ OUTPUT_SUFFIX = ".output"
 """Ends the name of a layer that only names an output, where another layer has that name."""
 
 
+@interface.any_input_keys()
 def trace(model: keras.Model, example: Any = None, for_training: bool = False) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 

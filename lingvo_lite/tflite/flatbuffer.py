@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import files, ops
+from lingvo_lite.graph.interface import UniqueNames
 from lingvo_lite.ops.grids import Grid
 
 FORMAT_VERSION = 1
@@ -59,6 +60,17 @@ class ModelFile:
 
     def name(self, tensor: int) -> str:
         return (self.main.tensors[tensor].name or b"").decode(errors="replace")
+
+    def result_names(self) -> dict[int, str]:
+        """Returns a name of its own for each tensor that an op computes, in order."""
+        unique = UniqueNames()
+        for index in self.main.inputs:
+            unique.claim(self.name(index))
+        return {
+            index: unique.claim(self.name(index) or self.op_name(operator).lower())
+            for operator in self.operators
+            for index in operator.outputs
+        }
 
     def dtype(self, tensor: int) -> str:
         return _TYPE_NAMES[self.main.tensors[tensor].type]

@@ -94,8 +94,7 @@ def _range(steps: Steps, layer: Any, x: Tensor, site: int = 0, averaged: bool = 
 
 @entry(LOWERINGS, FloatMark)
 def _float_mark(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    if not steps.graph.for_training:
-        x.producer.exemption = "float"
+    x.producer.exemption = "float"
     return x
 
 

@@ -1,0 +1,59 @@
+"""Lets users convert layer types of their own."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from lingvo_lite.caffe.call import Blob, Call
+from lingvo_lite.caffe.converters.table import converts
+from lingvo_lite.caffe.schema import message_class
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomLayer:
+    """What a registered function is told.
+
+    Attributes:
+        name: The layer's name, in a form that Keras accepts.
+        params: Its message from the prototxt, with the registered fields.
+        blobs: Its arrays from the caffemodel, if there are any.
+    """
+
+    name: str
+    params: Any
+    blobs: list[np.ndarray]
+
+
+def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
+    """Returns a decorator for a function that converts the Caffe layers of one type.
+
+    The function gets a `CustomLayer` and a symbolic tensor for each bottom, and returns one for
+    each top. All are in Caffe's order, NCHW. It replaces any earlier one for that type.
+
+    Args:
+        layer_type: The `type` in the prototxt.
+        **fields: The layer's own fields, by their defaults: `gain_param={"factor": 1.0}`. A list
+            of one item stands for a repeated field.
+    """
+    message_class("Layer", fields)
+
+    def enter(function: Any) -> Any:
+        @converts(layer_type, **fields)
+        def convert(call: Call, first: Blob, *others: Blob) -> list[Blob]:
+            layer = CustomLayer(call.name(), call.spec, call.context.weights.as_saved(call.layer))
+            results = keras.tree.flatten(
+                function(layer, *map(call.in_caffe_order, (first, *others)))
+            )
+            if any(y.shape[:1] != (None,) or None in y.shape[1:] for y in results):
+                call.mix_rows()
+            return [
+                call.from_caffe_order(y, tuple(size or first.shape[0] for size in y.shape))
+                for y in results
+            ]
+
+        return function
+
+    return enter

@@ -1,0 +1,22 @@
+"""Write a model's input, weights and every layer's output into a folder."""
+
+import argparse
+
+from lingvo_lite.cli import inputs, output
+from lingvo_lite.dumps import folder, writing
+from lingvo_lite.tflite.report import table
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    inputs.add_model_flags(parser, ", .tflite")
+    parser.add_argument("-o", "--out", metavar="FOLDER", required=True, help="where the files go")
+    parser.add_argument("--format", choices=folder.FORMATS, default="txt", help="default: txt")
+    inputs.add_layout_flag(parser)
+    parser.add_argument("--per-filter", action="store_true", help="a file for each output filter")
+
+
+def run(args: argparse.Namespace) -> None:
+    reference, samples = inputs.reference(args), inputs.samples(args)
+    written = writing.dump(reference, args.out, samples, args.format, args.layout, args.per_filter)
+    rows = [(name, "x".join(map(str, shape))) for name, shape in written]
+    output.show(table([f"File in {args.out}", "Shape"], [], rows))

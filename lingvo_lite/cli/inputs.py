@@ -1,0 +1,77 @@
+"""The flags that name a model and its samples, which several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from lingvo_lite import caffe, model_files
+from lingvo_lite.dumps import folder
+from lingvo_lite.dumps.references import FileReference, ModelReference, Reference
+
+
+def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
+    parser.add_argument("model", help=f"a .keras, .h5{more_kinds} or .prototxt file")
+    parser.add_argument(
+        "--samples", metavar="FILE", help="real inputs: a .npy file, or an .npz file by input name"
+    )
+    group = parser.add_argument_group("for a .prototxt")
+    group.add_argument("--weights", metavar="FILE", help="its .caffemodel")
+    group.add_argument(
+        "--input-shape",
+        action="append",
+        type=_named_shape,
+        metavar="BLOB=N,C,H,W",
+        help="in place of a declared shape or a data layer",
+    )
+    group.add_argument("--output", action="append", metavar="BLOB", help="a blob to return")
+    group.add_argument("--channels-first", action="store_true", help="NCHW inputs and outputs")
+
+
+def add_layout_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--layout", choices=folder.LAYOUTS, default="chw", help="in the folder (default: chw)"
+    )
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not all(size.strip().isdecimal() for size in sizes.split(",")):
+        raise argparse.ArgumentTypeError(f"{text!r} must be like data=1,3,224,224")
+    return name, tuple(map(int, sizes.split(",")))
+
+
+def is_caffe(args: argparse.Namespace) -> bool:
+    return Path(args.model).suffix.lower() in (".prototxt", ".caffemodel") or bool(args.weights)
+
+
+def model(args: argparse.Namespace, needs_weights: bool = True) -> keras.Model:
+    if not is_caffe(args):
+        if args.input_shape or args.output or args.channels_first:
+            raise ValueError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
+        return model_files.load_model(args.model)
+    loaded = caffe.load(
+        args.model,
+        args.weights,
+        "channels_first" if args.channels_first else "channels_last",
+        input_shapes=dict(args.input_shape or []),
+        outputs=args.output,
+    )
+    if needs_weights and not args.weights and loaded.weights:
+        raise ValueError(f"'{args.model}' holds no weights. Give its .caffemodel as --weights.")
+    return loaded
+
+
+def reference(args: argparse.Namespace) -> Reference:
+    if args.channels_first:
+        raise ValueError("A folder's order is set by --layout. Leave out --channels-first.")
+    if Path(args.model).suffix.lower() == ".tflite":
+        return FileReference(args.model)
+    return ModelReference(model(args, needs_weights=False))
+
+
+def samples(args: argparse.Namespace) -> Any:
+    """Returns the arrays by name, or the only one, or None."""
+    arrays = model_files.load_arrays(args.samples) if args.samples else None
+    return next(iter(arrays.values())) if isinstance(arrays, dict) and len(arrays) == 1 else arrays

@@ -1,0 +1,1 @@
+"""Dumps of inputs, weights and layer outputs, for checking a port written by hand."""

@@ -1,0 +1,50 @@
+"""Writes a dump."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite import files
+from lingvo_lite.dumps import folder
+from lingvo_lite.dumps.references import Reference
+from lingvo_lite.graph.samples import conform
+
+
+def first_batch(reference: Reference, samples: Any) -> list[np.ndarray]:
+    """Returns the first row of `samples`, or as many as the model demands, or seeded noise."""
+    if samples is not None:
+        arrays = conform(samples, reference.interface, reference.inputs)
+        return [x[: spec.shape[0] or 1] for x, spec in zip(arrays, reference.inputs, strict=True)]
+    if any(None in spec.shape[1:] for spec in reference.inputs):
+        raise ValueError("The model leaves the size of its input open. Give --samples.")
+    rng = np.random.default_rng(0)
+    return [
+        rng.uniform(-1, 1, [size or 1 for size in spec.shape]).astype(spec.dtype)
+        for spec in reference.inputs
+    ]
+
+
+def dump(
+    reference: Reference,
+    path: files.PathLike,
+    samples: Any,
+    suffix: str,
+    layout: str,
+    per_filter: bool,
+) -> list[tuple[str, tuple[int, ...]]]:
+    """Writes inputs, layer outputs and weights. Returns each file's name and the shape in it."""
+    batch = first_batch(reference, samples)
+    arrays = dict(zip(reference.interface.names, batch, strict=True))
+    arrays |= reference.run(batch, {}) | reference.weights()
+    written = []
+    for name, stem in folder.stems(arrays).items():
+        x = folder.arranged(arrays[name], layout)
+        if per_filter and name.endswith(".weights") and x.ndim > 1:
+            for index, part in enumerate(x):
+                folder.write(Path(path, f"{stem}.{index}.{suffix}"), part)
+            written.append((f"{stem}.<0 to {len(x) - 1}>.{suffix}", x.shape[1:]))
+        else:
+            folder.write(Path(path, f"{stem}.{suffix}"), x)
+            written.append((f"{stem}.{suffix}", x.shape))
+    return written
