@@ -9,11 +9,13 @@ from lingvo_lite.quant.trainable import quantize
 from lingvo_lite.tflite.comparison import compare
 from lingvo_lite.tflite.exporting import export
 from lingvo_lite.tflite.runner import Runner
+from lingvo_lite.tflite.streams import Stream
 
 __all__ = [
     "Params",
     "QDomain",
     "Runner",
+    "Stream",
     "WeightInit",
     "caffe",
     "compare",

@@ -6,16 +6,20 @@ from lingvo_lite import files
 from lingvo_lite.cli import output
 from lingvo_lite.tflite import timing
 from lingvo_lite.tflite.report import table
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.tflite.runner import RUNTIMES, LoadedFile
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=".tflite files, from any tool")
+    parser.add_argument("--runtime", choices=RUNTIMES, default="litert", help="default: litert")
 
 
 def run(args: argparse.Namespace) -> None:
     contents = [files.read(path) for path in args.files]
-    loaded = [LoadedFile(c, f"'{path}'") for c, path in zip(contents, args.files, strict=True)]
+    loaded = [
+        LoadedFile(c, f"'{path}'", runtime=args.runtime)
+        for c, path in zip(contents, args.files, strict=True)
+    ]
     for file in loaded:
         file.run_once(file.noise())
     times = timing.interleaved_ms([file.engine.invoke for file in loaded])

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from lingvo_lite.cli import inputs, output
-from lingvo_lite.tflite import exporting
+from lingvo_lite.tflite import exporting, pipeline
+from lingvo_lite.tflite.runner import RUNTIMES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--out", metavar="FILE", help="by default the model's, as .tflite")
     parser.add_argument(
         "--precision",
-        choices=exporting.PRECISIONS,
+        choices=pipeline.PRECISIONS,
         help="by default float32, or int8 if it was trained so",
     )
     parser.add_argument(
@@ -22,6 +23,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="what an unknown batch size becomes; 'none' keeps it open (default: 1)",
     )
+    parser.add_argument("--target", choices=RUNTIMES, default="litert", help="default: litert")
+    parser.add_argument("--stream-frames", type=int, metavar="N", help="write a step of N frames")
+    parser.add_argument("--c-array", metavar="FILE.h", help="also write a header for Micro")
     parser.add_argument("--float-io", action="store_true", help="float inputs and outputs")
     parser.add_argument(
         "--tolerance", type=float, help="largest error that passes, as a share of the output's peak"
@@ -42,6 +46,9 @@ def run(args: argparse.Namespace) -> None:
         batch_size=args.batch_size,
         float_io=args.float_io,
         tolerance=args.tolerance,
+        target=args.target,
+        stream_frames=args.stream_frames,
+        c_array=args.c_array,
     )
     output.show(report)
 

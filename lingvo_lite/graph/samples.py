@@ -48,7 +48,9 @@ def fits(shape: Sequence[int | None], pattern: ops.Shape) -> bool:
     return len(shape) == len(pattern) and all(size == want or want is None for size, want in pairs)
 
 
-def conform(data: Any, interface: Interface, specs: Sequence[Any]) -> Batch:
+def conform(
+    data: Any, interface: Interface, specs: Sequence[Any], may_be_empty: bool = False
+) -> Batch:
     """Returns an array for each input, of its type. `specs` have a `shape` and a `dtype`."""
     arrays = []
     for name, spec, value in zip(interface.names, specs, interface.flatten(data), strict=True):
@@ -58,7 +60,7 @@ def conform(data: Any, interface: Interface, specs: Sequence[Any]) -> Batch:
             raise ValueError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
         if array.ndim == len(spec.shape) - 1 and fits((*array.shape, 1), spec.shape):
             array = array[..., None]  # Keras adds a missing last axis of size 1 too.
-        if not fits(array.shape, spec.shape) or not array.size:
+        if not fits(array.shape, spec.shape) or not (array.size or may_be_empty):
             raise ValueError(
                 f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
                 "with at least one row along the first axis."
@@ -123,12 +125,14 @@ class Samples:
         return [x[picked[::2]] for x in run], [x[picked[1::2]] for x in run]
 
 
-def random_batch(graph: Graph, shapes: Sequence[ops.Shape], positive: bool = False) -> Batch:
-    """Returns seeded noise, with two rows and 64 positions where `shapes` leave that open."""
+def random_batch(
+    graph: Graph, shapes: Sequence[ops.Shape], open_size: int = 64, positive: bool = False
+) -> Batch:
+    """Returns seeded noise, with two rows and `open_size` positions where sizes are open."""
     rng = np.random.default_rng(0)
     batch = []
     for tensor, shape in zip(graph.inputs, shapes, strict=True):
-        sizes = [size or (64 if axis else 2) for axis, size in enumerate(shape)]
+        sizes = [size or (open_size if axis else 2) for axis, size in enumerate(shape)]
         noise = rng.standard_normal(sizes) if tensor.is_float else rng.integers(0, 2, sizes)
         batch.append(np.asarray(abs(noise) if positive else noise, tensor.dtype))
     return batch

@@ -34,6 +34,8 @@ class Builtin(NamedTuple):
     weights: Weights | None = None
     interpolates: bool = False
     """Whether a SAME op makes values between the grid's points, and so rounds."""
+    micro_bits: tuple[int, ...] = (8, 16)
+    """The activations for which TFLite Micro has a kernel too."""
 
     def fixed_grid(self, bits: int) -> Grid | None:
         if self.fixed is None:
@@ -51,11 +53,11 @@ BUILTINS = {
     "ABS": Builtin(_FREE, 2, 3),
     "ADD": Builtin(_FREE, 2, 4),
     "BATCH_MATMUL": Builtin(_FREE, 2, 3),
-    "EXP": Builtin(_FREE, 2, 2),
+    "EXP": Builtin(_FREE, 2, 2, micro_bits=()),
     "GELU": Builtin(_FREE, 2, None),
     "HARD_SWISH": Builtin(_FREE, 1, None),
     "LEAKY_RELU": Builtin(_FREE, 1, 2),
-    "LOG": Builtin(_FREE, 2, 2),
+    "LOG": Builtin(_FREE, 2, 2, micro_bits=()),
     "MEAN": Builtin(_FREE, 2, 3),
     "MUL": Builtin(_FREE, 2, 4),
     "PRELU": Builtin(_FREE, 1, None),
@@ -73,13 +75,13 @@ BUILTINS = {
     "SOFTMAX": Builtin(_FIXED, 2, 3, fixed=(1 / 256, -128)),
     "TANH": Builtin(_FIXED, 2, 3, fixed=(1 / 128, 0)),
     "AVERAGE_POOL_2D": Builtin(_SAME, 2, 3, interpolates=True),
-    "RESIZE_BILINEAR": Builtin(_SAME, 2, 4, interpolates=True),
+    "RESIZE_BILINEAR": Builtin(_SAME, 2, 4, interpolates=True, micro_bits=(8,)),
     "BATCH_TO_SPACE_ND": Builtin(_SAME, 2, 4),
     "BROADCAST_TO": Builtin(_SAME, 3, 3),
     "CONCATENATION": Builtin(_SAME, 2, 3),
     "DEPTH_TO_SPACE": Builtin(_SAME, 2, None),
     "EXPAND_DIMS": Builtin(_SAME, 1, 1),
-    "GATHER": Builtin(_SAME, 2, 4),
+    "GATHER": Builtin(_SAME, 2, 4, micro_bits=(8,)),
     "MAXIMUM": Builtin(_SAME, 2, 4),
     "MAX_POOL_2D": Builtin(_SAME, 2, 3),
     "MINIMUM": Builtin(_SAME, 2, 4),
@@ -87,8 +89,8 @@ BUILTINS = {
     "PACK": Builtin(_SAME, 2, 3),
     "PAD": Builtin(_SAME, 2, 3),
     "PADV2": Builtin(_SAME, 2, 3),
-    "REDUCE_MAX": Builtin(_SAME, 2, 3),
-    "REDUCE_MIN": Builtin(_SAME, 2, 3),
+    "REDUCE_MAX": Builtin(_SAME, 2, 3, micro_bits=(8,)),
+    "REDUCE_MIN": Builtin(_SAME, 2, 3, micro_bits=(8,)),
     "RESHAPE": Builtin(_SAME, 1, 1),
     "RESIZE_NEAREST_NEIGHBOR": Builtin(_SAME, 2, 4),
     "REVERSE_V2": Builtin(_SAME, 3, 1),

@@ -23,7 +23,7 @@ def place(graph: Graph) -> list[Group]:
     """Prepares `graph` for integers, and returns the groups that need a grid and have none."""
     for node in graph.each(ops.ChannelScale):
         node.op = node.op.replace(as_conv=node.exemption != "float")
-    _spread_trained_grids(graph)
+    spread_grids(graph)
     groups = _groups(graph)
     clashing = [
         site
@@ -45,8 +45,8 @@ def _rule_of(tensor: Tensor) -> Builtin | None:
     return tensor.producer.rule if tensor.producer else None
 
 
-def _spread_trained_grids(graph: Graph) -> None:
-    """Gives a trained grid to the tensors that only pass its values on, or lead up to it."""
+def spread_grids(graph: Graph) -> None:
+    """Gives a grid to the tensors that only pass its values on, or lead up to it."""
     nodes = graph.nodes()
     for node in nodes:
         if not node.output.grid and node.rule and node.inputs:

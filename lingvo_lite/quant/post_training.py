@@ -16,6 +16,8 @@ from lingvo_lite.quant.placement import Group
 from lingvo_lite.quant.simulation import Simulation
 
 EQUALIZED = "equalize channels"
+_WIDE = 128
+_SHARING_STEPS = 3
 
 
 def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, bits: int) -> Changes:
@@ -25,6 +27,7 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, bits: int
     if bits == 8 and not graph.is_quantized:
         refinement = _Refinement(graph, groups, found, *samples.two_parts())
         changes |= refinement.attempt(EQUALIZED, refinement.equalize)
+        changes |= refinement.share_scales()
         changes |= refinement.attempt("correct biases", refinement.correct_biases)
         found = refinement.found
     for tensor, grid in calibration.choose_grids(groups, found, bits).items():
@@ -63,6 +66,22 @@ class _Refinement:
         powers = self._at_kernels(lambda node, x: tf.square(x))
         by_tensor = {node.input: power for node, power in powers.items()}
         return equalization.equalize(self._graph, self.found, by_tensor)
+
+    def share_scales(self) -> Changes:
+        """Rounds a wide lone batch norm to one grid, which saves 16 bytes a channel."""
+        names = []
+        for node in self._graph.each(ops.ChannelScale):
+            kernel, inputs = node.op.kernel, self.found[node.input]
+            step = np.abs(kernel).max() / 127
+            if not node.op.as_conv or node.op.channels < _WIDE or not step:
+                continue
+            rounded, (low, high) = np.round(kernel / step) * step, self.found[node.output].extremes
+            worst = (np.abs(rounded - kernel) * np.maximum(-inputs.lows, inputs.highs)).max()
+            if worst <= _SHARING_STEPS * (high - low) / 255:
+                node.op = node.op.replace(kernel=rounded)
+                names.append(node.name)
+        self._least_error = self._error() if names else self._least_error
+        return {"share scales": names} if names else {}
 
     def correct_biases(self) -> list[str]:
         """Moves each kernel's mean output back to the float one, from the input on."""

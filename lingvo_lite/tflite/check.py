@@ -47,9 +47,15 @@ class Reference:
     """Inputs that fit the file, and what the Keras model makes of them."""
 
     def __init__(
-        self, model: keras.Model, graph: Graph, shapes: Sequence[ops.Shape], samples: Samples
+        self,
+        model: keras.Model,
+        graph: Graph,
+        shapes: Sequence[ops.Shape],
+        samples: Samples,
+        reach: int = 0,
     ) -> None:
-        self._model, self._graph = model, graph
+        """Where noise may have any length, it gets `reach` more positions."""
+        self._model, self._graph, self._open_size = model, graph, 64 + reach
         self.has_independent_rows = False
         if all(shape[:1] in ((1,), (None,)) for shape in shapes):
             # One call on many rows is quicker, and shows whether they interact.
@@ -62,10 +68,12 @@ class Reference:
         self._prepare(shapes, samples)
 
     def _prepare(self, shapes: Sequence[ops.Shape], samples: Samples) -> None:
-        self.inputs = samples.batches(shapes, CHECKED_ROWS) or [random_batch(self._graph, shapes)]
+        self.inputs = samples.batches(shapes, CHECKED_ROWS) or [
+            random_batch(self._graph, shapes, self._open_size)
+        ]
         self.outputs = [self._run(batch) for batch in self.inputs]
         if not samples and not all(np.isfinite(y).all() for y in self.outputs[0]):
-            self.inputs = [random_batch(self._graph, shapes, positive=True)]
+            self.inputs = [random_batch(self._graph, shapes, self._open_size, positive=True)]
             self.outputs = [self._run(self.inputs[0])]
         batch, outputs = self.inputs[0], self.outputs[0]
         if shapes[0][:1] == (None,) and len(batch[0]) == 1:

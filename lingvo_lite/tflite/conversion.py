@@ -26,15 +26,24 @@ class Conversion:
     """For each tensor that the file computes, the node that it is a part of."""
 
 
-def convert(graph: Graph, shapes: Sequence[ops.Shape], precision: str) -> Conversion:
+def convert(
+    graph: Graph, shapes: Sequence[ops.Shape], precision: str, names_all: bool
+) -> Conversion:
     """Returns `graph` as a file with float activations, for inputs of `shapes`.
 
     The converter renames and fuses tensors, but keeps the order of a function's results. So
     every tensor that we need to find again is made a result, for the conversion only. It also
     moves work from one op to the next, which would change where a file rounds. So such a tensor
     gets a fence: a maximum with a number of its own that is too low to matter.
+
+    `names_all` keeps unknown layers apart too, so that each op can be traced to its layer.
     """
-    tapped = [tensor for node in graph.nodes() for tensor in node.outputs if _is_tapped(tensor)]
+    tapped = [
+        tensor
+        for node in graph.nodes()
+        for tensor in node.outputs
+        if _is_tapped(tensor) or (names_all and node.inputs)
+    ]
     seen_inputs: dict[Node, list[tf.TensorSpec]] = {}
     fences = itertools.count(_FENCE * 1.001, _FENCE * 1e-6)
 

@@ -1,31 +1,25 @@
 """The way from a Keras model to a checked file."""
 
-import functools
 import os
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from lingvo_lite import files, ops
-from lingvo_lite.graph import rewrites, tracing
-from lingvo_lite.graph.ir import Graph
+from lingvo_lite import files
+from lingvo_lite.graph import tracing
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
-from lingvo_lite.hyperparams import keys
-from lingvo_lite.hyperparams.checks import is_whole
+from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.layers.ranges import rounding
-from lingvo_lite.quant import calibration, placement, post_training
-from lingvo_lite.tflite import conversion, engines, finishing, integers, timing
+from lingvo_lite.tflite import c_arrays, micro, timing
 from lingvo_lite.tflite.check import Error, Reference
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.pipeline import Options, Pipeline
 from lingvo_lite.tflite.report import Report
 from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.tflite.stream_check import StreamReference
 from lingvo_lite.tflite.summary import Summary
 
-PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
-_ACTIVATION_BITS = {"int8": 8, "int16x8": 16}
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 _POOR_SNR_DB = 20
 
@@ -39,6 +33,9 @@ def export(
     batch_size: int | None = 1,
     float_io: bool = False,
     tolerance: float | None = None,
+    target: str = "litert",
+    stream_frames: int | None = None,
+    c_array: files.PathLike | None = None,
 ) -> Report:
     """Writes `model` as a TFLite file, after running that file against the model.
 
@@ -56,103 +53,66 @@ def export(
         float_io: Give an integer file float inputs and outputs.
         tolerance: The largest error that passes, as a share of an output's largest magnitude.
             By default 1e-4 for float32 and 1e-2 for float16; the others warn below 20 dB.
+        target: "litert", or "micro" for TFLite Micro. The check runs there.
+        stream_frames: Write a step model, which takes this many new frames and its state.
+        c_array: Also write the file as a C header here. It needs `target="micro"`.
 
     Raises:
-        ValueError: If a layer cannot be expressed in TFLite, or the file fails the check.
+        ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
     """
     tracing.require_model(model)
     precision = precision or ("int8" if tracing.is_quantized(model) else "float32")
-    _validate(precision, batch_size, tolerance)
+    options = Options(precision, batch_size, float_io, target, stream_frames)
+    _validate(options, tolerance, c_array)
     given = gather(samples)
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
-        shapes = [(t.shape[0] or batch_size, *t.shape[1:]) if t.shape else () for t in graph.inputs]
-        changes = rewrites.lay_out(graph, rewrites.simplify(graph))
-        changes |= _assign_grids(graph, precision, real)
-        file = _make_file(graph, shapes, precision, real, float_io)
-        reference = Reference(model, graph, shapes, real)
-    file.metadata = {
-        "precision": precision,
-        "inputs": graph.input_interface.nest,
-        "outputs": graph.output_interface.nest,
-        "independent_rows": reference.has_independent_rows,
-    } | ({"equalized": True} if post_training.EQUALIZED in changes else {})
-    finishing.set_signature(file, graph.input_interface.names, graph.output_interface.names)
-    finishing.strip(file)
-    content = file.to_bytes()
-    loaded = LoadedFile(content, f"the {precision} file of model {model.name!r}")
+        pipeline = Pipeline(graph, options, real)
+        pipeline.prepare()
+        timeline = Timeline.aligned(graph) if stream_frames else None
+        if timeline and stream_frames:
+            whole = Reference(model, graph, options.shapes(graph), real, timeline.receptive_field)
+            reference: Any = StreamReference(whole, graph, timeline, stream_frames)
+            pipeline.stream(timeline, stream_frames)
+        else:
+            whole = reference = Reference(model, graph, options.shapes(graph), real)
+        content = pipeline.file(whole.has_independent_rows)
+    loaded = LoadedFile(content, f"The {precision} file of model {model.name!r}", runtime=target)
     errors = reference.errors(loaded)
     notes = _judge(errors, precision, tolerance)
+    header = c_array and c_arrays.header(loaded, content, c_array)
     files.write(path, content)
-    rows = sum(len(batch[0]) if batch[0].ndim else 1 for batch in reference.inputs)
+    if c_array and header:
+        files.write(c_array, header)
+    rows = sum(len(batch[0]) if batch[0].ndim else 1 for batch in whole.inputs)
+    peer = "Keras" if getattr(reference, "is_exact", True) else "the whole-clip graph"
     return Report(
         path=os.fspath(path),
         precision=precision,
         size_bytes=len(content),
         latency_ms=timing.interleaved_ms([loaded.engine.invoke], rounds=3, seconds=0.01)[0],
-        rewrites=changes,
+        rewrites=pipeline.changes,
         warnings=notes,
+        arena_bytes=getattr(loaded.engine, "arena_bytes", None),
         _summary=Summary.of(loaded.file),
         _errors=errors,
-        _checked_on=f"on LiteRT against Keras, with {rows} {'samples' if real else 'random rows'}",
+        _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with {rows} "
+        + ("samples" if real else "random rows"),
+        _stream=loaded.file.metadata.get("stream", {}),
+        _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
     )
 
 
-def _validate(precision: str, batch_size: int | None, tolerance: float | None) -> None:
-    if precision not in PRECISIONS:
-        hint = keys.suggest(str(precision), PRECISIONS)
-        raise ValueError(f"precision={precision!r:.80} is unknown. {hint}")
-    if batch_size is not None and not is_whole(batch_size, 1):
-        raise ValueError(f"batch_size={batch_size!r} must be a positive whole number, or None.")
+def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise ValueError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
-
-
-def _assign_grids(graph: Graph, precision: str, samples: Samples) -> rewrites.Changes:
-    bits = _ACTIVATION_BITS.get(precision)
-    if not bits:
-        return {}
-    is_trained = any(tensor.grid for tensor in graph.tensors())
-    if not samples and not is_trained:
-        way_out = (
-            "train the model first" if graph.is_quantized else "use 'dynamic', which needs none"
-        )
-        raise ValueError(
-            f"precision={precision!r} needs `samples` to find each tensor's range. Give a few "
-            f"hundred real inputs, or {way_out}."
-        )
-    groups = placement.place(graph)
-    return post_training.calibrate(graph, groups, samples, bits) if samples and groups else {}
-
-
-def _make_file(
-    graph: Graph, shapes: Sequence[ops.Shape], precision: str, samples: Samples, float_io: bool
-) -> ModelFile:
-    converted = conversion.convert(graph, shapes, precision)
-    finishing.name_tensors(converted)
-    if bits := _ACTIVATION_BITS.get(precision):
-        # Inside an unknown layer, a trained model computes in float, and so does its file.
-        is_trained = graph.is_quantized and bits == 8
-        measure = functools.partial(_measure_in_file, converted.file, samples, shapes)
-        integers.quantize_file(
-            converted, bits, None if is_trained else measure, float_io, is_trained
-        )
-    return converted.file
-
-
-def _measure_in_file(
-    file: ModelFile, samples: Samples, shapes: Sequence[ops.Shape], tensors: Sequence[int]
-) -> dict[int, calibration.Extremes]:
-    """Returns the ranges of tensors that exist only in the file, by running it in float."""
-    engine = engines.LiteRT(file.to_bytes(), file.source, keeps_tensors=True)
-    found = dict.fromkeys(tensors, (0.0, 0.0))
-    for batch in samples.batches(shapes):
-        engine(batch)
-        for index, (old_low, old_high) in found.items():
-            low, high = calibration.extremes(engine.tensor(index), file.name(index))
-            found[index] = min(low, old_low), max(high, old_high)
-    return found
+    if options.target == "micro":
+        micro.runtime()
+    if c_array:
+        if options.target != "micro":
+            raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")
+        files.require_writable(c_array)
 
 
 def _judge(errors: dict[str, Error], precision: str, tolerance: float | None) -> list[str]:

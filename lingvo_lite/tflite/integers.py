@@ -4,7 +4,7 @@ The converter's own quantizer would choose ranges and weight scales again, by ru
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,34 +22,39 @@ _INT4_VERSIONS = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7}
 Measure = Callable[[Sequence[int]], dict[int, Extremes]]
 
 
-def quantize_file(
-    conversion: Conversion, bits: int, measure: Measure | None, float_io: bool, is_trained: bool
-) -> None:
+class Settings(NamedTuple):
+    bits: int
+    """Of the activations, 8 or 16."""
+    is_trained: bool
+    """Whether the model rounds to the grids, so that float ops must too."""
+    for_micro: bool
+    float_io: bool
+    states: int
+    """How many of the last inputs and outputs are states, which never become float."""
+
+
+def quantize_file(conversion: Conversion, settings: Settings, measure: Measure | None) -> None:
     """Rewrites every op that has an integer kernel and grids for its tensors.
 
-    Args:
-        conversion: The float file, and the graph whose tensors carry the grids.
-        bits: Of the activations, 8 or 16.
-        measure: Finds the ranges of tensors inside a node. Without it, those stay float.
-        float_io: Whether the file's inputs and outputs stay float.
-        is_trained: Whether the model rounds to the grids, so that float ops must too.
+    `measure` finds the ranges of tensors inside a node. Without it, those stay float.
     """
-    plan = _Plan(conversion, bits, is_trained)
+    plan = _Plan(conversion, settings)
     plan.fill_in(measure)
     plan.widen_vanishing_grids()
-    _Rewriter(plan).run(float_io)
+    _Rewriter(plan).run()
 
 
 class _Plan:
     """The grid of each float tensor, and the ops that will run on integers."""
 
-    def __init__(self, conversion: Conversion, bits: int, is_trained: bool) -> None:
-        self.file, self.owners, self.bits = conversion.file, conversion.owners, bits
+    def __init__(self, conversion: Conversion, settings: Settings) -> None:
+        self.file, self.owners = conversion.file, conversion.owners
+        self.settings, self.bits = settings, settings.bits
         self.grids: dict[int, Grid] = {}
         for tensor, index in conversion.tensors.items():
             if tensor.grid:
                 self.grids.setdefault(index, tensor.grid)
-        self.trained = dict(self.grids) if is_trained else {}
+        self.trained = dict(self.grids) if settings.is_trained else {}
 
     def floats(self, tensors: Sequence[int]) -> list[int]:
         return [index for index in tensors if index >= 0 and self.file.dtype(index) == "float32"]
@@ -65,6 +70,8 @@ class _Plan:
         if owner and owner.exemption == "float":
             return None
         if not rule or (self.bits == 16 and rule.int16_version is None):
+            return None
+        if self.settings.for_micro and self.bits not in rule.micro_bits:
             return None
         if rule.weights and self.computed(operator.inputs) != [operator.inputs[rule.weights.data]]:
             return None
@@ -136,7 +143,7 @@ class _Plan:
         scales = weight_scales(
             *self.kernel_and_bias(operator, where), input_scale, self.weight_bits(operator)
         )
-        return np.asarray(scales)
+        return _shared_if_exact(self.kernel_and_bias(operator, where)[0], np.asarray(scales))
 
     def weight_bits(self, operator: Any) -> int:
         op = getattr(self.owner(operator), "op", None)
@@ -160,6 +167,14 @@ class _Plan:
             grid.scale = max(grid.scale, float(np.float32(step / _LARGEST_RESCALE)))
 
 
+def _shared_if_exact(kernel: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Gives a scale for each channel one grid, if it lies on that. Its records would dwarf it."""
+    steps = kernel / scales.max()
+    is_exact = kernel.size == len(scales) and np.allclose(steps, np.round(steps), 1e-5, 0)
+    is_own = np.allclose(np.abs(steps).max(), 127)
+    return np.full_like(scales, scales.max()) if is_exact and is_own else scales
+
+
 class _Rewriter:
     """Walks the ops, giving each its inputs in the form that it needs."""
 
@@ -169,14 +184,15 @@ class _Rewriter:
         self._forms: dict[int, list[tuple[Grid | None, int]]] = {}
         """For each float tensor, the tensors that hold it; the first is the one computed."""
 
-    def run(self, float_io: bool) -> None:
+    def run(self) -> None:
         plan, main = self._plan, self._file.main
         is_integer = [plan.is_integer(operator) for operator in main.operators]
 
-        def outer_grid(index: int) -> Grid | None:
-            return None if float_io else plan.grids.get(index)
+        def outer_grids(ports: list[int]) -> list[tuple[int, Grid | None]]:
+            floats = len(ports) - plan.settings.states if plan.settings.float_io else 0
+            return [(i, None if n < floats else plan.grids.get(i)) for n, i in enumerate(ports)]
 
-        inputs = [self._define(index, outer_grid(index)) for index in main.inputs]
+        inputs = [self._define(index, grid) for index, grid in outer_grids(main.inputs)]
         for operator, integer in zip(main.operators, is_integer, strict=True):
             if isinstance(getattr(plan.owner(operator), "op", None), ops.Requantize):
                 grid = plan.grids.get(operator.outputs[0])
@@ -188,8 +204,8 @@ class _Rewriter:
                 operator.inputs = [self._read_float(index) for index in operator.inputs]
             self._operators.append(operator)
         main.outputs = [
-            self._read_float(index) if float_io else self._read(index, outer_grid(index))
-            for index in main.outputs
+            self._read(index, grid) if grid else self._read_float(index)
+            for index, grid in outer_grids(main.outputs)
         ]
         main.inputs, main.operators = inputs, self._operators
 
@@ -221,6 +237,9 @@ class _Rewriter:
         if bits == 4:
             file.set_op(operator, name, _INT4_VERSIONS[name])
         index = operator.inputs[where.kernel] = file.add_tensor(0, f"int{bits}", steps)
+        scales = (
+            scales[:1] if (scales == scales[0]).all() and kernel.size == len(scales) else scales
+        )
         file.set_scales(index, scales, axis=where.axis)
         if bias is not None:
             dtype = "int32" if plan.bits == 8 else "int64"

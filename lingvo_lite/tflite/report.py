@@ -2,13 +2,17 @@
 
 import dataclasses
 import io
+import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import rich.box
 import rich.console
 import rich.table
 import rich.text
 
+from lingvo_lite.tflite import micro
 from lingvo_lite.tflite.check import Error
 from lingvo_lite.tflite.runner import Port
 from lingvo_lite.tflite.summary import Summary
@@ -47,10 +51,11 @@ def plain_text(renderable: object, width: int = 100) -> str:
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 
-def summary_rows(summary: Summary) -> list[tuple[str, str]]:
+def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, str]]:
+    shown = slice(-hidden_states or None)
     return [
-        *(("Input", _describe(port)) for port in summary.inputs),
-        *(("Output", _describe(port)) for port in summary.outputs),
+        *(("Input", _describe(port)) for port in summary.inputs[shown]),
+        *(("Output", _describe(port)) for port in summary.outputs[shown]),
         ("Ops", ", ".join(f"{count} {op}" for op, count in summary.op_counts.items())),
         ("MACs", f"{summary.macs:,}"),
     ]
@@ -76,6 +81,7 @@ class Report:
         latency_ms: The median time of a run on this machine, on one thread.
         rewrites: For each rewrite that applied, the layers that it changed.
         warnings: What was also raised as a warning.
+        arena_bytes: The memory that TFLite Micro needs, if that is the target.
     """
 
     path: str
@@ -84,9 +90,12 @@ class Report:
     latency_ms: float
     rewrites: dict[str, list[str]]
     warnings: list[str]
+    arena_bytes: int | None
     _summary: Summary
     _errors: dict[str, Error]
     _checked_on: str
+    _stream: dict[str, Any]
+    _outlasts_padding: bool
 
     @property
     def ops(self) -> dict[str, int]:
@@ -115,9 +124,42 @@ class Report:
             return []
         return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.is_float]
 
+    @property
+    def receptive_field(self) -> int | None:
+        """How many input frames an output of a step model depends on."""
+        return self._stream.get("receptive_field")
+
+    @property
+    def warm_up(self) -> int | None:
+        """How many frames a step model takes in before its outputs are the model's."""
+        return self._stream.get("warm_up")
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of a step model's states."""
+        states = self._summary.inputs[::-1][: self._stream.get("states", 0)]
+        return sum(
+            math.prod(filter(None, p.shape)) * np.dtype(p.stored_dtype).itemsize for p in states
+        )
+
+    def _device_rows(self) -> list[tuple[str, str]]:
+        rows = []
+        if self._stream:
+            frames = f"receptive field {self.receptive_field}, warm-up {self.warm_up}"
+            rows.append(("Frames", f"{self._stream['frames']} a step, {frames}"))
+            rows.append(
+                ("State", f"{self.state_bytes:,} bytes in {self._stream['states']} tensors")
+            )
+        if self._outlasts_padding:
+            rows.append(("Note", "Past the first window, real frames replace the model's padding."))
+        if self.arena_bytes:
+            rows.append(("Flash", f"{self.size_bytes:,} bytes, and the code of the ops above"))
+            rows.append(("Arena", f"{self.arena_bytes:,} bytes, with {micro.KERNELS}"))
+        return rows
+
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("File", f"{self.path} ({self.precision})"), ("Size", f"{self.size_bytes:,} bytes")]
-        rows += summary_rows(self._summary)
+        rows += summary_rows(self._summary, self._stream.get("states", 0)) + self._device_rows()
         rows += [
             ("Rewrite", f"{rewrite} ({len(names)}): {_some(names)}")
             for rewrite, names in self.rewrites.items()

@@ -9,8 +9,10 @@ from lingvo_lite import files, ops
 from lingvo_lite.graph.interface import Interface
 from lingvo_lite.graph.samples import Batch, conform
 from lingvo_lite.ops.grids import Grid
-from lingvo_lite.tflite import engines, rows
+from lingvo_lite.tflite import engines, micro, rows
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
+
+RUNTIMES = ("litert", "micro")
 
 
 class Port(NamedTuple):
@@ -52,10 +54,21 @@ def ports(file: ModelFile, side: str) -> list[Port]:
 class LoadedFile:
     """A file on a runtime. It takes and gives flat lists of real values."""
 
-    def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
+    def __init__(
+        self, content: bytes, source: str, keeps_tensors: bool = False, runtime: str = "litert"
+    ) -> None:
+        if runtime not in RUNTIMES:
+            raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
         self.file = ModelFile(content, source)
-        self.engine = engines.LiteRT(content, source, keeps_tensors)
+        self.engine: Any = (
+            micro.Micro(content, self.file)
+            if runtime == "micro"
+            else engines.LiteRT(content, source, keeps_tensors)
+        )
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
+        if runtime == "micro":  # It cannot resize.
+            pairs = zip(self.inputs, self.file.main.inputs, strict=True)
+            self.inputs = [port._replace(shape=self.file.shape(index)) for port, index in pairs]
 
     def interface(self, side: str) -> Interface:
         names = [port.name for port in getattr(self, side)]
@@ -115,16 +128,14 @@ class Runner:
 
     Args:
         path: The `.tflite` file.
-        runtime: `"litert"`.
+        runtime: `"litert"`, or `"micro"` for TFLite Micro's own kernels.
 
     Raises:
         ValueError: If the file does not load, or an input does not fit it.
     """
 
     def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:
-        if runtime != "litert":
-            raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert'.")
-        self._loaded = LoadedFile(files.read(path), f"'{path}'")
+        self._loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime)
         self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
 
     def __call__(self, inputs: Any) -> Any:

@@ -15,8 +15,10 @@ from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.qdomain import QDomain
 from lingvo_lite.quant import trainable
 from lingvo_lite.tflite import exporting
+from lingvo_lite.tflite.pipeline import Options
 from lingvo_lite.tflite.report import Report
 from lingvo_lite.tflite.runner import Runner
+from lingvo_lite.tflite.streams import Stream
 from lingvo_lite.training.data import Data, Splits
 
 _SAMPLES = 512
@@ -53,6 +55,8 @@ class Experiment(Checked):
         p.Define("weight_decay", 0.01, "Of AdamW.")
         p.Define("seed", 0, "For the initial weights and the order of the examples.")
         p.Define("precision", "int8", "Of the TFLite file, as in ll.export.")
+        p.Define("target", "litert", "The runtime that the file is for, and measured on.")
+        p.Define("stream_frames", None, "Export a step model, and measure it by streaming.")
         qat = hyperparams.Params()
         qat.Define("epochs", 0, "Quantization-aware passes, after the float ones.")
         qat.Define("learning_rate", 0.0005, "At its peak in that phase.")
@@ -67,7 +71,7 @@ class Experiment(Checked):
         self._require_count("seed", 0)
         self._require_number("learning_rate", 0, 10)
         self._require_number("weight_decay", 0, 10)
-        self._require_choice("precision", exporting.PRECISIONS)
+        Options(params.precision, target=params.target, stream_frames=params.stream_frames)
         self._require_count("qat.epochs", 0)
         self._require_number("qat.learning_rate", 0, 10)
         QDomain(params.qat.qdomain)
@@ -99,9 +103,29 @@ class Experiment(Checked):
             model.save(scratch)
         files.write(folder / "params.txt", p.ToText())
         files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
-        report = exporting.export(model, folder / "model.tflite", p.precision, samples)
-        hits = _hits(Runner(report.path), splits.test)
+        report = exporting.export(
+            model,
+            folder / "model.tflite",
+            p.precision,
+            samples,
+            target=p.target,
+            stream_frames=p.stream_frames,
+        )
+        hits = _hits(self._classifier(report.path), splits.test)
         return Result(model, report, history["val_accuracy"][-1], hits.mean(), len(hits), history)
+
+    def _classifier(self, path: str) -> Any:
+        frames, runtime = self.params.stream_frames, self.params.target
+        if not frames:
+            return Runner(path, runtime)
+        stream = Stream(path, runtime)
+
+        def classify(clip: np.ndarray) -> np.ndarray:
+            stream.reset()
+            lead = [(-len(clip) % frames, 0)] + [(0, 0)] * (clip.ndim - 1)
+            return np.asarray(stream(np.pad(clip, lead, "edge")[None])[0, -1])
+
+        return lambda clips: np.stack(list(map(classify, clips)))
 
     def _make_model(self, splits: Splits) -> keras.Model:
         given, shape, classes = self.params.model, splits.input_shape, len(splits.classes)

@@ -1,0 +1,119 @@
+"""Turns a whole-clip graph into one step, which takes new frames and states and returns both.
+
+Safe wherever a Timeline can be drawn up. A state holds the last frames of one tensor, on its grid.
+"""
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.timeline import Timeline
+
+
+def stream(graph: Graph, timeline: Timeline, frames: int) -> int:
+    """Appends the states to the graph's inputs and outputs, and returns how many there are."""
+    nodes = graph.nodes()
+    for node in nodes:
+        if node.output in timeline.timings and frames % timeline.timings[node.output].stride:
+            stride = timeline.timings[node.output].stride
+            raise ValueError(
+                f"Layer {node.name!r} gives a frame for every {stride} "
+                f"input frames, which does not divide stream_frames={frames}. Use a multiple of "
+                f"{timeline.stride}."
+            )
+    for node in nodes:
+        if node.output in timeline.timings:
+            _drop_time_borders(node)
+    for tensor, timing in timeline.timings.items():
+        tensor.shape = (tensor.shape[0], frames // timing.stride, *tensor.shape[2:])
+    states = _States(graph)
+    for node, histories in timeline.histories.items():
+        for position, history in enumerate(histories):
+            x = node.inputs[position]
+            if x in timeline.timings:
+                new = x.shape[1] or 0
+                past = history.past - new if node in timeline.heads else history.past
+                node.inputs[position] = states.read(
+                    node, x, past, new if history.keep == 0 else history.keep
+                )
+        if isinstance(node.op, ops.Pool) and node.output in timeline.timings:
+            _pad_other_axes(graph, node)
+    graph.nodes()
+    return states.count
+
+
+def _drop_time_borders(node: Node) -> None:
+    op = node.op
+    if isinstance(op, ops.Pad):
+        node.op = op.replace(pads=(op.pads[0], (0, 0), *op.pads[2:]))
+    elif isinstance(op, ops.Slice):
+        node.op = op.replace(bounds=(op.bounds[0], (None, None, None), *op.bounds[2:]))
+    elif isinstance(op, ops.Reshape):
+        node.op = op.replace(shape=(0, 0, *op.shape[2:]))
+    elif isinstance(op, ops.Conv | ops.Pool) and 1 in op.window.mixed_axes():
+        pads = op.window.pads_for((None, op.window.strides[0], *node.input.shape[2:]))
+        if pads is None:
+            raise ValueError(f"Layer {node.name!r} cannot be streamed: fix all sizes but time.")
+        node.op = op.replace(window=op.window.with_pads(((0, 0), *pads[1:])))
+    if isinstance(op, ops.Pad | ops.Slice) and not node.op.mixed_axes(node.input.rank):
+        node.op = ops.Reshape(shape=(0,) * node.input.rank)  # Which is removed later.
+
+
+def _pad_other_axes(graph: Graph, node: Node) -> None:
+    """Pooling has no explicit padding, which SAME in frequency alone would need."""
+    window = node.op.window
+    if window.pads is None or window.is_valid:
+        return
+    if window.equals_same(node.input.shape):
+        node.op = node.op.replace(window=window.with_pads(None))
+    elif node.op.kind == "MAX":
+        pad = ops.Pad(pads=((0, 0), *window.pads, (0, 0)), value=ops.LOWEST)
+        node.inputs = [_on_grid_of(node.input, graph.add(pad, node.inputs, f"{node.name}/pad"))]
+        node.op = node.op.replace(window=ops.Window.of(window.size, window.strides))
+    else:
+        raise ValueError(
+            f"Layer {node.name!r} cannot be streamed: it averages with SAME padding in frequency. "
+            "Use VALID, or pool the two axes in two layers."
+        )
+
+
+def _on_grid_of(source: Tensor, tensor: Tensor) -> Tensor:
+    tensor.grid = source.grid
+    return tensor
+
+
+class _States:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._joined: dict[tuple[Tensor, int], Tensor] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._joined)
+
+    def read(self, node: Node, x: Tensor, past: int, keep: int | None) -> Tensor:
+        """Returns the first `keep` of `past` old frames and the new ones, less some if negative."""
+        if past > 0 and (x, past) not in self._joined:
+            self._joined[x, past] = self._join(x, past, node.name)
+        y, start = (self._joined[x, past], 0) if past > 0 else (x, -past)
+        return self._frames(y, start, keep and start + keep, f"{node.name}/frames")
+
+    def _join(self, x: Tensor, past: int, name: str) -> Tensor:
+        graph, shape = self._graph, (x.shape[0], past, *x.shape[2:])
+        # A sequence's state has the layout that its convolutions will get, which saves reshapes.
+        is_sequence = x.rank == 3
+        state = Tensor((shape[0], 1, *shape[1:]) if is_sequence else shape, x.dtype, grid=x.grid)
+        old = self._reshaped(state, shape, f"{name}/state") if is_sequence else state
+        joined = _on_grid_of(x, graph.add(ops.Concat(axis=1), [old, x], f"{name}/history"))
+        new = self._frames(joined, x.shape[1] or 0, None, f"{name}/next")
+        graph.inputs.append(state)
+        graph.outputs.append(
+            self._reshaped(new, state.shape, f"{name}/state") if is_sequence else new
+        )
+        return joined
+
+    def _frames(self, x: Tensor, start: int, stop: int | None, name: str) -> Tensor:
+        cut = ops.Slice.along(x.rank, 1, start, stop).resolved(x.shape)
+        return _on_grid_of(x, self._graph.add(cut, [x], name)) if cut.mixed_axes(x.rank) else x
+
+    def _reshaped(self, x: Tensor, shape: ops.Shape, name: str) -> Tensor:
+        op = ops.Reshape(shape=(0, *(size or -1 for size in shape[1:])))
+        return _on_grid_of(x, self._graph.add(op, [x], name))

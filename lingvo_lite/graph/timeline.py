@@ -1,0 +1,199 @@
+"""Works out how each tensor of a model moves in time, which is axis 1, or why it cannot stream."""
+
+import dataclasses
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    stride: int = 1
+    """Input frames for each frame of this tensor."""
+    delay: int = 0
+    """Streamed frame `i` is frame `i - delay` of the whole clip."""
+    reach: int = 1
+    """How many input frames one frame depends on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """A node reads an input as `past` old frames and the new ones, or the first `keep` of those."""
+
+    past: int
+    keep: int | None = None
+
+
+class Timeline:
+    """A tensor without a Timing is a constant, or comes from a head that has taken in a window.
+
+    Args:
+        graph: The whole-clip model.
+        lead: Frames that are streamed before the clip begins.
+    """
+
+    def __init__(self, graph: Graph, lead: int = 0) -> None:
+        shapes = [tensor.shape for tensor in graph.inputs]
+        if len({shape[1:2] for shape in shapes}) > 1 or max(map(len, shapes)) < 3:
+            raise ValueError(
+                f"Model {graph.name!r} cannot be streamed: its inputs are {shapes}, and must be "
+                "[batch, time, ..., channels], of one length."
+            )
+        self.lead, self.length = lead, shapes[0][1]
+        self.timings = dict.fromkeys(graph.inputs, Timing(delay=lead))
+        self.histories: dict[Node, list[History]] = {}
+        self.heads: list[Node] = []
+        self.pads_time = False
+        self.starts_as_clip = True
+        """Whether states of zero are just the model's own padding."""
+        self._windowed: set[Tensor] = set()
+        for node in graph.nodes():
+            self._add(node)
+        for tensor in graph.outputs:
+            if tensor in self.timings and self.timings[tensor].delay < 0:
+                _refuse(tensor.producer, "it gives frames ahead of the first input", "Pad less")
+
+    @classmethod
+    def aligned(cls, graph: Graph) -> "Timeline":
+        """Returns the timeline in which a head's window ends with a step."""
+        plain = cls(graph)
+        lead = -(plain.length or 0) % plain.stride if plain.heads else 0
+        return cls(graph, lead) if lead else plain
+
+    @property
+    def stride(self) -> int:
+        return math.lcm(*(timing.stride for timing in self.timings.values()))
+
+    @property
+    def receptive_field(self) -> int:
+        heads = [(self.timings[node.input], node.input.shape[1] or 1) for node in self.heads]
+        reaches = [timing.reach + (size - 1) * timing.stride for timing, size in heads]
+        return max(reaches + [timing.reach for timing in self.timings.values()])
+
+    def _add(self, node: Node) -> None:
+        moving = [tensor for tensor in node.inputs if tensor in self.timings]
+        is_windowed = bool(self._windowed.intersection(node.inputs))
+        if moving and is_windowed:
+            _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
+        if not moving:
+            self._windowed.update(node.outputs if is_windowed else [])
+        elif _is_head(node):
+            self._add_head(node)
+        else:
+            self.timings.update(dict.fromkeys(node.outputs, self._timing(node, moving)))
+
+    def _add_head(self, node: Node) -> None:
+        timing, size = self.timings[node.input], node.input.shape[1]
+        if not size or not self.length:
+            _refuse(node, "it takes in a clip of unknown length", "Give the input a fixed length")
+        held = (self.length + self.lead) // timing.stride - timing.delay
+        self.histories[node] = [History(held, size)]
+        self.heads.append(node)
+        self._windowed.add(node.output)
+
+    def _timing(self, node: Node, moving: list[Tensor]) -> Timing:
+        op, timing = node.op, self.timings[moving[0]]
+        if isinstance(op, ops.Conv | ops.Pool):
+            return self._slid(node, timing)
+        self.starts_as_clip &= all(self.timings[tensor].delay >= 0 for tensor in moving)
+        if isinstance(op, ops.Pad):
+            front = self._front_padding(node, op.pads[1], timing)
+            self.starts_as_clip &= not (front and op.value)
+            return dataclasses.replace(timing, delay=timing.delay - front)
+        if isinstance(op, ops.Slice):
+            start, stop, step = op.bounds[1]
+            is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
+            if step not in (None, 1) or is_open:
+                _refuse(
+                    node, f"it keeps the frames {op.bounds[1]}", "Fix the length, and use step 1"
+                )
+            return dataclasses.replace(timing, delay=timing.delay + (start or 0))
+        if not _is_framewise(node, moving):
+            _refuse(
+                node,
+                "its result for a frame depends on other frames, or on their place",
+                "Replace it",
+            )
+        return self._joined(node, moving)
+
+    def _front_padding(self, node: Node, pads: Any, timing: Timing) -> int:
+        if pads is None or pads[1]:
+            count = "" if pads is None else f"{pads[1]} "
+            frames = "frame" if count == "1 " else "frames"
+            _refuse(node, f"its padding reads {count}future {frames}", "Make it causal and retrain")
+        self.pads_time |= pads[0] > 0
+        self.starts_as_clip &= not (pads[0] and timing.delay > 0)
+        return int(pads[0])
+
+    def _slid(self, node: Node, timing: Timing) -> Timing:
+        window = node.op.window
+        span, stride = window.spans[0], window.strides[0]
+        pads = window.pads_for((None, node.input.shape[1], *[1] * len(window.size)))
+        front = self._front_padding(node, pads and pads[0], timing)
+        # One count from span - stride to span - 1 puts the windows where the clip has them.
+        past = span - 1 - (span - 1 + timing.delay - front) % stride
+        self.histories[node] = [History(past)]
+        delay = (past + timing.delay - front) // stride
+        return Timing(timing.stride * stride, delay, timing.reach + (span - 1) * timing.stride)
+
+    def _joined(self, node: Node, moving: list[Tensor]) -> Timing:
+        timings = [self.timings[tensor] for tensor in moving]
+        if len({(self.timings[t].stride, t.shape[1]) for t in moving}) > 1:
+            _refuse(node, "its inputs differ in frame rate or length", "Give them the same")
+        delay = max(timing.delay for timing in timings)
+        waits = {tensor: delay - self.timings[tensor].delay for tensor in moving}
+        self.histories[node] = [History(waits.get(tensor, 0), 0) for tensor in node.inputs]
+        reach = max(self.timings[t].reach + wait * timings[0].stride for t, wait in waits.items())
+        return Timing(timings[0].stride, delay, reach)
+
+
+def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:
+    raise ValueError(
+        f"Layer {node.name!r} cannot be streamed: {reason}. {way_out}, or export without streaming."
+    )
+
+
+def _is_head(node: Node) -> bool:
+    op, before, after = node.op, node.input.shape, node.output.shape
+    if isinstance(op, ops.Reshape):
+        return len(after) == 2 < len(before) and (after[1] != before[1] or before[1] == 1)
+    if isinstance(op, ops.Conv | ops.Pool):
+        return after[1] == 1 < op.window.strides[0] and op.window.is_valid
+    return isinstance(op, ops.Reduce) and 1 in op.axes
+
+
+def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
+    rank = node.input.rank
+    if isinstance(node.op, Opaque):
+        return node.inputs == moving and _acts_framewise(node)
+    if isinstance(node.op, ops.Reshape):
+        return node.op.shape[0] == 0 and node.output.shape[1:2] == node.input.shape[1:2]
+    time = 1 - moving[0].rank
+    sizes = [t.shape[time] for t in node.inputs if t not in moving and t.rank >= -time]
+    spans_time = any(size != 1 for size in sizes)
+    return not spans_time and not {0, 1} & node.op.mixed_axes(rank)
+
+
+def _acts_framewise(node: Node) -> bool:
+    """Tries an unknown layer on a clip, and on two parts of it."""
+    rng = np.random.default_rng(0)
+    clips = [
+        tf.constant(2 * rng.random([1, 7, *(size or 8 for size in t.shape[2:])]), tf.float32)
+        for t in node.inputs
+    ]
+    clips = [tf.cast(clip, tensor.dtype) for clip, tensor in zip(clips, node.inputs, strict=True)]
+    try:
+        whole = node.op(*clips)
+        parts = [node.op(*(clip[:, cut] for clip in clips)) for cut in (slice(3), slice(3, 7))]
+        return all(
+            y.shape[1] == 7 and np.allclose(np.concatenate(pieces, 1), y, 1e-4, 1e-5)
+            for y, *pieces in zip(whole, *parts, strict=True)
+        )
+    except (ValueError, IndexError, tf.errors.OpError):
+        return False

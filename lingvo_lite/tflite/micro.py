@@ -1,0 +1,86 @@
+"""Runs files on TFLite Micro, and measures their arena."""
+
+import importlib
+import math
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratch buffers"
+_TRIAL = Path(__file__).with_name("micro_trial.py")
+
+
+def runtime() -> Any:
+    try:
+        return importlib.import_module("tflite_micro.python.tflite_micro.runtime")
+    except ImportError:
+        raise ValueError(
+            "TFLite Micro is not installed. Run: pip install --pre tflite-micro"
+        ) from None
+
+
+class Micro:
+    """The counterpart of `engines.LiteRT`, in an arena that is just large enough."""
+
+    def __init__(self, content: bytes, file: ModelFile) -> None:
+        interpreter, self._file = runtime().Interpreter, file
+        self.arena_bytes = _arena_bytes(content, file)
+        self._interpreter = interpreter.from_bytes(content, arena_size=self.arena_bytes)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        try:
+            for index, x in enumerate(inputs):
+                self._interpreter.set_input(np.array(x, order="C"), index)
+            self._interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            shapes = [x.shape for x in inputs]
+            raise ValueError(f"Micro cannot run {self._file.source} on {shapes}: {error}") from None
+        return [self._interpreter.get_output(i) for i in range(len(self._file.main.outputs))]
+
+    def invoke(self) -> None:
+        self._interpreter.invoke()
+
+
+def _arena_bytes(content: bytes, file: ModelFile) -> int:
+    computed = [index for index in range(len(file.main.tensors)) if file.raw(index) is None]
+    ample = (1 << 20) + 2 * len(content) + 8 * sum(math.prod(file.shape(i)) for i in computed)
+    used, messages = _trial(content, ample)
+    if used is None:
+        raise _refusal(file, messages)
+    size, margin = used, 16
+    # Preparing an op takes some memory for a moment, which the count leaves out.
+    while size < ample and _trial(content, size)[0] is None:
+        size, margin = used + margin, 2 * margin
+    return size
+
+
+def _trial(content: bytes, arena_bytes: int) -> tuple[int | None, str]:
+    """Returns the bytes that Micro used, or None if it failed, and what it printed."""
+    words = [sys.executable, "-c", _TRIAL.read_text(), str(arena_bytes)]
+    done = subprocess.run(words, input=content, capture_output=True)
+    messages = (done.stderr + done.stdout).decode(errors="replace")
+    total = re.search(r"Arena allocation total (\d+)", messages)
+    return -(-int(total[1]) // 16) * 16 if total and not done.returncode else None, messages
+
+
+def _refusal(file: ModelFile, messages: str) -> ValueError:
+    missing = re.search(r"opcode '(\w+)'", messages)
+    failed = re.search(r"Node \w+ \(number (\d+)\)", messages)
+    cause = messages.strip().partition("\n")[0].strip() or "the runtime aborted"
+    operators = [op for op in file.operators if missing and file.op_name(op) == missing[1]]
+    operators += file.operators[int(failed[1]) :] if failed else []
+    if operators:
+        layer = file.name(operators[0].outputs[0]).partition(":")[0]
+        problem = "Micro has no such op" if missing else cause
+        cause = f"layer {layer!r} needs {file.op_name(operators[0])}, and {problem}"
+    return ValueError(
+        f"{file.source} does not run on TFLite Micro: {cause}. Replace that layer, or use "
+        "another precision, or LiteRT."
+    )

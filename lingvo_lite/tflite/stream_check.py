@@ -1,0 +1,92 @@
+"""Runs a step file against its whole-clip model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Node
+from lingvo_lite.graph.samples import Batch
+from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.tflite.check import Error, Reference, joined
+from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.tflite.streams import Stepper
+
+
+class StreamReference:
+    """Clips to stream, and the outputs that must come at the end of each.
+
+    Those are the Keras model's if a fresh stream equals it. Otherwise the model's padding is no
+    longer there when the clip begins, and they are those of the whole-clip graph on a longer clip.
+    """
+
+    def __init__(self, whole: Reference, graph: Graph, timeline: Timeline, frames: int) -> None:
+        self._timeline, self._frames = timeline, frames
+        self._timings = [timeline.timings.get(tensor) for tensor in graph.outputs]
+        self._lead = -(timeline.length or 0) % frames if timeline.heads else 0
+        self._inputs, self._outputs = whole.inputs, whole.outputs
+        self._start = self._lead
+        """The streamed frame at which the reference's clip begins."""
+        self.is_exact = timeline.starts_as_clip and not (self._lead and timeline.pads_time)
+        if not self.is_exact:
+            self._lead += -(-timeline.receptive_field // frames) * frames + frames
+            self._start = timeline.lead
+            self._outputs = [self._on_longer_clip(graph, batch) for batch in whole.inputs]
+
+    def _clip(self, batch: Batch) -> Batch:
+        """Returns the frames to stream: a lead, the clip, and enough to complete the last step."""
+        size = batch[0].shape[1]
+        places = range(-self._lead, size + -(self._lead + size) % self._frames)
+        return [x.take(places, 1, mode="wrap") for x in batch]
+
+    def _on_longer_clip(self, graph: Graph, batch: Batch) -> Batch:
+        timeline = self._timeline
+        grids = {t: t.grid for t in graph.tensors() if t.grid and graph.is_quantized}
+        simulation, extra = Simulation(graph, grids), self._lead - self._start
+
+        def step(node: Node, inputs: list[Any]) -> Any:
+            if node in timeline.heads:
+                inputs = [inputs[0][:, extra // timeline.timings[node.input].stride :]]
+            elif node.output in timeline.timings and isinstance(node.op, ops.Reshape):
+                return node.op.replace(shape=(0, 0, *node.op.shape[2:]))(*inputs)
+            elif node.output in timeline.timings and isinstance(node.op, ops.Slice):
+                rows, (start, stop, _), *rest = node.op.bounds
+                stop = (
+                    stop + extra // timeline.timings[node.input].stride
+                    if stop and stop > 0
+                    else stop
+                )
+                return node.op.replace(bounds=(rows, (start, stop, None), *rest))(*inputs)
+            return simulation.step(node, inputs)
+
+        clip = [x[:, self._start : self._lead + batch[0].shape[1]] for x in self._clip(batch)]
+        return list(map(np.asarray, simulation.run(clip, step)))
+
+    def errors(self, loaded: LoadedFile) -> dict[str, Error]:
+        stepper, results = Stepper(loaded), []
+        rows = stepper.inputs[0].shape[0] or 1
+        for batch, outputs in zip(self._inputs, self._outputs, strict=True):
+            for start in range(0, len(batch[0]) - rows + 1, rows):
+                stepper.reset()
+                got = stepper([x[start : start + rows] for x in self._clip(batch)])
+                wanted = [y[start : start + rows] for y in outputs]
+                results.append(list(map(self._lined_up, self._timings, got, wanted)))
+        return {
+            port.name: _error(pairs, port.grid.scale if port.grid else None)
+            for port, pairs in zip(loaded.outputs, zip(*results, strict=True), strict=False)
+        }
+
+    def _lined_up(self, timing: Any, got: np.ndarray, want: np.ndarray) -> Batch:
+        if timing is None:
+            return [got[:, -1], want]
+        first = timing.delay + (self._start - self._timeline.lead) // timing.stride
+        settled = 0 if self.is_exact else (self._lead - self._start) // timing.stride
+        got = got[:, first : first + want.shape[1]]
+        return [got[:, settled:], want[:, settled : got.shape[1]]]
+
+
+def _error(pairs: Sequence[Batch], step: float | None) -> Error:
+    got, want = map(joined, zip(*pairs, strict=True))
+    return Error.between(got, want, step)

@@ -1,0 +1,97 @@
+"""Drives a step file."""
+
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite import files
+from lingvo_lite.graph.interface import Interface
+from lingvo_lite.graph.samples import Batch, conform
+from lingvo_lite.tflite.runner import LoadedFile
+
+
+class Stepper:
+    """Feeds flat lists of frames to a loaded step file, and keeps its states."""
+
+    def __init__(self, loaded: LoadedFile) -> None:
+        self._loaded, self.facts = loaded, loaded.file.metadata.get("stream", {})
+        if not self.facts:
+            raise ValueError(
+                f"{loaded.file.source} is no step model. Export it with stream_frames, or use "
+                "ll.Runner."
+            )
+        self.inputs = loaded.inputs[: len(loaded.inputs) - self.facts["states"]]
+        self._outputs = loaded.outputs[: len(self.facts["timed"])]
+        self.reset()
+
+    def reset(self) -> None:
+        self._waiting = [_zeros(port, 0) for port in self.inputs]
+        self._states = [
+            _zeros(port, port.shape[1]) for port in self._loaded.inputs[len(self.inputs) :]
+        ]
+
+    def __call__(self, batch: Batch) -> Batch:
+        triples = zip(self._waiting, self.inputs, batch, strict=True)
+        frames = [np.concatenate([old, port.encode(x)], 1) for old, port, x in triples]
+        size, results = self.facts["frames"], []
+        used = frames[0].shape[1] // size * size
+        for start in range(0, used, size):
+            stored = self._loaded.engine(
+                [x[:, start : start + size] for x in frames] + self._states
+            )
+            results.append(stored[: len(self._outputs)])
+            self._states = stored[len(self._outputs) :]
+        self._waiting = [x[:, used:].copy() for x in frames]
+        outputs = []
+        for index, (port, is_timed) in enumerate(
+            zip(self._outputs, self.facts["timed"], strict=True)
+        ):
+            shape = port.shape if is_timed else (port.shape[0], 1, *port.shape[1:])
+            steps = [result[index].reshape(shape) for result in results]
+            outputs.append(
+                port.decode(np.concatenate([_zeros(port._replace(shape=shape), 0), *steps], 1))
+            )
+        return outputs
+
+
+def _zeros(port: Any, frames: Any) -> np.ndarray:
+    shape = (port.shape[0], frames, *port.shape[2:])
+    return np.full(shape, port.grid.zero_point if port.grid else 0, port.stored_dtype)
+
+
+class Stream:
+    """Runs a file that was exported with `stream_frames`, and keeps its state between calls.
+
+    It takes any number of frames, `[1, time, ...]`, and returns the outputs of the steps that
+    they complete, also as `[1, time, ...]`. Frames that are left over wait for the next call. A
+    head that takes in a window gives one output a step.
+
+    Args:
+        path: The `.tflite` file.
+        runtime: `"litert"` or `"micro"`.
+
+    Raises:
+        ValueError: If the file is no step model, or the frames do not fit it.
+    """
+
+    def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:
+        self._stepper = Stepper(LoadedFile(files.read(path), f"'{path}'", runtime=runtime))
+        self._inputs, self._outputs = (
+            Interface(self._stepper.facts[s]) for s in ("inputs", "outputs")
+        )
+        self._specs = [
+            p._replace(shape=(p.shape[0], None, *p.shape[2:])) for p in self._stepper.inputs
+        ]
+
+    def reset(self) -> None:
+        """Starts a new clip."""
+        self._stepper.reset()
+
+    def __call__(self, frames: Any) -> Any:
+        batch = conform(frames, self._inputs, self._specs, may_be_empty=True)
+        if {x.shape[:2] for x in batch} != {(self._specs[0].shape[0], batch[0].shape[1])}:
+            raise ValueError(
+                f"Got frames of shape {[x.shape for x in batch]}, but the stream takes "
+                f"{[spec.shape for spec in self._specs]}, with as many frames for each input."
+            )
+        return self._outputs.pack(self._stepper(batch))
