@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test cortex-m4 notebooks
 
 demo: .venv/.demo
 	$(BIN)/lingvo-lite train params/digits.py --out runs/digits
@@ -11,6 +11,13 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+# Needs Debian's gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm.
+cortex-m4: .venv/.test
+	$(BIN)/python -m benchmarks.cortex_m4 $(FILES)
+
+notebooks: .venv/.notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to html --execute --output-dir runs/notebooks colab/*.ipynb
 
 # One stamp file for each extra of setup.cfg that has been installed.
 .venv/.%: setup.cfg

@@ -1,6 +1,7 @@
 """Keras layers from Lingvo-style Params, exported to TFLite files that are checked."""
 
 from lingvo_lite import caffe, layers, models, training
+from lingvo_lite.codegen.generating import generate_c
 from lingvo_lite.graph.rebuilding import optimize
 from lingvo_lite.hyperparams import Params, WeightInit
 from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
@@ -20,6 +21,7 @@ __all__ = [
     "caffe",
     "compare",
     "export",
+    "generate_c",
     "layers",
     "load_lingvo_checkpoint",
     "models",

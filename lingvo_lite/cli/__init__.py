@@ -10,13 +10,14 @@ from absl import logging
 from absl.flags import argparse_flags
 
 from lingvo_lite import model_files
-from lingvo_lite.cli import bench, compare, dump, export, inspect, train
+from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, train
 
 _COMMANDS = {
     "train": train,
     "export": export,
     "compare": compare,
     "dump": dump,
+    "generate-c": generate_c,
     "inspect": inspect,
     "bench": bench,
 }

@@ -45,12 +45,15 @@ def convert(
         if _is_tapped(tensor) or (names_all and node.inputs)
     ]
     seen_inputs: dict[Node, list[tf.TensorSpec]] = {}
+    can_fence = precision != "float16"  # Which has no such numbers.
     fences = itertools.count(_FENCE * 1.001, _FENCE * 1e-6)
 
     def step(node: Node, arguments: list[Any]) -> Any:
         seen_inputs[node] = [tf.TensorSpec(x.shape, x.dtype) for x in arguments]
         results = zip(node.outputs, tf.nest.flatten(_emit(node, arguments)), strict=True)
-        return [tf.maximum(y, next(fences)) if _is_fenced(t) else y for t, y in results]
+        return [
+            tf.maximum(y, next(fences)) if can_fence and _is_fenced(t) else y for t, y in results
+        ]
 
     def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
         values = graph.values(inputs, step)
@@ -83,7 +86,10 @@ def _is_tapped(tensor: Tensor) -> bool:
 
 
 def _is_fenced(tensor: Tensor) -> bool:
-    return tensor.grid is not None and _is_tapped(tensor)
+    feeds_prelu = any(isinstance(reader.op, ops.PRelu) for reader in tensor.readers)
+    # In float too, the converter takes these two apart, and mixes them with their neighbours.
+    is_fragile = isinstance(tensor.op, ops.Deconv) or (feeds_prelu and tensor.op is not None)
+    return is_fragile or (tensor.grid is not None and _is_tapped(tensor))
 
 
 def _remove_fences(file: ModelFile, kept: set[int]) -> dict[int, int]:

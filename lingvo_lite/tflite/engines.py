@@ -7,7 +7,7 @@ from ai_edge_litert import interpreter
 
 
 class LiteRT:
-    """Runs on one thread, with the XNNPACK delegate unless every tensor is to be kept."""
+    """Runs on one thread, with XNNPACK, or with the reference kernels if every tensor is kept."""
 
     def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
         self._source = source
@@ -18,7 +18,7 @@ class LiteRT:
                 num_threads=1,
                 experimental_preserve_all_tensors=keeps_tensors,
                 experimental_op_resolver_type=(
-                    resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if keeps_tensors else resolvers.AUTO
+                    resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO
                 ),
             )
             self._interpreter.allocate_tensors()

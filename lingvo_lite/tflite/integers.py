@@ -163,6 +163,8 @@ class _Plan:
                 scales = [self.own_grid(index).scale for index in self.floats(operator.inputs)]
                 multiplies = self.file.op_name(operator) in ("MUL", "BATCH_MATMUL")
                 step = np.prod(scales) if multiplies else max(scales)
+            if getattr(operator.builtinOptions, "fusedActivationFunction", 0) > 1:
+                step = max(step, _LARGEST_RESCALE * 6 / 2**30)  # ReLU6's limit must fit int32.
             grid = self.grids[results[0]]
             grid.scale = max(grid.scale, float(np.float32(step / _LARGEST_RESCALE)))
 

@@ -1,0 +1,3 @@
+static void fill_float(float value, int count, float *y) {
+  for (int i = 0; i < count; i++) y[i] = value;
+}

@@ -1,0 +1,69 @@
+"""Writes a program that holds the generated C to one run of the file on a real runtime."""
+
+import numpy as np
+
+from lingvo_lite import c_text
+from lingvo_lite.tflite.runner import LoadedFile
+
+_INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
+_STEPS_STREAMED = 3
+
+
+def self_test(name: str, content: bytes, source: str, states: int) -> str:
+    try:
+        loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
+    except ValueError:
+        loaded, runtime = LoadedFile(content, source, keeps_tensors=True), "LiteRT"
+    rng, file = np.random.default_rng(0), loaded.file
+    count = len(loaded.inputs) - states
+    inputs = [
+        (rng.integers(-128, 128, shape) if port.grid else rng.random(shape)).astype(
+            port.stored_dtype
+        )
+        for port, shape in zip(
+            loaded.inputs[:count], map(file.shape, file.main.inputs), strict=False
+        )
+    ]
+    state = [p.encode(0 * x) for p, x in zip(loaded.inputs, loaded.noise(), strict=True)][count:]
+    rounds = _STEPS_STREAMED if states else 1
+    for _ in range(rounds):
+        results = loaded.engine(inputs + state)
+        outputs, state = results[: len(results) - states], results[len(results) - states :]
+    has_floats = any(file.dtype(op.outputs[0]) == "float32" for op in file.operators)
+    is_exact = (
+        runtime != "LiteRT"
+        and not has_floats
+        and not _INEXACT & set(map(file.op_name, file.operators))
+    )
+    arrays = [c_text.array(f"input{index}", x) for index, x in enumerate(inputs)]
+    checks = []
+    for index, y in enumerate(outputs):
+        arrays.append(c_text.array(f"expected{index}", y))
+        arrays.append(f"static {c_text.TYPES[y.dtype.name]} output{index}[{y.size}];\n")
+        limit = 0.0 if is_exact else 2.0
+        if y.dtype.kind == "f":
+            steps = [grid.scale for op in file.operators if (grid := file.grid(op.outputs[0]))]
+            limit = max(1e-4 * float(np.abs(y).max()), 2 * (steps or [0])[-1])
+        checks.append(
+            f"  for (int i = 0; i < {y.size}; i++)\n"
+            f"    wrong += differs(output{index}[i], expected{index}[i], {c_text.number(limit)});\n"
+        )
+    arguments = [f"input{i}" for i in range(count)] + [f"output{i}" for i in range(len(outputs))]
+    return f"""/* Holds {name}_run to a run of the same model on {runtime}. */
+#include <math.h>
+#include <stdio.h>
+
+#include "{name}.h"
+
+{chr(10).join(arrays)}
+static int differs(float got, float expected, float limit) {{
+  return !(got - expected <= limit && expected - got <= limit);
+}}
+
+int main(void) {{
+  int wrong = 0;
+  for (int step = 0; step < {rounds}; step++) {name}_run({", ".join(arguments)});
+{"".join(checks)}  printf("{name}: %d wrong values\\n", wrong);
+  return wrong != 0;
+}}
+"""
