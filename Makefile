@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test cortex-m4 notebooks
 
 demo: .venv/.demo
-	$(BIN)/lingvo-lite train params/digits.py --out runs/digits
+	$(BIN)/lingvo-lite train params/digits.py --out runs/digits --report runs/digits/report.html
 
 test: .venv/.test
 	$(BIN)/ruff check .

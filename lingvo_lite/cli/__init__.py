@@ -61,6 +61,7 @@ def _parser() -> argparse_flags.ArgumentParser:
             metavar="FILE.py",
             help="run this file first, so that its layers are known",
         )
+        command.add_argument("--json", action="store_true", help="print JSON, in place of text")
         command.add_argument(
             "--verbose", action="store_true", help="show TensorFlow's messages, and tracebacks"
         )

@@ -5,8 +5,8 @@ import argparse
 from lingvo_lite import files
 from lingvo_lite.cli import output
 from lingvo_lite.tflite import timing
-from lingvo_lite.tflite.report import table
 from lingvo_lite.tflite.runner import RUNTIMES, LoadedFile
+from lingvo_lite.tflite.tables import table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,4 +27,8 @@ def run(args: argparse.Namespace) -> None:
         (path, f"{len(content):,}", f"{ms:.3g}", f"{times[0] / ms:.2f}")
         for path, content, ms in zip(args.files, contents, times, strict=True)
     ]
-    output.show(table(["File"], ["Bytes", "ms a run", "Speed against the first"], rows))
+    data = [
+        {"path": path, "size_bytes": len(content), "latency_ms": ms}
+        for path, content, ms in zip(args.files, contents, times, strict=True)
+    ]
+    output.show(args, data, table(["File"], ["Bytes", "ms a run", "Speed against the first"], rows))

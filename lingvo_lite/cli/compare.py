@@ -37,9 +37,12 @@ def run(args: argparse.Namespace) -> int:
             takes_weights,
             args.tolerance,
         ).run()
-        output.show(findings)
+        layers = {name: result for name, result, _ in findings.rows}
+        data = {"diverges": findings.diverges, "layers": layers, "facts": dict(findings.facts)}
+        output.show(args, data, findings)
         return int(findings.diverges)
     if not args.samples:
         raise ValueError(f"'{args.target}' is no folder. For a .tflite file, give --samples.")
-    output.show(compare(inputs.model(args), args.target, inputs.samples(args)))
+    result = compare(inputs.model(args), args.target, inputs.samples(args))
+    output.show(args, {**vars(result), "worst": result.worst}, result)
     return 0

@@ -4,7 +4,7 @@ import argparse
 
 from lingvo_lite.cli import inputs, output
 from lingvo_lite.dumps import folder, writing
-from lingvo_lite.tflite.report import table
+from lingvo_lite.tflite.tables import table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,4 @@ def run(args: argparse.Namespace) -> None:
     reference, samples = inputs.reference(args), inputs.samples(args)
     written = writing.dump(reference, args.out, samples, args.format, args.layout, args.per_filter)
     rows = [(name, "x".join(map(str, shape))) for name, shape in written]
-    output.show(table([f"File in {args.out}", "Shape"], [], rows))
+    output.show(args, dict(written), table([f"File in {args.out}", "Shape"], [], rows))

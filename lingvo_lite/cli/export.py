@@ -26,6 +26,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", choices=RUNTIMES, default="litert", help="default: litert")
     parser.add_argument("--stream-frames", type=int, metavar="N", help="write a step of N frames")
     parser.add_argument("--c-array", metavar="FILE.h", help="also write a header for Micro")
+    output.add_report_flag(parser)
     parser.add_argument("--float-io", action="store_true", help="float inputs and outputs")
     parser.add_argument(
         "--tolerance", type=float, help="largest error that passes, as a share of the output's peak"
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         Path(given).resolve() for given in (args.model, args.weights or args.model)
     ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
+    output.check_report(args)
     report = exporting.export(
         inputs.model(args),
         path,
@@ -50,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
         stream_frames=args.stream_frames,
         c_array=args.c_array,
     )
-    output.show(report)
+    output.write_report(args, report)
+    output.show(args, report._as_data(), report)
 
 
 def _batch_size(text: str) -> int | None:

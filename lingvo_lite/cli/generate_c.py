@@ -4,7 +4,7 @@ import argparse
 
 from lingvo_lite.cli import output
 from lingvo_lite.codegen.generating import generate_c
-from lingvo_lite.tflite.report import facts_table
+from lingvo_lite.tflite.tables import facts_table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +21,4 @@ def run(args: argparse.Namespace) -> None:
         ("RAM", f"{result.ram_bytes:,} bytes, without inputs and outputs"),
         ("Test", f"cc -std=c99 -O2 {source} {test} -lm && ./a.out"),
     ]
-    output.show(facts_table(facts))
+    output.show(args, result, facts_table(facts))

@@ -5,8 +5,9 @@ import argparse
 from lingvo_lite import files
 from lingvo_lite.cli import output
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.report import facts_table, summary_rows, table
+from lingvo_lite.tflite.report import summary_rows
 from lingvo_lite.tflite.summary import Summary
+from lingvo_lite.tflite.tables import facts_table, table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,4 +30,5 @@ def run(args: argparse.Namespace) -> None:
     ]
     ops = table(["Layer", "Op", "Output", "Type"], ["MACs", "Weight bytes"], rows)
     facts = [("File", args.file), ("Size", f"{len(content):,} bytes"), *summary_rows(summary)]
-    output.show(ops, "", facts_table(facts))
+    data = {"size_bytes": len(content), "macs": summary.macs, **vars(summary)}
+    output.show(args, data, ops, "", facts_table(facts))

@@ -1,13 +1,15 @@
 """Train an experiment, export it and measure the file."""
 
 import argparse
+import contextlib
+import sys
 from pathlib import Path
 
 from lingvo_lite import files, model_files
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
-from lingvo_lite.tflite.report import facts_table
-from lingvo_lite.training import Experiment
+from lingvo_lite.tflite.tables import facts_table
+from lingvo_lite.training import Experiment, distribution
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +26,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--out", metavar="FOLDER", help="by default runs/<experiment>")
     parser.add_argument("--show", action="store_true", help="only print the parameters")
+    parser.add_argument(
+        "--devices", type=int, metavar="N", help="GPUs (by default all), or parts of the CPU"
+    )
+    output.add_report_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    strategy = distribution.choose_strategy(args.devices)
     params = _read(Path(args.experiment))
     for assignment in args.set:
         _assign(params, assignment)
@@ -34,14 +41,22 @@ def run(args: argparse.Namespace) -> None:
         print(params.ToText(), end="")
         return
     folder = args.out or Path("runs", Path(args.experiment).stem)
-    result = params.Instantiate().run(folder)
+    if distribution.is_chief(strategy):
+        output.check_report(args)
+    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+        result = params.Instantiate().run(folder, strategy)
+    if result is None:
+        return
+    output.write_report(args, result.report)
     accuracy = (
         f"{result.file_accuracy:.2%} from the {result.report.precision} file, "
         f"{result.model_accuracy:.2%} from the Keras model, "
         f"on {result.test_size:,} held-out examples"
     )
     wrote = f"model.keras, model.tflite, params.txt and labels.txt in {folder}"
-    output.show("", result.report, "", facts_table([("Wrote", wrote), ("Accuracy", accuracy)]))
+    data = {key: value for key, value in vars(result).items() if key != "model"}
+    facts = facts_table([("Wrote", wrote), ("Accuracy", accuracy)])
+    output.show(args, data | {"report": result.report._as_data()}, "", result.report, "", facts)
 
 
 def _read(path: Path) -> Params:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lingvo_lite import c_text, files
 from lingvo_lite.codegen import elementwise, moves, windows  # noqa: F401  They fill EMITTERS.
-from lingvo_lite.codegen.memory import Memory, byte_size
+from lingvo_lite.codegen.memory import Memory
 from lingvo_lite.codegen.program import EMITTERS, IN_PLACE, Program, Step, wrapped
 from lingvo_lite.codegen.self_test import self_test
 from lingvo_lite.dumps.folder import stems
@@ -108,7 +108,7 @@ class _Writer:
             for tensor in operator.outputs:
                 self._dump(tensor, self._layers[tensor])
         for tensor, pointer in program.memory.copies:
-            program.call("memcpy", pointer, program.pointer(tensor), byte_size(file, tensor))
+            program.call("memcpy", pointer, program.pointer(tensor), file.byte_size(tensor))
         code = "\n".join(program.kernels.values())
         dump = program.kernels[program.use("dump")]
         start = f"  if (!arena.has_started) {name}_reset();\n" if self._states else ""

@@ -1,10 +1,7 @@
 """Decides where each tensor lives: in the caller's arrays, in a state, or in the one arena."""
 
 import dataclasses
-import math
 from collections.abc import Collection
-
-import numpy as np
 
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
@@ -25,10 +22,6 @@ class Buffer:
     offset: int = 0
 
 
-def byte_size(file: ModelFile, tensor: int) -> int:
-    return math.prod(file.shape(tensor)) * np.dtype(file.dtype(tensor)).itemsize
-
-
 class Memory:
     """Plans the arena from the tensors' lifetimes.
 
@@ -44,7 +37,7 @@ class Memory:
     ) -> None:
         self._file = file
         self.buffers = {
-            tensor: Buffer(byte_size(file, tensor), -1, -1, pointer)
+            tensor: Buffer(file.byte_size(tensor), -1, -1, pointer)
             for tensor, pointer in zip(file.main.inputs, inputs, strict=True)
         }
         self._find_lifetimes()
@@ -67,7 +60,7 @@ class Memory:
                 buffer.last = place
             viewed = file.op_name(operator) in VIEWS and self.buffers.get(operator.inputs[0])
             for tensor in operator.outputs:
-                self.buffers[tensor] = viewed or Buffer(byte_size(file, tensor), place, place)
+                self.buffers[tensor] = viewed or Buffer(file.byte_size(tensor), place, place)
         for buffer in filter(None, map(self.buffers.get, file.main.outputs)):
             buffer.last = len(file.operators)
 

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
+from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.ops.paddings import is_padded
 
@@ -14,7 +15,8 @@ class BatchNormLayer(BaseLayer):
     """Normalises the last axis: `(x - mean) * (1 + gamma) / sqrt(variance + epsilon) + beta`.
 
     Weights: `beta`, `gamma`, `moving_mean` and `moving_variance`, each `[dim]`. Paddings
-    broadcast against the input from its first axis. The variance is the biased one.
+    broadcast against the input from its first axis. The variance is the biased one. Under
+    `tf.distribute`, the moments are those of the global batch.
     """
 
     @classmethod
@@ -129,6 +131,7 @@ class BatchNormLayer(BaseLayer):
             x.shape.rank in (3, 4)
             and self.variable_dtype == "float32"
             and not self.params.use_moving_avg_in_training
+            and replicas.count() == 1
         )
 
     def _normalise_fused(self, x: tf.Tensor) -> Any:
@@ -148,9 +151,10 @@ class BatchNormLayer(BaseLayer):
         real = tf.ones_like(x[..., :1])
         if paddings is not None:
             real *= 1 - tf.cast(is_padded(paddings, x.shape.rank), x.dtype)
-        count = tf.maximum(tf.reduce_sum(real), 1)
-        mean = tf.reduce_sum(x, axes) / count
-        return mean, tf.reduce_sum(tf.square(ops.mask(x - mean, paddings)), axes) / count
+        count = tf.maximum(replicas.total(tf.reduce_sum(real)), 1)
+        mean = replicas.total(tf.reduce_sum(x, axes)) / count
+        squares = tf.reduce_sum(tf.square(ops.mask(x - mean, paddings)), axes)
+        return mean, replicas.total(squares) / count
 
     def _update(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):

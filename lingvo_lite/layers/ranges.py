@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.ops.grids import Grid, int8_grid, round_activations
 
@@ -127,7 +128,7 @@ class RangeLayer(PlainLayer):
         self.steps.assign(steps + own)
         if self.fixed:
             return
-        low, high = tf.reduce_min(x), tf.reduce_max(x)
+        low, high = replicas.extremes(x)
         is_open = self.trainable and (self.freeze is None or steps < self.freeze)
         moves = (own > 0) & tf.math.is_finite(high - low) & ((seen == 0) | is_open)
         # Dividing by the weight of all steps so far keeps the first ones from being pulled to 0.

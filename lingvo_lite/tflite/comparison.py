@@ -17,8 +17,8 @@ from lingvo_lite.layers.ranges import rounding
 from lingvo_lite.quant import equalization
 from lingvo_lite.quant.simulation import Simulation
 from lingvo_lite.tflite.check import Error, joined
-from lingvo_lite.tflite.report import facts_table, plain_text, table
 from lingvo_lite.tflite.runner import LoadedFile, Port
+from lingvo_lite.tflite.tables import facts_table, plain_text, table
 
 _ELEMENTS = 1 << 20
 _MOST_ROWS = 32
@@ -104,27 +104,23 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
     is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
     with float32_compute(model), rounding(is_int8):
         graph = tracing.trace(model, given[0])
-        rewrites.lay_out(graph, rewrites.simplify(graph))
-        _require_match(graph, loaded)
-        samples = Samples(given, graph)
-        size = samples.batches(rows=1)[0][0].size
-        shapes = [port.shape for port in loaded.inputs]
-        batches = samples.batches(shapes, int(np.clip(_ELEMENTS // size, 2, _MOST_ROWS)))
-        return _Comparer(graph, loaded).run(batches)
+        return compare_graph(graph, loaded, given)
+
+
+def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
+    """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
+    rewrites.lay_out(graph, rewrites.simplify(graph))
+    _require_match(graph, loaded)
+    samples = Samples(given, graph)
+    rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
+    shapes = [port.shape for port in loaded.inputs]
+    return _Comparer(graph, loaded).run(samples.batches(shapes, int(rows)))
 
 
 def _require_match(graph: Graph, loaded: LoadedFile) -> None:
     for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         ours, theirs = [t.shape for t in tensors], [p.shape for p in getattr(loaded, side)]
-        known = [
-            tuple(b and a for a, b in zip(x, y, strict=False))
-            for x, y in zip(ours, theirs, strict=False)
-        ]
-        if (
-            len(ours) != len(theirs)
-            or list(map(len, ours)) != list(map(len, theirs))
-            or not all(map(fits, theirs, known))
-        ):
+        if len(ours) != len(theirs) or not all(map(fits, theirs, ours)):
             raise ValueError(
                 f"{loaded.file.source} has {side} of shape {theirs}, and model {graph.name!r} "
                 f"{ours}. Give the model that the file was exported from, without streaming."

@@ -1,5 +1,6 @@
 """The way from a Keras model to a checked file."""
 
+import functools
 import os
 import warnings
 from typing import Any
@@ -8,12 +9,14 @@ import keras
 
 from lingvo_lite import files
 from lingvo_lite.graph import tracing
+from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.graph.samples import Batch, Samples, gather
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.layers.ranges import rounding
 from lingvo_lite.tflite import c_arrays, micro, timing
 from lingvo_lite.tflite.check import Error, Reference
+from lingvo_lite.tflite.comparison import LayerError, compare_graph
 from lingvo_lite.tflite.pipeline import Options, Pipeline
 from lingvo_lite.tflite.report import Report
 from lingvo_lite.tflite.runner import LoadedFile
@@ -78,6 +81,9 @@ def export(
         else:
             whole = reference = Reference(model, graph, options.shapes(graph), real)
         content = pipeline.file(whole.has_independent_rows)
+        # Kept for the report's errors by layer, since the model may be trained further.
+        is_compared = precision != "float32" and not stream_frames
+        traced = tracing.trace(model, given[0] if given else None) if is_compared else None
     loaded = LoadedFile(content, f"The {precision} file of model {model.name!r}", runtime=target)
     errors = reference.errors(loaded)
     notes = _judge(errors, precision, tolerance)
@@ -101,7 +107,15 @@ def export(
         + ("samples" if real else "random rows"),
         _stream=loaded.file.metadata.get("stream", {}),
         _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
+        _compare=functools.partial(_layer_errors, traced, content, whole.inputs),
     )
+
+
+def _layer_errors(graph: Graph | None, content: bytes, batches: list[Batch]) -> list[LayerError]:
+    if graph is None:
+        return []
+    given = list(map(graph.input_interface.pack, batches))
+    return compare_graph(graph, LoadedFile(content, "the file", keeps_tensors=True), given).layers
 
 
 def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import struct
 from typing import Any
 
@@ -77,6 +78,10 @@ class ModelFile:
 
     def shape(self, tensor: int) -> tuple[int, ...]:
         return tuple(items(self.main.tensors[tensor].shape))
+
+    def byte_size(self, tensor: int) -> int:
+        bits = re.search(r"\d+", self.dtype(tensor))
+        return math.prod(self.shape(tensor)) * (int(bits[0]) if bits else 8) // 8
 
     def open_shape(self, tensor: int) -> ops.Shape:
         """Returns the shape with None for the sizes that may change."""

@@ -1,54 +1,21 @@
 """What an export produced, and how well the file did in its check."""
 
 import dataclasses
-import io
+import functools
+import importlib.util
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import rich.box
-import rich.console
 import rich.table
-import rich.text
 
-from lingvo_lite.tflite import micro
+from lingvo_lite.tflite import micro, page
 from lingvo_lite.tflite.check import Error
+from lingvo_lite.tflite.comparison import LayerError
 from lingvo_lite.tflite.runner import Port
 from lingvo_lite.tflite.summary import Summary
-
-
-def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
-    """Returns labelled lines. Names in them stay text, and are never read as markup."""
-    table = rich.table.Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, text in rows:
-        table.add_row(label, rich.text.Text(text))
-    return table
-
-
-def table(
-    texts: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]
-) -> rich.table.Table:
-    """Returns a table with the headings `texts`, and then `numbers`, which are set flush right."""
-    result = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in texts:
-        result.add_column(heading, overflow="fold", max_width=60)
-    for heading in numbers:
-        result.add_column(heading, justify="right")
-    for row in rows:
-        result.add_row(*map(rich.text.Text, row))
-    return result
-
-
-def plain_text(renderable: object, width: int = 100) -> str:
-    output = io.StringIO()
-    console = rich.console.Console(
-        file=output, width=width, force_jupyter=False, color_system=None, markup=False, emoji=False
-    )
-    console.print(renderable)
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+from lingvo_lite.tflite.tables import facts_table, plain_text
 
 
 def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, str]]:
@@ -96,6 +63,8 @@ class Report:
     _checked_on: str
     _stream: dict[str, Any]
     _outlasts_padding: bool
+    _compare: Callable[[], list[LayerError]]
+    _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     @property
     def ops(self) -> dict[str, int]:
@@ -173,6 +142,30 @@ class Report:
         rows.append(("Checked", self._checked_on))
         rows.append(("Latency", f"{self.latency_ms:.3g} ms on this machine, one thread"))
         return rows + [("Warning", text) for text in self.warnings]
+
+    @functools.cached_property
+    def _layer_errors(self) -> list[LayerError]:
+        return self._compare()
+
+    def to_html(self) -> str:
+        """Returns one self-contained page, with each layer's cost and error. Needs matplotlib."""
+        return page.document(self.path, self._html())
+
+    def _html(self) -> str:
+        facts = [row for row in self._rows() if row[0] != "Rewrite"]
+        return page.body(facts, self._summary, self._layer_errors, self.rewrites, self._history)
+
+    def _repr_html_(self) -> str | None:
+        return self._html() if importlib.util.find_spec("matplotlib") else None
+
+    def _as_data(self) -> dict[str, Any]:
+        names = (
+            "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
+            "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
+            "state_bytes",
+        )  # fmt: skip
+        ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
+        return {name: getattr(self, name) for name in names} | ends
 
     def __rich__(self) -> rich.table.Table:
         return facts_table(self._rows())

@@ -19,6 +19,8 @@ class OpSummary:
     macs: int
     weight_bytes: int
     is_float: bool
+    live_bytes: int
+    """Of the computed tensors that must be kept while it runs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Summary:
 
     @classmethod
     def of(cls, file: ModelFile) -> "Summary":
-        operators = [_summarize(file, operator) for operator in file.operators if operator.outputs]
+        pairs = zip(file.operators, _live_bytes(file), strict=True)
+        operators = [_summarize(file, op, live) for op, live in pairs if op.outputs]
         return cls(ports(file, "inputs"), ports(file, "outputs"), operators)
 
     @property
@@ -41,7 +44,16 @@ class Summary:
         return sum(op.macs for op in self.operators)
 
 
-def _summarize(file: ModelFile, operator: Any) -> OpSummary:
+def _live_bytes(file: ModelFile) -> list[int]:
+    alive, sizes = set(file.main.outputs), []
+    for operator in reversed(file.operators):
+        read = {index for index in operator.inputs if index >= 0 and file.raw(index) is None}
+        sizes.append(sum(map(file.byte_size, alive | read | set(operator.outputs))))
+        alive = alive - set(operator.outputs) | read
+    return sizes[::-1]
+
+
+def _summarize(file: ModelFile, operator: Any, live_bytes: int) -> OpSummary:
     name, result = file.op_name(operator), operator.outputs[0]
     inputs = [index for index in operator.inputs if index >= 0]
     constants = [data for data in map(file.raw, inputs) if data is not None]
@@ -54,6 +66,7 @@ def _summarize(file: ModelFile, operator: Any) -> OpSummary:
         macs=_macs(file, operator, name),
         weight_bytes=sum(map(len, constants)),
         is_float=not converts and "float32" in map(file.dtype, inputs + operator.outputs),
+        live_bytes=live_bytes,
     )
 
 

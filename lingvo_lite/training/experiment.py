@@ -1,7 +1,6 @@
 """Trains a classifier, exports it, and measures the file."""
 
 import dataclasses
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,10 @@ from lingvo_lite.tflite.pipeline import Options
 from lingvo_lite.tflite.report import Report
 from lingvo_lite.tflite.runner import Runner
 from lingvo_lite.tflite.streams import Stream
+from lingvo_lite.training import distribution
 from lingvo_lite.training.data import Data, Splits
+from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.trainer import Trainer, hits
 
 _SAMPLES = 512
 
@@ -83,36 +85,66 @@ class Experiment(Checked):
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
         self._data: Data = params.data.Instantiate()
 
-    def run(self, folder: files.PathLike) -> Result:
-        """Writes `model.keras`, `model.tflite`, `params.txt` and `labels.txt` into `folder`."""
+    def run(
+        self, folder: files.PathLike, strategy: tf.distribute.Strategy | None = None
+    ) -> Result | None:
+        """Writes `model.keras`, `model.tflite`, `params.txt` and `labels.txt` into `folder`.
+
+        A run that was interrupted there goes on after its last epoch.
+
+        Args:
+            folder: Where the files go. Only the chief of several workers writes.
+            strategy: For several devices or machines. By default, the current one.
+
+        Returns:
+            The result, or None on a worker that is not the chief.
+        """
         p, folder = self.params, Path(folder)
+        strategy = strategy or tf.distribute.get_strategy()
         keras.utils.set_random_seed(p.seed)
         splits = self._data.load(p.seed)
-        model = self._make_model(splits)
-        files.require_writable(folder / "model.keras")
-        samples = splits.train.take(_SAMPLES).batch(p.batch_size)
-        settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
-        names = [layer.name for layer in sublayers(model, recursive=True)]
-        trainable.require_names(settings["float_layers"], names)
-        history = self._fit(model, splits, p)
-        if p.qat.epochs:
-            model = trainable.quantize(model, samples, **settings)
-            more = self._fit(model, splits, p.qat, first_epoch=p.epochs)
-            history = {key: values + more[key] for key, values in history.items()}
+        samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
+        if distribution.is_chief(strategy):
+            files.require_writable(folder / "model.keras")
+        progress = Progress(folder, p)
+        model = self._train(splits, samples, strategy, progress)
+        if not distribution.is_chief(strategy):
+            return None
         with files.replacing(folder / "model.keras") as scratch:
             model.save(scratch)
         files.write(folder / "params.txt", p.ToText())
         files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
+        options = {"target": p.target, "stream_frames": p.stream_frames}
         report = exporting.export(
-            model,
-            folder / "model.tflite",
-            p.precision,
-            samples,
-            target=p.target,
-            stream_frames=p.stream_frames,
+            model, folder / "model.tflite", p.precision, iter(samples), **options
         )
-        hits = _hits(self._classifier(report.path), splits.test)
-        return Result(model, report, history["val_accuracy"][-1], hits.mean(), len(hits), history)
+        progress.finish()
+        correct, history = hits(self._classifier(report.path), splits.test), progress.history
+        report = dataclasses.replace(report, _history=history)
+        return Result(
+            model, report, history["val_accuracy"][-1], float(correct.mean()), len(correct), history
+        )
+
+    def _train(
+        self,
+        splits: Splits,
+        samples: list[Any],
+        strategy: tf.distribute.Strategy,
+        progress: Progress,
+    ) -> keras.Model:
+        p = self.params
+        with strategy.scope():
+            model = self._make_model(splits)
+        settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
+        names = [layer.name for layer in sublayers(model, recursive=True)]
+        trainable.require_names(settings["float_layers"], names)
+        trainer = Trainer(p, self._data, splits, strategy, progress)
+        trainer.train(model, p, first_epoch=0)
+        if p.qat.epochs:
+            with strategy.scope():
+                model = trainable.quantize(model, iter(samples), **settings)
+            trainer.train(model, p.qat, first_epoch=p.epochs)
+        return model
 
     def _classifier(self, path: str) -> Any:
         frames, runtime = self.params.stream_frames, self.params.target
@@ -153,41 +185,3 @@ class Experiment(Checked):
                 f"{classes} classes. End it with that many logits."
             )
         return model
-
-    def _fit(
-        self, model: keras.Model, splits: Splits, phase: hyperparams.Params, first_epoch: int = 0
-    ) -> dict[str, list[float]]:
-        """Trains for the `epochs` of `phase`, at its `learning_rate`."""
-        p = self.params
-        size = min(p.batch_size, splits.train_size)
-        steps = splits.train_size // size
-        total = steps * phase.epochs
-        rate = keras.optimizers.schedules.CosineDecay(
-            0.0, total - total // 10, warmup_target=phase.learning_rate, warmup_steps=total // 10
-        )
-        model.compile(
-            keras.optimizers.AdamW(rate, p.weight_decay),
-            keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-            metrics=["accuracy"],
-        )
-        batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
-        augmented = batches.map(
-            lambda step, batch: (self._data.augment(batch[0], tf.stack([p.seed, step])), batch[1])
-        )
-        history: dict[str, list[float]] = model.fit(
-            augmented.prefetch(2),
-            initial_epoch=first_epoch,
-            epochs=first_epoch + phase.epochs,
-            steps_per_epoch=steps,
-            validation_data=splits.test.batch(256),
-            shuffle=False,
-            verbose=1 if sys.stdout.isatty() else 2,
-        ).history
-        if not np.isfinite(history["loss"][-1]):
-            self._fail(f"the loss became {history['loss'][-1]}. Lower the learning_rate.")
-        return history
-
-
-def _hits(classify: Any, examples: tf.data.Dataset) -> np.ndarray:
-    batches = examples.batch(256).as_numpy_iterator()
-    return np.concatenate([classify(x).argmax(-1) == y for x, y in batches])

@@ -1,0 +1,128 @@
+"""A report as HTML, which loads nothing from elsewhere and has no script."""
+
+import html
+import importlib
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lingvo_lite.tflite.comparison import LayerError
+from lingvo_lite.tflite.summary import Summary
+
+_STYLE = """<style>
+.ll { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 62em;
+  margin: auto; padding: 1em; }
+.ll table { border-collapse: collapse; width: 100%; }
+.ll th, .ll td { padding: 2px 8px; text-align: left; vertical-align: top; }
+.ll th { white-space: nowrap; }
+.ll td { overflow-wrap: anywhere; }
+.ll tr { border-bottom: 1px solid #e4e8ee; }
+.ll .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.ll svg { width: 100%; height: auto; }
+</style>"""
+_HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Share of the noise")
+
+
+def figures() -> Any:
+    try:
+        return importlib.import_module("matplotlib.figure")
+    except ImportError:
+        raise ValueError("An HTML report needs matplotlib. Run: pip install matplotlib") from None
+
+
+def document(title: str, content: str) -> str:
+    head = f'<meta charset="utf-8"><title>{html.escape(title)}</title>'
+    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{content}</body></html>\n'
+
+
+def body(
+    facts: Iterable[tuple[str, str]],
+    summary: Summary,
+    errors: Sequence[LayerError],
+    rewrites: Mapping[str, Sequence[str]],
+    history: Mapping[str, Sequence[float]],
+) -> str:
+    sections = {
+        "Export": _labelled(facts),
+        "Training": history and _curves(history),
+        "Activation memory": _memory(summary),
+        "Layers": _layers(summary, errors),
+        "Rewrites": rewrites and _labelled((k, ", ".join(names)) for k, names in rewrites.items()),
+    }
+    parts = "\n".join(f"<h2>{title}</h2>\n{part}" for title, part in sections.items() if part)
+    return f'{_STYLE}\n<div class="ll">\n{parts}\n</div>'
+
+
+def _labelled(rows: Iterable[tuple[str, str]]) -> str:
+    cells = (f"<tr><th>{html.escape(a)}</th><td>{html.escape(b)}</td></tr>" for a, b in rows)
+    return f"<table>{''.join(cells)}</table>"
+
+
+def _bar(text: str, share: float = 0) -> str:
+    fill = f"linear-gradient(to left, #c9ddf5 {share:.0%}, transparent 0)"
+    return f'<td class="number" style="background: {fill}">{text}</td>'
+
+
+def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
+    by_name = {error.name.replace("/", "."): error for error in errors}
+    most_macs = max((op.macs for op in summary.operators), default=0) or 1
+    most_bytes = max((op.weight_bytes for op in summary.operators), default=0) or 1
+    named = [
+        (f"{place}", op.layer, op.op, op.shape, op.macs, op.weight_bytes)
+        for place, op in enumerate(summary.operators)
+    ]
+    inputs = [("", port.name, "input", port.shape, 0, 0) for port in summary.inputs]
+    rows = []
+    for *texts, shape, macs, weight_bytes in inputs + named:
+        cells = [f"<td>{html.escape(str(t))}</td>" for t in (*texts, "x".join(map(str, shape)))]
+        cells += [
+            _bar(f"{n:,}" * bool(n), n / most)
+            for n, most in ((macs, most_macs), (weight_bytes, most_bytes))
+        ]
+        if error := by_name.get(str(texts[1]).replace("/", ".")):
+            snr = "exact" if math.isinf(error.snr_db) else f"{error.snr_db:.1f}"
+            cells += [_bar(snr), _bar(f"{error.cost:.0%}", error.cost)]
+        rows.append(f"<tr>{''.join(cells)}</tr>\n")
+    head = "".join(f"<th>{text}</th>" for text in ("#", "Layer", "Op", "Output"))
+    head += "".join(f'<th class="number">{text}</th>' for text in _HEADINGS[: 4 if errors else 2])
+    return f"<table><tr>{head}</tr>\n{''.join(rows)}</table>"
+
+
+def _plots(count: int) -> tuple[Any, Any]:
+    figure = figures().Figure((9, 2.4), layout="constrained")
+    row = figure.subplots(1, count, squeeze=False)[0]
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    return figure, row
+
+
+def _svg(figure: Any) -> str:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _memory(summary: Summary) -> str:
+    sizes = [op.live_bytes for op in summary.operators]
+    figure, (axes,) = _plots(1)
+    axes.bar(range(len(sizes)), [size / 1024 for size in sizes])
+    axes.set(xlabel="op", ylabel="KiB alive")
+    return (
+        f"{_svg(figure)}<p>The peak is {max(sizes, default=0):,} bytes, without scratch memory.</p>"
+    )
+
+
+def _curves(history: Mapping[str, Sequence[float]]) -> str:
+    figure, (loss, accuracy) = _plots(2)
+    epochs = range(1, len(history["loss"]) + 1)
+    loss.plot(epochs, history["loss"], marker=".")
+    loss.set(xlabel="epoch", ylabel="training loss")
+    for key, label in (("accuracy", "training"), ("val_accuracy", "test")):
+        accuracy.plot(epochs, history[key], marker=".", label=label)
+    accuracy.set(xlabel="epoch", ylabel="accuracy")
+    accuracy.legend(frameon=False)
+    return _svg(figure)

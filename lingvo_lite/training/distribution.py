@@ -1,0 +1,57 @@
+"""Chooses a `tf.distribute` strategy, and runs a training step under it."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def choose_strategy(devices: int | None = None) -> tf.distribute.Strategy:
+    """Uses the machines of TF_CONFIG, or else `devices` of this one: by default, all its GPUs.
+
+    Without a GPU, the CPU is divided. Call this before TensorFlow has run any op.
+    """
+    if os.environ.get("TF_CONFIG"):
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"TF_CONFIG describes no cluster and task: {error}") from None
+    gpus = tf.config.list_physical_devices("GPU")
+    count = len(gpus) if devices is None else devices
+    if devices is not None and not 1 <= devices <= (len(gpus) or 64):
+        raise ValueError(f"Cannot train on {devices} devices. Use 1 to {len(gpus) or 64}.")
+    if count <= 1:
+        return tf.distribute.get_strategy()
+    if gpus:
+        return tf.distribute.MirroredStrategy([f"GPU:{index}" for index in range(count)])
+    parts = [tf.config.LogicalDeviceConfiguration()] * count
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    # The default way to reduce fails at random between logical CPUs.
+    names = [f"CPU:{index}" for index in range(count)]
+    return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    return bool(strategy.extended.should_checkpoint)
+
+
+def training_step(strategy: tf.distribute.Strategy, model: keras.Model) -> Callable[[Any], None]:
+    """Returns a function that trains on a global batch, of which each replica takes its part.
+
+    It stands in for `model.fit`, which fails under MultiWorkerMirroredStrategy.
+    """
+
+    def on_replica(batch: Any) -> None:
+        own = tf.distribute.get_replica_context().replica_id_in_sync_group
+        parts = (tf.stack(tf.split(x, strategy.num_replicas_in_sync)) for x in batch)
+        model.train_step(tuple(part[own] for part in parts))
+
+    step: Callable[[Any], None] = tf.function(lambda batch: strategy.run(on_replica, (batch,)))
+    return step
+
+
+def all_agree(strategy: tf.distribute.Strategy, number: int) -> bool:
+    own = strategy.run(tf.function(lambda: tf.constant([number], tf.int64)))
+    return bool(tf.reduce_all(strategy.gather(own, 0) == number))

@@ -1,0 +1,48 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from keras import layers
+
+import lingvo_lite as ll
+from tests.helpers import chain, noise
+
+X = noise(16, 6, 6, 2)
+
+
+@pytest.fixture
+def model():
+    conv = layers.Conv2D(4, 3, name="<img src=x>$a^$")
+    return chain(X.shape[1:], conv, layers.BatchNormalization(name="<b>"), layers.Dense(3))
+
+
+def test_the_page_has_the_figures_and_keeps_names_as_text(model, path):
+    report = ll.export(model, path, "int8", X)
+    snr = ll.compare(model, path, X).layers[1].snr_db
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    page = report.to_html()
+    (row,) = re.findall(r"<tr><td>0</td><td>&lt;img src=x&gt;.*", page)
+    assert f">{4 * 4 * 4 * 18:,}<" in row and f">{snr:.1f}<" in row
+    assert f"peak is {6 * 6 * 2 + 4 * 4 * 4} bytes" in page and "&lt;b&gt;" in page
+    assert not re.search(r"<img|<b>|<script|(src|href)=.http", page)
+    assert report._repr_html_().count("<svg") == 1
+
+
+def test_every_command_prints_json(model, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.keras")
+    np.save("x.npy", X)
+
+    def data(words):
+        return json.loads(command(*words.split(), "--json"), parse_constant=pytest.fail)
+
+    exported = data("export m.keras --precision int8 --samples x.npy --report r.html")
+    assert exported["size_bytes"] == (tmp_path / "m.tflite").stat().st_size
+    assert (tmp_path / "r.html").read_text().startswith("<!DOCTYPE html>")
+    assert data("inspect m.tflite")["macs"] == exported["macs"]
+    assert data("bench m.tflite")[0]["latency_ms"] > 0
+    assert data("compare m.keras m.tflite --samples x.npy")["snr_db"] > 30
+    assert data("dump m.keras -o dumps")["x.txt"] == [1, 2, 6, 6]
+    assert not data("compare m.keras dumps")["diverges"]
+    assert data("generate-c m.tflite")["ram_bytes"] > 0

@@ -1,0 +1,86 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+import lingvo_lite as ll
+from lingvo_lite.training.progress import Progress
+from tests.helpers import assert_close, noise
+
+
+@pytest.fixture
+def params(tmp_path):
+    x = noise(80, 6, 6)
+    x[::7] *= 3  # So that the halves of a batch have different statistics.
+    np.savez(tmp_path / "data.npz", x=x, y=x[:, 2:4].mean((1, 2)) > 0)
+    p = ll.training.Experiment.Params().Set(
+        data=ll.training.Npz.Params().Set(path=str(tmp_path / "data.npz"), shift=(1, 0)),
+        model=ll.models.ds_cnn(channels=4, blocks=1),
+        epochs=2,
+        batch_size=16,
+    )
+    p.qat.epochs = 2
+    return p
+
+
+@pytest.mark.parametrize("last_epoch", [1, 2, 3])
+def test_a_resumed_run_ends_as_an_unbroken_one(last_epoch, params, tmp_path, monkeypatch):
+    params.model.layers.insert(1, ll.layers.DropoutLayer.Params().Set(name="drop", keep_prob=0.8))
+    unbroken, save = params.Instantiate().run(tmp_path / "a"), Progress.save
+
+    def save_and_stop(self, model):
+        save(self, model)
+        if self.epochs == last_epoch:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        params.Instantiate().run(tmp_path / "b")
+    with pytest.raises(ValueError, match="other Params"):
+        params.Copy().Set(seed=1).Instantiate().run(tmp_path / "b")
+    resumed = params.Instantiate().run(tmp_path / "b")
+    assert_close(resumed.model.get_weights(), unbroken.model.get_weights(), 1e-5)
+    assert_close(resumed.history["loss"], unbroken.history["loss"], 1e-5)
+    assert not (tmp_path / "b/checkpoint.npz").exists()
+
+
+def start(params_file, folder, *flags, **environment):
+    launch = "import sys, lingvo_lite_launcher; sys.exit(lingvo_lite_launcher.main())"
+    words = [sys.executable, "-c", launch, "train", params_file, "-o", folder, "--json", *flags]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(words, env=os.environ | environment, **options)
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("kind", ["devices", "workers"])
+def test_two_replicas_match_one_device(kind, params, tmp_path):
+    single, given = params.Instantiate().run(tmp_path / "single"), tmp_path / "single/params.txt"
+    if kind == "devices":
+        runs = [start(given, tmp_path / "0", "--devices", "2")]
+    else:
+        cluster = {"worker": [free_address(), free_address()]}
+        tasks = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
+        runs = [
+            start(given, tmp_path / str(index), TF_CONFIG=json.dumps(task), no_proxy="127.0.0.1")
+            for index, task in enumerate(tasks)
+        ]
+    try:
+        printed = [run.communicate(timeout=240) for run in runs]
+    finally:
+        for run in runs:
+            run.kill()
+    assert not any(run.returncode for run in runs), printed
+    assert not (tmp_path / "1").exists()
+    assert_close(json.loads(printed[0][0])["history"]["loss"], single.history["loss"], 2e-3)
+    weights = keras.models.load_model(tmp_path / "0/model.keras").get_weights()
+    assert_close(weights, single.model.get_weights(), 5e-3, floor=1)
