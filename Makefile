@@ -17,7 +17,8 @@ cortex-m4: .venv/.test
 	$(BIN)/python -m benchmarks.cortex_m4 $(FILES)
 
 notebooks: .venv/.notebooks
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to html --execute --output-dir runs/notebooks colab/*.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m nbconvert --to html --execute \
+		--output-dir runs/notebooks colab/*.ipynb
 
 # One stamp file for each extra of setup.cfg that has been installed.
 .venv/.%: setup.cfg
