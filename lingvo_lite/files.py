@@ -9,6 +9,12 @@ from pathlib import Path
 PathLike = str | os.PathLike[str]
 
 
+def path_of(given: PathLike) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ValueError(f"Got {given!r:.80}, but need the path of a file or folder.")
+    return Path(given)
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path of the same name, which replaces `path` if the block succeeds."""
@@ -19,7 +25,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _scratch(path: PathLike) -> Iterator[Path]:
-    target = Path(path).resolve()
+    target = path_of(path).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
@@ -43,12 +49,12 @@ def require_writable(path: PathLike) -> None:
 
 def read(path: PathLike) -> bytes:
     with _reading(path):
-        return Path(path).read_bytes()
+        return path_of(path).read_bytes()
 
 
 def read_text(path: PathLike, most_bytes: int | None = None) -> str:
     with _reading(path):
-        if most_bytes and (size := Path(path).stat().st_size) > most_bytes:
+        if most_bytes and (size := path_of(path).stat().st_size) > most_bytes:
             raise ValueError(f"'{path}' has {size:,} bytes, and the limit is {most_bytes:,}.")
         return Path(path).read_text("utf-8-sig")
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import hyperparams, ops
-from lingvo_lite.caffe.functions import Function
+from lingvo_lite.caffe.functions import NEED_FLOAT, Function
 from lingvo_lite.caffe.weights import Sizes, Weights
 from lingvo_lite.graph.interface import UniqueNames
 from lingvo_lite.layers.primitive import OpLayer
+from lingvo_lite.layers.ranges import FloatMark
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -120,7 +121,8 @@ class Call:
         return layer(list(inputs) if inputs[1:] else inputs[0])
 
     def function(self, kind: str, x: Any, step: str = "", **arguments: Any) -> Any:
-        return Function(kind, arguments, name=self.name(step))(x)
+        y = Function(kind, arguments, name=self.name(step))(x)
+        return FloatMark(name=self.name("float"))(y) if kind in NEED_FLOAT else y
 
     def transpose(self, x: Any, order: Sequence[int], step: str = "transpose") -> Any:
         is_needed = list(order) != sorted(order)

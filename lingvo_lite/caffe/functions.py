@@ -65,6 +65,8 @@ _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "top_k": _top_k,
     "unit_length": lambda x, axes, eps: x * tf.math.rsqrt(tf.reduce_sum(x * x, axes, True) + eps),
 }
+NEED_FLOAT = ("lrn_across", "lrn_within", "standardize", "unit_length")
+"""Their squares and roots span more than 8 bits hold."""
 
 
 @keras.saving.register_keras_serializable("lingvo_lite")

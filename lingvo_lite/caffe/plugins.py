@@ -38,6 +38,8 @@ def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
         **fields: The layer's own fields, by their defaults: `gain_param={"factor": 1.0}`. A list
             of one item stands for a repeated field.
     """
+    if not isinstance(layer_type, str):
+        raise ValueError('register needs the type first: @ll.caffe.register("MyType").')
     message_class("Layer", fields)
 
     def enter(function: Any) -> Any:
@@ -47,6 +49,8 @@ def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
             results = keras.tree.flatten(
                 function(layer, *map(call.in_caffe_order, (first, *others)))
             )
+            holds = all(isinstance(y, keras.KerasTensor) for y in results)
+            call.require(holds, f"its function returned {results!r:.80}. Return Keras tensors.")
             if any(y.shape[:1] != (None,) or None in y.shape[1:] for y in results):
                 call.mix_rows()
             return [

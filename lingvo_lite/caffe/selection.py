@@ -49,6 +49,10 @@ def _is_sink(layer: Layer) -> bool:
 
 
 def _with_shapes(net: Net, input_shapes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    if not isinstance(input_shapes, Mapping):
+        raise ValueError(
+            f"input_shapes={input_shapes!r} must be a dict, like {{'data': (1, 3, 8, 8)}}."
+        )
     candidates, made = list(net.inputs), set(net.inputs)
     for layer in net.layers:
         candidates += [name for name in layer.spec.bottom if name not in made]
@@ -88,6 +92,10 @@ def _without_training_layers(net: Net, inputs: dict[str, tuple[int, ...]]) -> Ne
     if dropped:
         names = ", ".join(map(repr, dropped))
         warnings.warn(f"{net.source}: left out the data and loss layers {names}.", stacklevel=4)
+    read, still_read = (
+        {name for x in part for name in x.spec.bottom} for part in (net.layers, kept)
+    )
+    inputs = {name: shape for name, shape in inputs.items() if name not in read - still_read}
     return dataclasses.replace(net, inputs=inputs, layers=kept)
 
 

@@ -28,14 +28,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if Path(args.target).is_dir():
-        takes_weights = args.take_weights or (inputs.is_caffe(args) and not args.weights)
+        lacks_weights = inputs.is_caffe(args) and not args.weights
         findings = checking.Check(
             inputs.reference(args),
             Folder(args.target),
             inputs.samples(args),
             args.layout,
-            takes_weights,
+            args.take_weights or lacks_weights,
             args.tolerance,
+            lacks_weights,
         ).run()
         layers = {name: result for name, result, _ in findings.rows}
         data = {"diverges": findings.diverges, "layers": layers, "facts": dict(findings.facts)}

@@ -43,8 +43,9 @@ def generate_c(tflite_path: files.PathLike, folder: files.PathLike, name: str = 
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
-    content = files.read(tflite_path)
+    content, folder = files.read(tflite_path), files.path_of(folder)
     file = ModelFile(content, f"'{tflite_path}'")
+    file.require_fixed_sizes("C")
     _require_kernels(file)
     states = file.metadata.get("stream", {}).get("states", 0)
     test = self_test(name, content, file.source, states)  # Running it first validates the file.

@@ -1,5 +1,7 @@
 """Writes a program that holds the generated C to one run of the file on a real runtime."""
 
+import contextlib
+
 import numpy as np
 
 from lingvo_lite import c_text
@@ -10,10 +12,10 @@ _STEPS_STREAMED = 3
 
 
 def self_test(name: str, content: bytes, source: str, states: int) -> str:
-    try:
-        loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
-    except ValueError:
-        loaded, runtime = LoadedFile(content, source, keeps_tensors=True), "LiteRT"
+    loaded, runtime = LoadedFile(content, source, keeps_tensors=True), "LiteRT"
+    if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):  # Micro may get it wrong.
+        with contextlib.suppress(ValueError):
+            loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
     rng, file = np.random.default_rng(0), loaded.file
     count = len(loaded.inputs) - states
     inputs = [

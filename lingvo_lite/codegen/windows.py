@@ -79,9 +79,7 @@ def _channels(step: Step, bias: np.ndarray) -> str:
     if record is None or any(items(record.zeroPoint)):
         step.refuse("its weights are not symmetric")
     products = np.array(record.scale, np.float64) * step.grid(step.input).scale
-    if step.name == "FULLY_CONNECTED" and products.size == 1:
-        products = products.astype(np.float32)  # Micro has only single precision here.
-    reals = np.broadcast_to(products.astype(np.float64) / step.grid(step.output).scale, bias.shape)
+    reals = np.broadcast_to(products / step.grid(step.output).scale, bias.shape)
     pairs = zip(bias.tolist(), reals, strict=True)
     return step.struct("channel", [(offset, *multiplier(real)) for offset, real in pairs])
 

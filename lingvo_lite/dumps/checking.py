@@ -42,6 +42,8 @@ class Check:
     layout: str
     takes_weights: bool
     tolerance: float = TOLERANCE
+    lacks_weights: bool = False
+    """Whether the reference has only random ones."""
 
     def run(self) -> Findings:
         findings = self._compare()
@@ -61,6 +63,14 @@ class Check:
         taken = {
             name: theirs.pop(name) for name in weights if name in theirs and self.takes_weights
         }
+        missing = [
+            stems[name] for name in weights if name.endswith(".weights") and name not in taken
+        ]
+        if missing and self.lacks_weights:
+            raise ValueError(
+                f"'{self.folder.path}' has no {missing[0]}.txt, or {missing[0]}.0.txt and so on. "
+                "Add it, or give --weights."
+            )
         if taken:
             layers = self.reference.run(batch, taken)
             findings.facts.append(("Weights", f"{', '.join(taken)} from the folder"))
@@ -71,6 +81,8 @@ class Check:
             self._judge(findings, name, got, weights | layers)
         if not findings.diverges:
             findings.facts.append(("Result", f"All {len(theirs)} files match."))
+        if unread := sorted(file.name for file in self.folder.unread):
+            findings.facts.append(("Not read", f"{', '.join(unread)}: no layer has such a name"))
         return findings
 
     def _batch(self, findings: Findings) -> list[np.ndarray]:

@@ -54,7 +54,11 @@ class Folder:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path)
         found = sorted(p for p in self.path.iterdir() if p.suffix.lower()[1:] in FORMATS)
-        self._files = {p.stem.lower(): p for p in found}
+        self._files: dict[str, Path] = {}
+        for file in found:
+            if (other := self._files.setdefault(file.stem.lower(), file)) != file:
+                raise ValueError(f"'{other}' and '{file}' stand for one tensor. Remove one.")
+        self.unread = set(found)
 
     def read(self, stem: str) -> np.ndarray | None:
         """Returns a tensor's values in one row, from its file or from one for each filter."""
@@ -63,6 +67,7 @@ class Folder:
         if not paths and stem.endswith(".weights"):
             while f"{stem}.{len(paths)}" in self._files:
                 paths.append(self._files[f"{stem}.{len(paths)}"])
+        self.unread -= set(paths)
         return np.concatenate([_read(path) for path in paths]) if paths else None
 
 

@@ -56,9 +56,10 @@ class ModelReference:
                 t.readers and all(reader.within == node.within for reader in t.readers)
                 for t in node.outputs
             )
-            if not is_inner and node.inputs:
+            # A flattened image has the same values, in an order that depends on the layout.
+            if not is_inner and node.inputs and _unflattened(node.output) is node.output:
                 for tensor in node.outputs:
-                    results[unique.claim(node.within[-1])] = _unflattened(tensor)
+                    results[unique.claim(node.within[-1])] = tensor
         return results
 
     def _arrays(self) -> dict[str, tuple[Node, str]]:

@@ -41,6 +41,7 @@ class Source(NamedTuple):
 
     layer: Any
     weights: dict[str, Any]
+    is_inference_only: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -98,6 +99,8 @@ class Graph:
         self.is_quantized = False
         """Whether some layer is trained with rounding."""
         self.scope: tuple[str, ...] = ()
+        self.is_inference_only = False
+        """Whether the call that is being added was made with `training=False`."""
         self._names = UniqueNames()
         for input_name in input_interface.names:
             self._names.claim(input_name)

@@ -32,6 +32,12 @@ class Opaque(ops.Op):
         op = cls(operation=operation, arguments=interface.fill((args, kwargs), slotted))
         return op, [leaf for leaf in given if isinstance(leaf, Tensor)]
 
+    @property
+    def hides_kernels(self) -> bool:
+        """Whether it has weights with several axes, and is no layer that can round them itself."""
+        weights = getattr(self.operation, "weights", [])
+        return not hasattr(self.operation, "quantizer") and any(w.ndim > 1 for w in weights)
+
     def bind(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns the call's arguments with `inputs` in the places of its tensors."""
         remaining = iter(inputs)

@@ -109,16 +109,16 @@ class Timeline:
         if isinstance(op, ops.Slice):
             start, stop, step = op.bounds[1]
             is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
-            if step not in (None, 1) or is_open:
-                _refuse(
-                    node, f"it keeps the frames {op.bounds[1]}", "Fix the length, and use step 1"
-                )
+            if step not in (None, 1):
+                _refuse(node, f"it takes frames in steps of {step}", "Use pooling of size 1")
+            if is_open:
+                _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
             return dataclasses.replace(timing, delay=timing.delay + (start or 0))
         if not _is_framewise(node, moving):
             _refuse(
                 node,
                 "its result for a frame depends on other frames, or on their place",
-                "Replace it",
+                "Replace it, give the input a fixed length if it has none",
             )
         return self._joined(node, moving)
 
@@ -140,6 +140,7 @@ class Timeline:
         past = span - 1 - (span - 1 + timing.delay - front) % stride
         self.histories[node] = [History(past)]
         delay = (past + timing.delay - front) // stride
+        self.starts_as_clip &= delay >= 0  # Else its first frames, which are not zero, never come.
         return Timing(timing.stride * stride, delay, timing.reach + (span - 1) * timing.stride)
 
     def _joined(self, node: Node, moving: list[Tensor]) -> Timing:
@@ -162,7 +163,9 @@ def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:
 def _is_head(node: Node) -> bool:
     op, before, after = node.op, node.input.shape, node.output.shape
     if isinstance(op, ops.Reshape):
-        return len(after) == 2 < len(before) and (after[1] != before[1] or before[1] == 1)
+        return len(after) == 2 < len(before) and (
+            op.shape[1] > 0 or after[1] != before[1] or before[1] == 1
+        )
     if isinstance(op, ops.Conv | ops.Pool):
         return after[1] == 1 < op.window.strides[0] and op.window.is_valid
     return isinstance(op, ops.Reduce) and 1 in op.axes

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import warnings
 from typing import Any
 
 import keras
@@ -123,12 +124,13 @@ def _functional(model: keras.Model) -> keras.Model:
 
 def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Adds one call to the graph, and returns its results nested as the call nests them."""
-    outer = graph.scope
+    outer = graph.scope, graph.is_inference_only
     graph.scope += (operation.name,)
+    graph.is_inference_only |= kwargs.get("training") is False
     try:
         return _add_call(graph, operation, args, kwargs)
     finally:
-        graph.scope = outer
+        graph.scope, graph.is_inference_only = outer
 
 
 def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -148,7 +150,14 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     op, inputs = Opaque.capture(operation, args, kwargs)
     if _makes_mask(operation, args):
         raise _MakesMask
-    if wired := _opened(op, inputs):
+    if wired := _opened(op, inputs, None if graph.for_training else False):
+        in_training = graph.for_training and _opened(op, inputs, True)
+        if in_training and len(in_training.operations) != len(wired.operations):
+            warnings.warn(
+                f"What {operation.name!r} does only under `if training:` is not carried over. "
+                "Call such layers always, and pass them `training`.",
+                stacklevel=2,
+            )
         return _inline(graph, wired, inputs)
     return _keep_whole(graph, op, inputs)
 
@@ -180,7 +189,7 @@ def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     return interface.fill(specs, outputs)
 
 
-def _opened(op: Opaque, inputs: list[Tensor]) -> keras.Model | None:
+def _opened(op: Opaque, inputs: list[Tensor], training: bool | None) -> keras.Model | None:
     """Returns a user's model or block as a Functional one, if it only passes tensors around."""
     layer = op.operation
     if not isinstance(layer, keras.layers.Layer) or "mask" in op.arguments[1]:
@@ -193,7 +202,7 @@ def _opened(op: Opaque, inputs: list[Tensor]) -> keras.Model | None:
     symbols = _symbolic(inputs, lambda shape, dtype: keras.Input(batch_shape=shape, dtype=dtype))
     args, kwargs = op.bind(symbols)
     if "training" in inspect.signature(layer.call).parameters:
-        kwargs["training"] = False
+        kwargs["training"] = training
     try:
         with keras.StatelessScope():
             return keras.Model(symbols, layer.call(*args, **kwargs))

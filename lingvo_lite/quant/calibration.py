@@ -65,7 +65,13 @@ def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Spread]:
                 found[tensor] = spread | found.get(tensor, spread)
 
     def step(node: Node, inputs: list[Any]) -> Any:
-        result = node.op(*inputs)
+        try:
+            result = node.op(*inputs)
+        except tf.errors.InvalidArgumentError as error:
+            raise ValueError(
+                f"Layer {node.name!r} fails on the samples, which reach it with the shape "
+                f"{tuple(inputs[0].shape)}. Give whole, real inputs. The cause: {error.message}"
+            ) from None
         note(node.outputs, result if isinstance(result, list) else [result], node.name)
         return result
 

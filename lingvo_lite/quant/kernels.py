@@ -102,6 +102,7 @@ def _norm_params(op: ops.BatchNorm, source: Any) -> hyperparams.Params:
     else:
         p = layers.BatchNormLayer.Params().Set(gamma_one_init=True, epsilon=op.epsilon)
         p.Set(name=layer.name, decay=layer.momentum, freeze_bn_stats=not layer.trainable)
+    p.freeze_bn_stats |= source.is_inference_only
     return p.Set(set_padded_output_to_zero=False)
 
 

@@ -74,6 +74,7 @@ def quantize(
     )
     QDomain(domain)
     tracing.require_model(model)
+    float_layers = [name.partition("/")[0] for name in float_layers]  # As `compare` names steps.
     require_names(float_layers, [layer.name for layer in sublayers(model, recursive=True)])
 
     def domain_of(node: Node) -> hyperparams.Params | None:
@@ -104,6 +105,15 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         groups = placement.place(graph)
         found = calibration.measure(graph, Samples(given, graph).batches())
     _warn_of_losses(model)
+    if names := [
+        node.name for node in graph.each(Opaque) if domains[node] and node.op.hides_kernels
+    ]:
+        warnings.warn(
+            f"The kernels inside {', '.join(map(repr, names))} are trained in float, since such "
+            "layers pass through. Build them from Keras layers and keras.ops alone, or give "
+            "`export` samples to quantize them after training.",
+            stacklevel=3,
+        )
     return _TrainableBuilder(graph, kernels, domains, groups, found).model()
 
 

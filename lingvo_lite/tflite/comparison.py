@@ -16,7 +16,9 @@ from lingvo_lite.graph.samples import Batch, Samples, fits, gather
 from lingvo_lite.layers.ranges import rounding
 from lingvo_lite.quant import equalization
 from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.tflite import engines
 from lingvo_lite.tflite.check import Error, joined
+from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.runner import LoadedFile, Port
 from lingvo_lite.tflite.tables import facts_table, plain_text, table
 
@@ -100,7 +102,7 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
     given, content = gather(x), files.read(path)
     if not given:
         raise ValueError("`x` is None. Give some real inputs to compare on.")
-    loaded = LoadedFile(content, f"'{path}'", keeps_tensors=True)
+    loaded = LoadedFile(content, f"'{path}'")
     is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
     with float32_compute(model), rounding(is_int8):
         graph = tracing.trace(model, given[0])
@@ -147,7 +149,7 @@ class _Comparer:
 
     def run(self, batches: list[Batch]) -> Comparison:
         graph, file = self._graph, self._loaded.file
-        got = [self._in_file(batch) for batch in batches]
+        got = self._in_file(batches)
         want = [self._in_model(batch) for batch in batches]
         tensors = [
             tensor
@@ -185,13 +187,21 @@ class _Comparer:
         outputs = [totals[tensor].snr_db for tensor in graph.outputs if tensor in totals]
         return Comparison(rows, min(outputs, default=np.inf))
 
-    def _in_file(self, batch: Batch) -> Values:
-        file, engine = self._loaded.file, self._loaded.engine
-        self._loaded.run_once(batch)
-        return {
-            tensor: Port("", (), file.dtype(index), file.grid(index)).decode(engine.tensor(index))
-            for tensor, index in self._indices.items()
-        }
+    def _in_file(self, batches: list[Batch]) -> list[Values]:
+        """Runs a copy that has every tensor as an output, so on the kernels that the file gets."""
+        file = self._loaded.file
+        tapped = ModelFile(file.to_bytes())
+        tapped.main.outputs = sorted(set(self._indices.values()) - set(file.main.inputs))
+        tapped.main.outputs += set(file.main.outputs) - set(tapped.main.outputs)
+        engine, found = engines.LiteRT(tapped.to_bytes(), file.source), []
+        ports = {i: Port("", (), file.dtype(i), file.grid(i)) for i in self._indices.values()}
+        for batch in batches:
+            stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
+            values = dict(
+                zip(file.main.inputs + tapped.main.outputs, stored + engine(stored), strict=True)
+            )
+            found.append({t: ports[i].decode(values[i]) for t, i in self._indices.items()})
+        return found
 
     def _in_model(self, batch: Batch) -> Values:
         values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)

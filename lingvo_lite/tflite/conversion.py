@@ -79,10 +79,16 @@ def convert(
 def _is_tapped(tensor: Tensor) -> bool:
     if isinstance(tensor.op, ops.Constant):
         return False
-    # In float, the converter is left free to merge layouts and layers that we do not know.
-    is_fluid = isinstance(tensor.op, Opaque | ops.Reshape | ops.Transpose)
-    meets_unknown = any(isinstance(reader.op, Opaque) for reader in tensor.readers)
-    return tensor.grid is not None or not (is_fluid or meets_unknown)
+    if tensor.grid is not None:
+        return True
+    # In float, the converter is left free to merge layouts, and unknown layers where that may pay.
+    readers = [reader.op for reader in tensor.readers]
+    if isinstance(tensor.op, Opaque):
+        return all(isinstance(op, ops.Conv | ops.Dense | ops.Reshape) for op in readers)
+    may_fuse = any(
+        isinstance(op, Opaque) and not getattr(op.operation, "weights", 0) for op in readers
+    )
+    return not may_fuse and not isinstance(tensor.op, ops.Reshape | ops.Transpose)
 
 
 def _is_fenced(tensor: Tensor) -> bool:

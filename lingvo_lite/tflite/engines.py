@@ -21,12 +21,15 @@ class LiteRT:
                     resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO
                 ),
             )
-            self._interpreter.allocate_tensors()
+            details = self._interpreter.get_input_details()
+            # An open length stands as 1 in the file, which a window may not fit.
+            is_open = any(-1 in detail["shape_signature"][1:] for detail in details)
+            if not is_open:
+                self._interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"LiteRT cannot load {source}: {error}") from None
-        details = self._interpreter.get_input_details()
         self._inputs = [detail["index"] for detail in details]
-        self._shapes = [tuple(detail["shape"]) for detail in details]
+        self._shapes = [] if is_open else [tuple(detail["shape"]) for detail in details]
         self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

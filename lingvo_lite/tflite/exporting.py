@@ -67,6 +67,8 @@ def export(
     precision = precision or ("int8" if tracing.is_quantized(model) else "float32")
     options = Options(precision, batch_size, float_io, target, stream_frames)
     _validate(options, tolerance, c_array)
+    if c_array and files.path_of(c_array).resolve() == files.path_of(path).resolve():
+        raise ValueError(f"c_array='{c_array}' is the .tflite file itself. Name a header, *.h.")
     given = gather(samples)
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None)
@@ -77,7 +79,7 @@ def export(
         if timeline and stream_frames:
             whole = Reference(model, graph, options.shapes(graph), real, timeline.receptive_field)
             reference: Any = StreamReference(whole, graph, timeline, stream_frames)
-            pipeline.stream(timeline, stream_frames)
+            pipeline.stream(timeline, int(stream_frames))
         else:
             whole = reference = Reference(model, graph, options.shapes(graph), real)
         content = pipeline.file(whole.has_independent_rows)
@@ -104,7 +106,8 @@ def export(
         _summary=Summary.of(loaded.file),
         _errors=errors,
         _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with {rows} "
-        + ("samples" if real else "random rows"),
+        + ("sample" if real else "random row")
+        + "s" * (rows > 1),
         _stream=loaded.file.metadata.get("stream", {}),
         _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
         _compare=functools.partial(_layer_errors, traced, content, whole.inputs),
@@ -115,7 +118,7 @@ def _layer_errors(graph: Graph | None, content: bytes, batches: list[Batch]) -> 
     if graph is None:
         return []
     given = list(map(graph.input_interface.pack, batches))
-    return compare_graph(graph, LoadedFile(content, "the file", keeps_tensors=True), given).layers
+    return compare_graph(graph, LoadedFile(content, "the file"), given).layers
 
 
 def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:

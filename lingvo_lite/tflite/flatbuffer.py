@@ -88,6 +88,14 @@ class ModelFile:
         sizes = items(self.main.tensors[tensor].shapeSignature) or self.shape(tensor)
         return tuple(None if size < 0 else size for size in sizes)
 
+    def require_fixed_sizes(self, purpose: str) -> None:
+        for index in self.main.inputs:
+            if None in (shape := self.open_shape(index))[1:]:
+                raise ValueError(
+                    f"{self.source} has the input {self.name(index)!r} of shape {shape}, but "
+                    f"{purpose} needs fixed sizes. Fix them in the model, or use stream_frames."
+                )
+
     def grid(self, tensor: int) -> Grid | None:
         record = self.main.tensors[tensor].quantization
         if record is None or not items(record.scale) or "int" not in self.dtype(tensor):

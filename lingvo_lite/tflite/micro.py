@@ -30,6 +30,7 @@ class Micro:
     """The counterpart of `engines.LiteRT`, in an arena that is just large enough."""
 
     def __init__(self, content: bytes, file: ModelFile) -> None:
+        file.require_fixed_sizes("TFLite Micro")
         interpreter, self._file = runtime().Interpreter, file
         self.arena_bytes = _arena_bytes(content, file)
         self._interpreter = interpreter.from_bytes(content, arena_size=self.arena_bytes)

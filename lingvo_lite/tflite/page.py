@@ -16,12 +16,13 @@ _STYLE = """<style>
 .ll table { border-collapse: collapse; width: 100%; }
 .ll th, .ll td { padding: 2px 8px; text-align: left; vertical-align: top; }
 .ll th { white-space: nowrap; }
-.ll td { overflow-wrap: anywhere; }
+.ll td { white-space: nowrap; }
+.ll td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; }
 .ll tr { border-bottom: 1px solid #e4e8ee; }
 .ll .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .ll svg { width: 100%; height: auto; }
 </style>"""
-_HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Share of the noise")
+_HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Noise share")
 
 
 def figures() -> Any:

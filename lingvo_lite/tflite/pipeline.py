@@ -9,6 +9,7 @@ from lingvo_lite import ops
 from lingvo_lite.graph import rewrites
 from lingvo_lite.graph.interface import UniqueNames
 from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.rewrites.stream import stream
 from lingvo_lite.graph.rewrites.suit_micro import suit_micro
 from lingvo_lite.graph.samples import Samples
@@ -132,8 +133,10 @@ class Pipeline:
             micro_ops.substitute(file)
         if options.bits:
             is_trained = graph.is_quantized and options.bits == 8
-            # Inside an unknown layer, a trained model computes in float, and so does its file.
-            can_measure = not is_trained and not options.stream_frames
+            # Inside an unknown layer, a trained model computes in float, and so does its file,
+            # unless that would leave whole kernels there.
+            is_exact = is_trained and not any(n.op.hides_kernels for n in graph.each(Opaque))
+            can_measure = self._samples and not is_exact and not options.stream_frames
             measure = functools.partial(self._measure, file, shapes) if can_measure else None
             settings = options.bits, is_trained, for_micro, options.float_io, self._states
             integers.quantize_file(converted, integers.Settings(*settings), measure)

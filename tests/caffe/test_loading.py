@@ -88,7 +88,7 @@ def test_a_training_net_loads_with_its_shapes_and_learns(tmp_path):
     with pytest.raises(ValueError, match="input_shapes={'data'"):
         ll.caffe.load(source)
     with pytest.warns(UserWarning, match="left out .*'feed', 'loss'"):
-        model = ll.caffe.load(source, input_shapes={"data": (1, 1, 5, 5)})
+        model = ll.caffe.load(source, input_shapes={"data": (1, 1, 5, 5), "label": (1,)})
     assert isinstance(model.get_layer("bn"), ll.layers.BatchNormLayer)
     x = noise(64, 5, 5, 1)
     model.compile(keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(True))
@@ -184,3 +184,10 @@ def test_the_command_exports_in_one_step(command, caffe_folder, path):
     text, binary = Case(caffe_folder / "layers/prelu_per_channel").files
     assert "1 PRELU" in command("export", text, "--weights", binary, "-o", path)
     assert "--weights" in command("export", text, "-o", path, status=1)
+
+
+def test_normalize_survives_a_black_pixel_in_int8(tmp_path, path):
+    model = ll.caffe.load(net(tmp_path, layer("Normalize", UNRECORDED["Normalize"][0]), x=X.shape))
+    x = noise(8, 3, 5, 4)
+    x[0, 0] = 0
+    assert ll.export(model, path, "int8", x).snr_db > 30

@@ -88,3 +88,11 @@ def test_a_tflite_file_is_a_reference_too(saved, command, path):
     ll.export(model, path, "int8", noise(16, 5, 6, 2))
     command("dump", path, "-o", folder)
     assert "All 3 files match" in command("compare", path, folder)
+
+
+def test_missing_weights_and_stray_files_are_named(case, port, command):
+    folder = port()
+    (folder / "leaky.txt").replace(folder / "leeky.txt")
+    assert "leeky.txt: no layer" in command("compare", case.files[0], folder)
+    (folder / "y.weights.txt").unlink()
+    assert "has no y.weights.txt" in command("compare", case.files[0], folder, status=1)

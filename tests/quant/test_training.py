@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
@@ -197,3 +198,38 @@ def test_other_precisions_and_optimize_take_a_trained_model(path):
     assert ll.export(trained, path, "float32").error < 1e-5
     assert snr_db(ll.optimize(trained)(x), trained(x)) > 35
     assert snr_db(ll.quantize(trained, x)(x), trained(x)) > 35
+
+
+def test_a_call_with_training_false_stays_so():
+    base = keras.Sequential([conv(name="conv"), layers.BatchNormalization(), layers.Dropout(0.5)])
+    x = noise(8, 6, 6, 3)
+    trained = ll.quantize(
+        chain(x.shape[1:], lambda x: base(x, training=False)), x, freeze_ranges_step=0
+    )
+    assert snr_db(trained(x, training=True), base(x)) > 30
+
+
+class Subclassed(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.conv, self.norm, self.drop = conv(), layers.BatchNormalization(), layers.Dropout(0.5)
+
+    def call(self, x, training=False):
+        x = self.norm(self.conv(x), training=training)
+        return self.drop(x, training=True) if training else x
+
+
+class WithTensorFlow(Subclassed):
+    def call(self, x):
+        return tf.reduce_mean(self.conv(x), [1, 2])
+
+
+def test_what_is_not_carried_over_warns(path):
+    x, branching, closed = noise(8, 6, 6, 3), Subclassed(), WithTensorFlow()
+    branching(x), closed(x)
+    with pytest.warns(UserWarning, match="only under `if training:`"):
+        assert (
+            not ll.quantize(branching, x).get_layer(branching.conv.name).bn.params.freeze_bn_stats
+        )
+    with pytest.warns(UserWarning, match="kernels inside .* are trained in float"):
+        assert not ll.export(ll.quantize(closed, x), path, samples=x).float_ops

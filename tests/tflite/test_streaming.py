@@ -7,7 +7,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from tests.helpers import assert_close, chain, inputs_for, make, noise, randomized
+from tests.helpers import assert_close, assert_exports, chain, inputs_for, make, noise, randomized
 
 
 def causal(filters=4, size=3, **options):
@@ -39,6 +39,12 @@ CAUSAL = {
         (24, 5, 2), layers.ZeroPadding2D(((2, 0), (1, 1))), layers.Conv2D(3, 3)
     ),
     "sliced": lambda: chain((24, 4), split, layers.LayerNormalization(), layers.Dense(2)),
+    "distributed": lambda: chain(
+        (None, 4, 2),
+        layers.TimeDistributed(layers.Flatten()),
+        causal(),
+        layers.TimeDistributed(layers.Dense(2)),
+    ),
     "pooled": lambda: chain(
         (24, 3),
         causal(),
@@ -106,6 +112,7 @@ def test_a_windowed_head_equals_the_model_on_the_latest_window(seed, path):
 
 def test_valid_convolutions_report_their_warm_up(path):
     model = chain((None, 2), layers.Conv1D(3, 3), layers.Conv1D(3, 3, dilation_rate=2))
+    assert_exports(model, path, noise(1, 9, 2))
     report, x = ll.export(model, path, stream_frames=1), noise(1, 20, 2)
     assert (report.receptive_field, report.warm_up, report.state_bytes) == (
         7,
@@ -148,3 +155,29 @@ def test_a_causal_classifier_streams(frames, path):
 def test_what_cannot_stream_is_refused_by_name(layer, message, path):
     with pytest.raises(ValueError, match=message):
         ll.export(chain((12, 2), layer()), path, stream_frames=3)
+
+
+def test_padding_that_two_convolutions_share_has_a_warm_up(path):
+    model, x = (
+        chain((20, 2), layers.ZeroPadding1D((4, 0)), layers.Conv1D(3, 3), layers.Conv1D(3, 3)),
+        noise(1, 20, 2),
+    )
+    assert ll.export(model, path, stream_frames=1).warm_up == 4
+    assert_close(ll.Stream(path)(x)[:, 4:], model(x)[:, 4:])
+
+
+def test_a_head_may_flatten_one_channel(path):
+    model, x = (
+        chain((8, 2), layers.Conv1D(1, 3), layers.Flatten(), layers.Dense(2)),
+        noise(1, 11, 2),
+    )
+    ll.export(model, path, stream_frames=np.int64(1))
+    assert_close(ll.Stream(path)(x)[:, -1], model(x[:, 3:]))
+
+
+def test_an_open_length_is_refused_where_sizes_must_be_fixed(path, tmp_path):
+    model = chain((None, 3), causal())
+    with pytest.raises(ValueError, match="Micro needs fixed sizes.*stream_frames"):
+        ll.export(model, path, target="micro")
+    with pytest.raises(ValueError, match="C needs fixed sizes"):
+        ll.generate_c(ll.export(model, path).path, tmp_path)

@@ -10,7 +10,6 @@ from lingvo_lite import layers, ops
 from lingvo_lite.caffe.call import Blob, Call
 from lingvo_lite.caffe.converters.table import converts
 from lingvo_lite.caffe.schema import Count
-from lingvo_lite.layers.ranges import FloatMark
 
 _ACTIVATIONS = {"BNLL": "SOFTPLUS", "ReLU6": "RELU6", "Sigmoid": "SIGMOID", "TanH": "TANH"}
 _AFFINE = {"scale": 1.0, "shift": 0.0}
@@ -167,7 +166,7 @@ def _lrn(call: Call, blob: Blob) -> Blob:
     else:
         call.context.weights.reserve(blob.shape[1] ** 2)
         y = call.function("lrn_across", blob.x, k=p.k, **settings)
-    return blob.holding(FloatMark(name=call.name("float"))(y))  # Its squares overtax 8 bits.
+    return blob.holding(y)
 
 
 @converts("MVN", mvn_param={"normalize_variance": True, "across_channels": False, "eps": 1e-9})

@@ -55,7 +55,7 @@ class Steps:
     def trained(self, op: ops.Op, source: Source, *inputs: Tensor, step: str = "") -> Tensor:
         """Appends an op whose arrays are weights of a layer."""
         y = self(op, *inputs, step=step)
-        y.producer.source = source
+        y.producer.source = source._replace(is_inference_only=self.graph.is_inference_only)
         return y
 
     def on_range(self, layer: RangeLayer, x: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class Steps:
         return self.on_range(quantizer.ranges[place], x) if has_place else x
 
     def training_only(self, layer: keras.layers.Layer, x: Any) -> Any:
-        if not self.graph.for_training or not isinstance(x, Tensor):
+        if not self.graph.for_training or self.graph.is_inference_only or not isinstance(x, Tensor):
             return x
         op, inputs = TrainingOnly.capture(layer, (x,), {})
         return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output

@@ -1,5 +1,6 @@
 """Lowerings of Keras's own layers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -252,6 +253,16 @@ def _flatten(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     if layer.data_format == "channels_first" and x.rank > 2:
         x = steps.transpose(x, (0, *range(2, x.rank), 1), "to_last")
     return steps(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
+
+
+@entry(LOWERINGS, layers.TimeDistributed)
+def _time_distributed(steps: Steps, layer: Any, x: Tensor) -> Any:
+    inner, sizes = layer.layer, x.shape[2:]
+    if type(inner) is layers.Flatten and inner.data_format == "channels_last" and all(sizes):
+        return steps(ops.Reshape(shape=(0, 0, math.prod(filter(None, sizes)))), x)
+    require(type(inner) in (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU))
+    require(getattr(inner, "quantization_mode", None) is None)
+    return LOWERINGS[type(inner)](steps, inner, x)
 
 
 @entry(LOWERINGS, layers.Permute)
