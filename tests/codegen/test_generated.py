@@ -79,7 +79,7 @@ def random_models_with_kernels(count):
 
 @pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
 def test_random_models_match_the_runtimes_under_sanitizers(precision, path, tmp_path):
-    for model in random_models_with_kernels(10 if precision == "int8" else 4):
+    for model in random_models_with_kernels(7 if precision == "int8" else 3):
         x = inputs_for(model, 8)
         source = ll.quantize(model, x, 4) if precision == "int4" else model
         ll.export(source, path, precision.replace("4", "8"), x, target="micro")

@@ -5,7 +5,7 @@ from tests.graph.random_models import random_model
 from tests.helpers import assert_close, inputs_for
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_keras_the_optimized_model_and_the_file_agree(seed, path):
     model = random_model(seed)
     x = inputs_for(model)

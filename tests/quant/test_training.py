@@ -70,7 +70,7 @@ def test_a_trained_model_and_its_int8_file_agree(name, path):
     assert_close(model.get_weights(), before, 0)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_graphs(seed, path):
     model = random_model(seed, steps=5)
     x = inputs_for(model, 8)

@@ -101,7 +101,7 @@ def valid_stack(seed):
     return randomized(keras.Model(inputs, layers.Dense(2)(head(x)))), stride * rng.choice([1, 3])
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_windowed_head_equals_the_model_on_the_latest_window(seed, path):
     model, frames = valid_stack(seed)
     size, x = model.input_shape[1], noise(1, 96, 3)

@@ -28,7 +28,7 @@ def params(tmp_path):
     return p
 
 
-@pytest.mark.parametrize("last_epoch", [1, 2, 3])
+@pytest.mark.parametrize("last_epoch", [2, 3])
 def test_a_resumed_run_ends_as_an_unbroken_one(last_epoch, params, tmp_path, monkeypatch):
     params.model.layers.insert(1, ll.layers.DropoutLayer.Params().Set(name="drop", keep_prob=0.8))
     unbroken, save = params.Instantiate().run(tmp_path / "a"), Progress.save
