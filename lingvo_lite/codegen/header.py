@@ -1,0 +1,80 @@
+"""What a caller sees of the generated code: its functions, their arguments, and the header."""
+
+from typing import NamedTuple
+
+from lingvo_lite import c_text
+from lingvo_lite.codegen.program import wrapped
+from lingvo_lite.graph.interface import UniqueNames
+from lingvo_lite.tflite.c_arrays import port_macros
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.runner import Port, ports
+
+_TEXT = """\
+/* Written by lingvo_lite. A real value is SCALE * (stored - ZERO_POINT). */
+#ifndef {macro}_H_
+#define {macro}_H_
+
+#include <stdint.h>
+
+/* All static memory, without the arrays that {name}_run is given. */
+#define {macro}_RAM_BYTES {ram_bytes}
+
+{ports}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The arrays have their channels last, and must not overlap. Not reentrant. */
+{signature};
+{reset}
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+class Argument(NamedTuple):
+    pointer: str
+    port: Port
+
+
+class Header:
+    """The states of a step model are no arguments, since the code keeps them itself."""
+
+    def __init__(self, file: ModelFile, name: str) -> None:
+        self.name, self.is_step = name, "stream" in file.metadata
+        self.states: int = file.metadata["stream"]["states"] if self.is_step else 0
+        unique = UniqueNames()
+        self.inputs, self.outputs = (
+            [
+                Argument(unique.claim(f"{side}_{c_text.identifier(port.name)}"), port)
+                for port in ports(file, f"{side}puts")[: -self.states or None]
+            ]
+            for side in ("in", "out")
+        )
+
+    @property
+    def signature(self) -> str:
+        arguments = [
+            f"{qualifier}{c_text.TYPES[port.stored_dtype]} *{pointer}"
+            for qualifier, side in (("const ", self.inputs), ("", self.outputs))
+            for pointer, port in side
+        ]
+        return wrapped(f"void {self.name}_run({', '.join(arguments)})")
+
+    def text(self, ram_bytes: int) -> str:
+        macros = [
+            port_macros(f"{self.name}_{label}{index}", argument.port)
+            for label, side in (("input", self.inputs), ("output", self.outputs))
+            for index, argument in enumerate(side)
+        ]
+        return _TEXT.format(
+            name=self.name,
+            macro=self.name.upper(),
+            ram_bytes=ram_bytes,
+            ports="\n".join(macros),
+            signature=self.signature,
+            reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n" * self.is_step,
+        )
