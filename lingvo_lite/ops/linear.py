@@ -252,6 +252,9 @@ def convolve(x: tf.Tensor, kernel: Any, window: Window, groups: int) -> tf.Tenso
         pairs = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
         return tf.concat([convolve(part, weights, window, 1) for part, weights in pairs], -1)
     (down, across), is_dilated = window.strides, max(window.dilation) > 1
+    if max(down, across) > 1 and window.size == (1, 1):
+        # oneDNN's gradient for a strided 1x1 kernel writes out of bounds on a few channels.
+        return convolve(window.pad(x)[:, ::down, ::across], kernel, Window.of((1, 1)), groups)
     if max(down, across) > 1 and (is_dilated or (depthwise and down != across)):
         # The CPU kernels lack these strides, so compute every position and keep some.
         x = window.pad(x) if window.pads else tf.pad(x, _same_pads(x, window))
