@@ -1,5 +1,6 @@
 """Runs files on TFLite Micro, and measures their arena."""
 
+import functools
 import importlib
 import math
 import re
@@ -27,13 +28,28 @@ def runtime() -> Any:
 
 
 class Micro:
-    """The counterpart of `engines.LiteRT`, in an arena that is just large enough."""
+    """The counterpart of `engines.LiteRT`."""
 
     def __init__(self, content: bytes, file: ModelFile) -> None:
         file.require_fixed_sizes("TFLite Micro")
-        interpreter, self._file = runtime().Interpreter, file
-        self.arena_bytes = _arena_bytes(content, file)
-        self._interpreter = interpreter.from_bytes(content, arena_size=self.arena_bytes)
+        interpreter, self._content, self._file = runtime().Interpreter, content, file
+        computed = [index for index in range(len(file.main.tensors)) if file.raw(index) is None]
+        elements = sum(math.prod(file.shape(index)) for index in computed)
+        self._ample = (1 << 20) + 2 * len(content) + 8 * elements
+        used, messages = _trial(content, [self._ample])
+        if not used:
+            raise _refusal(file, messages)
+        self._used = -(-used[0] // 16) * 16
+        self._interpreter = interpreter.from_bytes(content, arena_size=self._ample)
+
+    @functools.cached_property
+    def arena_bytes(self) -> int:
+        """The smallest of the sizes tried in which the file allocates and runs."""
+        # Preparing an op takes some memory for a moment, which Micro's own count leaves out.
+        margins = [1 << power for power in range(20, 3, -1)]
+        sizes = [self._used + margin for margin in (*margins, 0)]
+        passed = len(_trial(self._content, sizes)[0])
+        return sizes[passed - 1] if passed else self._ample
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
@@ -49,26 +65,12 @@ class Micro:
         self._interpreter.invoke()
 
 
-def _arena_bytes(content: bytes, file: ModelFile) -> int:
-    computed = [index for index in range(len(file.main.tensors)) if file.raw(index) is None]
-    ample = (1 << 20) + 2 * len(content) + 8 * sum(math.prod(file.shape(i)) for i in computed)
-    used, messages = _trial(content, ample)
-    if used is None:
-        raise _refusal(file, messages)
-    size, margin = used, 16
-    # Preparing an op takes some memory for a moment, which the count leaves out.
-    while size < ample and _trial(content, size)[0] is None:
-        size, margin = used + margin, 2 * margin
-    return size
-
-
-def _trial(content: bytes, arena_bytes: int) -> tuple[int | None, str]:
-    """Returns the bytes that Micro used, or None if it failed, and what it printed."""
-    words = [sys.executable, "-c", _TRIAL.read_text(), str(arena_bytes)]
+def _trial(content: bytes, sizes: Sequence[int]) -> tuple[list[int], str]:
+    """Returns the bytes that Micro used in each arena until one failed, and what it printed."""
+    words = [sys.executable, "-c", _TRIAL.read_text(), *map(str, sizes)]
     done = subprocess.run(words, input=content, capture_output=True)
     messages = (done.stderr + done.stdout).decode(errors="replace")
-    total = re.search(r"Arena allocation total (\d+)", messages)
-    return -(-int(total[1]) // 16) * 16 if total and not done.returncode else None, messages
+    return list(map(int, re.findall(r"Arena allocation total (\d+)", messages))), messages
 
 
 def _refusal(file: ModelFile, messages: str) -> ValueError:
