@@ -11,6 +11,7 @@ import tensorflow as tf
 from lingvo_lite import files, ops
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Batch, Samples, fits, gather
 from lingvo_lite.layers.ranges import rounding
@@ -146,6 +147,8 @@ class _Comparer:
         }
         ends = zip(graph.inputs + graph.outputs, file.main.inputs + file.main.outputs, strict=True)
         self._indices = {t: i for t, i in (self._indices | dict(ends)).items() if t.is_float}
+        # A traced function leaves out the gradients of weights, which a tape computes unasked.
+        self._gradients = tf.function(self._gradients_of_a_random_sum, autograph=False)
 
     def run(self, batches: list[Batch]) -> Comparison:
         graph, file = self._graph, self._loaded.file
@@ -224,30 +227,29 @@ class _Comparer:
 
     def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
         """Returns the output noise that each error causes, by the gradients of random sums."""
-        graph, rng = self._graph, np.random.default_rng(0)
-        with tf.GradientTape(persistent=True) as tape:
-            inputs = list(map(tf.constant, batch))
-            tape.watch([x for x in inputs if x.dtype.is_floating])
-
-            def step(node: Node, arguments: list[Any]) -> Any:
-                results = tf.nest.flatten(node.op(*arguments))
-                tape.watch([y for y in results if y.dtype.is_floating])
-                return results
-
-            values = graph.values(inputs, step)
-        outputs = [values[tensor] for tensor in graph.outputs if tensor.is_float]
-        sources, costs = [values[tensor] for tensor in errors], []
-        for _ in range(_PROBES if outputs else 0):
-            signs = [tf.constant(rng.choice([-1, 1], y.shape), tf.float32) for y in outputs]
-            gradients = tape.gradient(outputs, sources, signs, unconnected_gradients="zero")
-            for (tensor, error), gradient in zip(errors.items(), gradients, strict=True):
-                effects = np.atleast_1d(
-                    np.nan_to_num(tf.convert_to_tensor(gradient).numpy() * error)
-                )
-                costs.append(
-                    (tensor, float(np.square(effects.reshape(len(effects), -1).sum(1)).sum()))
-                )
+        costs = []
+        for probe in range(_PROBES):
+            gradients = self._gradients(batch, tf.constant(probe))
+            for tensor, gradient in zip(self._indices, gradients, strict=True):
+                if tensor in errors:
+                    effects = np.atleast_1d(np.nan_to_num(gradient.numpy() * errors[tensor]))
+                    by_row = effects.reshape(len(effects), -1).sum(1)
+                    costs.append((tensor, float(np.square(by_row).sum())))
         return costs
+
+    def _gradients_of_a_random_sum(self, batch: list[tf.Tensor], seed: tf.Tensor) -> list[Any]:
+        def step(node: Node, inputs: list[Any]) -> Any:
+            return (node.op.emit if isinstance(node.op, Opaque) else node.op)(*inputs)
+
+        values = self._graph.values(batch, step)
+        outputs = [values[tensor] for tensor in self._graph.outputs if tensor.is_float]
+        signs = [
+            tf.sign(tf.random.stateless_normal(tf.shape(y), [seed, place]))
+            for place, y in enumerate(outputs)
+        ]
+        sources = [values[tensor] for tensor in self._indices]
+        gradients = tf.gradients(outputs, sources, signs, unconnected_gradients="zero")
+        return list(map(tf.convert_to_tensor, gradients))
 
 
 def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> None:
