@@ -45,10 +45,13 @@ def braced(value: Any) -> str:
 
 
 def wrapped(text: str, indent: str = "") -> str:
+    """Breaks a long line at its spaces, but not inside a compound literal."""
     options: Any = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(
+    text = re.sub(r"\(struct [^}]*}", lambda literal: literal[0].replace(" ", "\0"), text)
+    lines = textwrap.fill(
         text, 100, initial_indent=indent, subsequent_indent=indent + "    ", **options
     )
+    return lines.replace("\0", " ")
 
 
 @dataclasses.dataclass
