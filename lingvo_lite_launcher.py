@@ -7,6 +7,7 @@ as it is imported, and no setting stops all of that.
 import faulthandler
 import os
 import sys
+import warnings
 
 
 def main() -> int:
@@ -14,6 +15,7 @@ def main() -> int:
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
         faulthandler.enable(sys.stderr)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        warnings.simplefilter("ignore", FutureWarning)
     from lingvo_lite import cli
 
     return cli.main(sys.argv[1:])

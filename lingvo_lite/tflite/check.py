@@ -65,7 +65,15 @@ class Reference:
                 self.has_independent_rows = False
             if self.has_independent_rows:
                 return
-        self._prepare(shapes, samples)
+        try:
+            self._prepare(shapes, samples)
+        except tf.errors.OpError as error:
+            cause = error.message.strip().partition("\n\nArguments received")[0]
+            raise ValueError(
+                f"Keras cannot run model {model.name!r} on this machine, so its file cannot be "
+                f"checked: {cause}\nMend that layer. If TensorFlow lacks a CPU kernel for it, "
+                "set TF_ENABLE_ONEDNN_OPTS=1."
+            ) from None
 
     def _prepare(self, shapes: Sequence[ops.Shape], samples: Samples) -> None:
         self.inputs = samples.batches(shapes, CHECKED_ROWS) or [

@@ -13,7 +13,7 @@ FIRST = {"data_format": "channels_first"}
 ON_SEQUENCES = {
     "Conv1D": lambda: layers.Conv1D(4, 3, 2, "causal", groups=2, activation="gelu"),
     "SeparableConv1D": lambda: layers.SeparableConv1D(3, 3, depth_multiplier=2, activation="elu"),
-    "Conv1DTranspose": lambda: layers.Conv1DTranspose(2, 3, dilation_rate=2, activation="selu"),
+    "Conv1DTranspose": lambda: layers.Conv1DTranspose(2, 3, 2, activation="selu"),
     "AveragePooling1D": lambda: layers.AveragePooling1D(3, 2, "same"),
     "Cropping1D": lambda: layers.Cropping1D((1, 0)),
     "UpSampling1D": lambda: layers.UpSampling1D(3),
@@ -146,3 +146,14 @@ def test_what_tflite_cannot_express_is_refused_by_name(layer, message, path):
     model = keras.Sequential([keras.Input((3, 3), batch_size=1), layers.Dense(3), layer()])
     with pytest.raises(ValueError, match=message):
         ll.export(model, path)
+
+
+def test_a_dilated_transposed_conv_exports_where_keras_can_run_it(path):
+    model = chain((7, 4), layers.Conv1DTranspose(2, 3, dilation_rate=2))
+    try:
+        model(noise(1, 7, 4))
+    except tf.errors.OpError:  # Only oneDNN has this kernel for a CPU.
+        with pytest.raises(ValueError, match="Keras cannot run(.|\n)*TF_ENABLE_ONEDNN_OPTS=1"):
+            ll.export(model, path)
+    else:
+        assert_exports(model, path)
