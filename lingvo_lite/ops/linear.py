@@ -107,16 +107,21 @@ class ChannelScale(Linear):
         return activate(self.activation, y + bias if bias.any() else y)
 
     def _emit_conv(self, x: tf.Tensor) -> tf.Tensor:
+        # Depthwise kernels work on 16 channels at once, so a picture goes 16 pixels at a time.
+        size = x.shape.num_elements() or 0
+        is_picture = self.channels <= 4 and size >= 4096 and size % (16 * self.channels) == 0
+        pixels = 16 if is_picture else 1
+        width = pixels * self.channels
         conv = Conv(
-            kernel=self.kernel.reshape(1, 1, 1, -1),
-            bias=self.bias,
+            kernel=np.tile(self.kernel, pixels).reshape(1, 1, 1, width),
+            bias=np.tile(self.bias, pixels),
             activation=self.activation,
             window=Window.of((1, 1)),
-            groups=self.channels,
+            groups=width,
         )
-        if x.shape.rank == 4:
+        if x.shape.rank == 4 and not is_picture:
             return conv.emit(x)
-        return reshape(conv.emit(tf.reshape(x, [1, 1, -1, self.channels])), sizes_of(x))
+        return reshape(conv.emit(tf.reshape(x, [1, 1, -1, width])), sizes_of(x))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

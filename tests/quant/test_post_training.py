@@ -73,3 +73,12 @@ def test_the_command(command, tmp_path, path):
     assert "Costs most" in command(*words)
     ll.export(chain((3,), layers.Dense(2)), path)
     assert "Give the model that the file was exported from" in command(*words, status=1)
+
+
+@pytest.mark.parametrize("runtime", ["litert", "micro"])
+@pytest.mark.parametrize("shape", [(48, 32, 3), (64, 64, 1), (41, 37, 3), (2048, 2)])
+def test_scaling_a_picture_keeps_each_channel_apart(shape, runtime, path):
+    factors, offsets = [1.0, -0.5, 2.0][: shape[-1]], [0.5, 1.0, -1.0][: shape[-1]]
+    x = noise(4, *shape)
+    ll.export(chain(shape, layers.Rescaling(factors, offsets)), path, "int8", x, target=runtime)
+    assert snr_db(ll.Runner(path, runtime=runtime)(x), x * factors + offsets) > 28
