@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import multiprocessing
-import resource
+import re
 import statistics
 import tempfile
 import time
@@ -15,14 +15,21 @@ from benchmarks.common import print_table
 EXPORTERS = {"ours": ll.export, "stock": stock.export}
 
 
+def peak_mb() -> float:
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) / 1024
+
+
 def cost(exporter: str, subject: str | int) -> tuple[float, float]:
     """Returns the seconds taken, and the megabytes by which the process's peak grew."""
     model = models.deep(subject) if isinstance(subject, int) else models.load(subject)[0]
     with tempfile.TemporaryDirectory() as folder:
-        peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+        # Resets Linux's peak, which would hide an export that needs less than building did.
+        Path("/proc/self/clear_refs").write_text("5")
+        peak, start = peak_mb(), time.perf_counter()
         EXPORTERS[exporter](model, Path(folder, "model.tflite"))
         seconds = time.perf_counter() - start
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1024
+    return seconds, peak_mb() - peak
 
 
 def in_new_process(exporter: str, subject: str | int) -> tuple[float, float]:
