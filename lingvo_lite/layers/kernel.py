@@ -132,6 +132,10 @@ class KernelLayer(BaseLayer):
     def _apply_kernel(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
 
+    def _apply_kernel_in_training(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Gives the same result by ops that no converter will see."""
+        return self._apply_kernel(x, kernel)
+
     def effective_weights(self, fold: bool = True) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns the kernel and the bias, if any, after weight norm and batch norm folding.
 
@@ -205,7 +209,8 @@ class KernelLayer(BaseLayer):
 
     def _linear(self, x: tf.Tensor, fold: bool, training: bool | None) -> tf.Tensor:
         kernel, bias = self.rounded_weights(fold, grid_of(x), training)
-        y = self._apply_kernel(x, tf.cast(kernel, x.dtype))
+        apply = self._apply_kernel_in_training if training else self._apply_kernel
+        y = apply(x, tf.cast(kernel, x.dtype))
         return y if bias is None else y + tf.cast(bias, y.dtype)
 
 
