@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Compiling modules as they are first imported is much quicker than having pip compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test cortex-m4 notebooks
 
 demo: .venv/.demo
@@ -23,5 +26,5 @@ notebooks: .venv/.notebooks
 # One stamp file for each extra of setup.cfg that has been installed.
 .venv/.%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -20,7 +20,7 @@ def params(tmp_path):
     np.savez(tmp_path / "data.npz", x=x, y=x[:, 2:4].mean((1, 2)) > 0)
     p = ll.training.Experiment.Params().Set(
         data=ll.training.Npz.Params().Set(path=str(tmp_path / "data.npz"), shift=(1, 0)),
-        model=ll.models.ds_cnn(channels=4, blocks=1),
+        model=ll.models.ds_cnn(channels=4, blocks=0),  # Each layer takes seconds to trace.
         epochs=2,
         batch_size=16,
     )
@@ -64,6 +64,8 @@ def free_address():
 
 @pytest.mark.parametrize("kind", ["devices", "workers"])
 def test_two_replicas_match_one_device(kind, params, tmp_path):
+    if kind == "devices":
+        params.model = ll.models.ds_cnn(channels=4, blocks=1)
     single, given = params.Instantiate().run(tmp_path / "single"), tmp_path / "single/params.txt"
     if kind == "devices":
         runs = [start(given, tmp_path / "0", "--devices", "2")]
