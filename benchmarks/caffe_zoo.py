@@ -1,9 +1,6 @@
 """Caffe nets as TFLite files, beside OpenCV's DNN module, on one thread."""
 
 import argparse
-import concurrent.futures
-import multiprocessing
-import resource
 import statistics
 import subprocess
 import tempfile
@@ -14,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import lingvo_lite as ll
-from benchmarks.common import interleaved_ms, print_table
+from benchmarks.common import in_new_process, interleaved_ms, peak_kb, print_table
 from lingvo_lite.tflite.runner import LoadedFile
 
 NETS = ("squeezenet_v1_1", "mobilenet_v1", "mobilenet_v2", "googlenet", "resnet50")
@@ -33,9 +30,9 @@ for _ in sys.stdin:
 
 def loading_cost(files: list[Path]) -> tuple[float, int, int]:
     """Returns the seconds, and the process's peak megabytes before and after."""
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, start = peak_kb(), time.perf_counter()
     ll.caffe.load(*files)
-    after = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    after = peak_kb()
     return time.perf_counter() - start, before >> 10, after >> 10
 
 
@@ -64,8 +61,7 @@ def main() -> None:
     files = {
         net: [args.zoo / f"{net}.{kind}" for kind in ("prototxt", "caffemodel")] for net in NETS
     }
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        cost = pool.submit(loading_cost, files["resnet50"]).result()
+    cost = in_new_process(loading_cost, files["resnet50"])
     print_table(["Seconds to load ResNet-50", "Peak MB before", "After"], [cost])
     with tempfile.TemporaryDirectory() as folder:
         rows = [[net, *measure(files[net], args.opencv, Path(folder, "n.tflite"))] for net in NETS]

@@ -1,7 +1,11 @@
 """What the benchmarks share."""
 
+import concurrent.futures
+import multiprocessing
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import rich.box
@@ -12,9 +16,22 @@ import lingvo_lite as ll
 from lingvo_lite.tflite import timing
 from lingvo_lite.tflite.runner import LoadedFile
 
+Result = TypeVar("Result")
+
 
 def interleaved_ms(calls: Mapping[str, Callable[[], object]], **options: float) -> dict[str, float]:
     return dict(zip(calls, timing.interleaved_ms(list(calls.values()), **options), strict=True))
+
+
+def peak_kb() -> int:
+    """Returns this process's peak memory. Unlike `getrusage`'s, it can be reset."""
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes)
+
+
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -1,8 +1,5 @@
 """Time and memory of an export, each in a new process, beside the stock converter's."""
 
-import concurrent.futures
-import multiprocessing
-import re
 import statistics
 import tempfile
 import time
@@ -10,14 +7,9 @@ from pathlib import Path
 
 import lingvo_lite as ll
 from benchmarks import models, stock
-from benchmarks.common import print_table
+from benchmarks.common import in_new_process, peak_kb, print_table
 
 EXPORTERS = {"ours": ll.export, "stock": stock.export}
-
-
-def peak_mb() -> float:
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) / 1024
 
 
 def cost(exporter: str, subject: str | int) -> tuple[float, float]:
@@ -26,21 +18,16 @@ def cost(exporter: str, subject: str | int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         # Resets Linux's peak, which would hide an export that needs less than building did.
         Path("/proc/self/clear_refs").write_text("5")
-        peak, start = peak_mb(), time.perf_counter()
+        peak, start = peak_kb(), time.perf_counter()
         EXPORTERS[exporter](model, Path(folder, "model.tflite"))
         seconds = time.perf_counter() - start
-    return seconds, peak_mb() - peak
-
-
-def in_new_process(exporter: str, subject: str | int) -> tuple[float, float]:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(cost, exporter, subject).result()
+    return seconds, (peak_kb() - peak) / 1024
 
 
 def main() -> None:
     rows = []
     for subject, rounds in (("MobileNetV2", 3), (80, 1), (800, 1)):
-        turns = [[in_new_process(name, subject) for name in EXPORTERS] for _ in range(rounds)]
+        turns = [[in_new_process(cost, name, subject) for name in EXPORTERS] for _ in range(rounds)]
         ours, theirs = (
             [statistics.median(values) for values in zip(*side, strict=True)]
             for side in zip(*turns, strict=True)

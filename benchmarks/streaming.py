@@ -1,7 +1,6 @@
 """A streaming step beside recomputing the window, on LiteRT and on Micro."""
 
 import argparse
-import resource
 import tempfile
 import time
 import warnings
@@ -13,7 +12,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from benchmarks import models
-from benchmarks.common import interleaved_ms, print_table
+from benchmarks.common import interleaved_ms, peak_kb, print_table
 from lingvo_lite.tflite.runner import RUNTIMES, LoadedFile
 
 
@@ -47,7 +46,7 @@ def endurance(path: Path) -> None:
         start = time.perf_counter()
         for _ in range(25_000):
             stream(frame)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = peak_kb()
         rows.append((25_000 * part, (time.perf_counter() - start) / 25, peak))
     print_table(["Steps", "ms a call of ll.Stream", "Peak KB"], rows)
 
