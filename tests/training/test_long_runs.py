@@ -62,10 +62,9 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-@pytest.mark.parametrize("kind", ["devices", "workers"])
-def test_two_replicas_match_one_device(kind, params, tmp_path):
-    if kind == "devices":
-        params.model = ll.models.ds_cnn(channels=4, blocks=1)
+@pytest.mark.parametrize(("kind", "blocks"), [("devices", 1), ("workers", 0)])
+def test_two_replicas_match_one_device(kind, blocks, params, tmp_path):
+    params.model = ll.models.ds_cnn(channels=4, blocks=blocks)
     single, given = params.Instantiate().run(tmp_path / "single"), tmp_path / "single/params.txt"
     if kind == "devices":
         runs = [start(given, tmp_path / "0", "--devices", "2")]
