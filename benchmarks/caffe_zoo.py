@@ -12,7 +12,7 @@ import numpy as np
 
 import lingvo_lite as ll
 from benchmarks.common import in_new_process, interleaved_ms, peak_kb, print_table
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.runtime.runner import LoadedFile
 
 NETS = ("squeezenet_v1_1", "mobilenet_v1", "mobilenet_v2", "googlenet", "resnet50")
 # Runs the net once for each line that it is sent, so that it can take turns with our files.

@@ -13,8 +13,8 @@ import rich.console
 import rich.table
 
 import lingvo_lite as ll
-from lingvo_lite.tflite import timing
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.runtime import timing
+from lingvo_lite.runtime.runner import LoadedFile
 
 Result = TypeVar("Result")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import lingvo_lite as ll
 from benchmarks.common import interleaved_ms, print_table
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.runtime.runner import LoadedFile
 
 FILES = ("pretrainedResnet_quant", "vww_96_int8", "kws_ref_model", "ad01_int8")
 FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC")

@@ -28,7 +28,7 @@ def arrays(data: ll.Params) -> list[np.ndarray]:
 def steps_off(model: keras.Model, path: Path, x: np.ndarray) -> float:
     file = ModelFile.read(path)
     gaps = np.abs(ll.Runner(path)(x) - model.predict(x, verbose=0))
-    return float(gaps.mean() / file.grid(file.main.outputs[0]).scale)
+    return float(gaps.mean() / file.quant(file.main.outputs[0]).scale)
 
 
 def autoencoder(shape: tuple[int, ...]) -> keras.Model:

@@ -13,7 +13,7 @@ from keras import layers
 import lingvo_lite as ll
 from benchmarks import models
 from benchmarks.common import interleaved_ms, peak_kb, print_table
-from lingvo_lite.tflite.runner import RUNTIMES, LoadedFile
+from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
 
 
 def separable_stack() -> keras.Model:

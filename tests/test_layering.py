@@ -7,9 +7,12 @@ from tests.helpers import ROOT
 
 # A part may import only itself and those before it.
 ORDER = [
-    "files", "c_text", "model_files", "hyperparams", "ops", "layers", "graph", "quant", "models",
-    "caffe", "tflite", "dumps", "codegen", "training", "cli",
+    "files", "c_text", "interface", "model_files", "hyperparams", "tflite", "runtime", "report",
+    "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen", "exporting",
+    "training", "cli",
 ]  # fmt: skip
+# These only keep released import paths working.
+FORWARDERS = {"tflite/comparison.py", "tflite/report.py"}
 
 
 def imported(source):
@@ -24,6 +27,8 @@ def imported(source):
 def test_imports_point_one_way(part):
     package = ROOT / "lingvo_lite"
     for source in [*package.glob(f"{part}.py"), *package.glob(f"{part}/**/*.py")]:
+        if source.relative_to(package).as_posix() in FORWARDERS:
+            continue
         for name in imported(source):
             assert name[0] != "lingvo_lite" or name[1] in ORDER[: ORDER.index(part) + 1], source
             assert part != "hyperparams" or name[0] not in ("keras", "tensorflow"), source

@@ -11,7 +11,7 @@ import numpy as np
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.caffe.functions import NEED_FLOAT, Function
 from lingvo_lite.caffe.weights import Sizes, Weights
-from lingvo_lite.graph.interface import UniqueNames
+from lingvo_lite.interface import UniqueNames
 from lingvo_lite.layers.primitive import OpLayer
 from lingvo_lite.layers.ranges import FloatMark
 

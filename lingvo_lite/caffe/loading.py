@@ -16,7 +16,7 @@ from lingvo_lite.caffe.converters import CONVERTERS
 from lingvo_lite.caffe.converters.scales import can_follow_batch_norm
 from lingvo_lite.caffe.prototxt import Layer, Net
 from lingvo_lite.caffe.weights import Sizes, Weights
-from lingvo_lite.graph.interface import any_input_keys
+from lingvo_lite.interface import any_input_keys
 
 MAX_BLOB = 1 << 30
 MAX_RANK = 8

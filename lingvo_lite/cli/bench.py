@@ -4,9 +4,9 @@ import argparse
 
 from lingvo_lite import files
 from lingvo_lite.cli import output
-from lingvo_lite.tflite import timing
-from lingvo_lite.tflite.runner import RUNTIMES, LoadedFile
-from lingvo_lite.tflite.tables import table
+from lingvo_lite.report.tables import table
+from lingvo_lite.runtime import timing
+from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from lingvo_lite.cli import inputs, output
 from lingvo_lite.dumps import checking
 from lingvo_lite.dumps.folder import Folder
-from lingvo_lite.tflite.comparison import compare
+from lingvo_lite.exporting.comparison import compare
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

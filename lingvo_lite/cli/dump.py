@@ -4,7 +4,7 @@ import argparse
 
 from lingvo_lite.cli import inputs, output
 from lingvo_lite.dumps import folder, writing
-from lingvo_lite.tflite.tables import table
+from lingvo_lite.report.tables import table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

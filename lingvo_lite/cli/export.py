@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from lingvo_lite.cli import inputs, output
-from lingvo_lite.tflite import exporting, pipeline
-from lingvo_lite.tflite.runner import RUNTIMES
+from lingvo_lite.exporting import export, pipeline
+from lingvo_lite.runtime.runner import RUNTIMES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     output.check_report(args)
-    report = exporting.export(
+    report = export.export(
         inputs.model(args),
         path,
         args.precision,

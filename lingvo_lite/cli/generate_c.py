@@ -4,7 +4,7 @@ import argparse
 
 from lingvo_lite.cli import output
 from lingvo_lite.codegen.generating import generate_c
-from lingvo_lite.tflite.tables import facts_table
+from lingvo_lite.report.tables import facts_table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

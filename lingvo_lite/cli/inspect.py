@@ -4,10 +4,10 @@ import argparse
 
 from lingvo_lite import files
 from lingvo_lite.cli import output
+from lingvo_lite.report.export import summary_rows
+from lingvo_lite.report.tables import facts_table, table
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.report import summary_rows
 from lingvo_lite.tflite.summary import Summary
-from lingvo_lite.tflite.tables import facts_table, table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

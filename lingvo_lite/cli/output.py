@@ -10,9 +10,9 @@ from typing import Any
 import rich.console
 
 from lingvo_lite import files
-from lingvo_lite.tflite import page
-from lingvo_lite.tflite.report import Report
-from lingvo_lite.tflite.tables import plain_text
+from lingvo_lite.report import page
+from lingvo_lite.report.export import Report
+from lingvo_lite.report.tables import plain_text
 
 
 def show(args: argparse.Namespace, data: Any, *renderables: object) -> None:
@@ -31,6 +31,8 @@ def show(args: argparse.Namespace, data: Any, *renderables: object) -> None:
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
         value = vars(value) if dataclasses.is_dataclass(value) else value._asdict()
+        if "quant" in value:
+            value = {"grid" if key == "quant" else key: item for key, item in value.items()}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

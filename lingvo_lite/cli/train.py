@@ -8,7 +8,7 @@ from pathlib import Path
 from lingvo_lite import files, model_files
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
-from lingvo_lite.tflite.tables import facts_table
+from lingvo_lite.report.tables import facts_table
 from lingvo_lite.training import Experiment, distribution
 
 

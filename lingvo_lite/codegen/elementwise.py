@@ -19,7 +19,7 @@ def _binary(step: Step) -> None:
             "binary_float", walk, f"OP_{step.name}", *step.pointers(step.inputs), *step.limits()
         )
         return
-    a, b, result = map(step.grid, (*step.inputs, step.output))
+    a, b, result = map(step.quant, (*step.inputs, step.output))
     common, product = 2 * max(a.scale, b.scale), a.scale * b.scale / result.scale
     reals = {
         "ADD": [a.scale / common, b.scale / common, common / (2**20 * result.scale)],
@@ -38,7 +38,7 @@ def _map(step: Step, kernel: str, *arguments: object) -> None:
 def _look_up(
     step: Step, steps: np.ndarray, real: tuple[float, float] = (-LARGEST, LARGEST)
 ) -> None:
-    table = (steps + step.grid(step.output).zero_point).clip(*step.steps(real))
+    table = (steps + step.quant(step.output).zero_point).clip(*step.steps(real))
     _map(step, "look_up", step.array("table", table.astype(np.int8)))
 
 
@@ -48,8 +48,8 @@ def _relu(step: Step) -> None:
     if step.is_float:
         _map(step, "relu_float", slope, high)
         return
-    before, after = (np.float32(step.grid(t).scale) for t in (step.input, step.output))
-    x = _EVERY_VALUE - step.grid(step.input).zero_point
+    before, after = (np.float32(step.quant(t).scale) for t in (step.input, step.output))
+    x = _EVERY_VALUE - step.quant(step.input).zero_point
     below = rescale(x, before * np.float32(slope) / after)
     _look_up(step, np.where(x < 0, below, rescale(x, before / after)), (-LARGEST, high))
 
@@ -59,10 +59,10 @@ def _sigmoid(step: Step) -> None:
     if step.is_float:
         _map(step, "tanh_float" if step.name == "TANH" else "sigmoid_float")
         return
-    grid = step.grid(step.input)
+    grid = step.quant(step.input)
     x = (_EVERY_VALUE - grid.zero_point) * grid.scale
     y = np.tanh(x) if step.name == "TANH" else (1 + np.tanh(x / 2)) / 2
-    _look_up(step, round_away(y / step.grid(step.output).scale))
+    _look_up(step, round_away(y / step.quant(step.output).scale))
 
 
 @emits("SOFTMAX", in_place=True)
@@ -72,15 +72,15 @@ def _softmax(step: Step) -> None:
     if step.is_float:
         step.run("softmax_float", *front, beta)
     else:
-        table = 2**24 * np.exp(-beta * step.grid(step.input).scale * np.arange(256))
+        table = 2**24 * np.exp(-beta * step.quant(step.input).scale * np.arange(256))
         step.run("softmax_int8", *front, step.array("table", table.round().astype(np.int32)))
 
 
 @emits("QUANTIZE", "DEQUANTIZE", in_place=True)
 def _convert(step: Step) -> None:
-    grid = step.grid(step.output if step.is_float else step.input)
+    grid = step.quant(step.output if step.is_float else step.input)
     if step.is_float or step.name == "DEQUANTIZE":
         _map(step, step.name.lower(), grid.scale, grid.zero_point)
     else:
-        ratio = grid.scale / step.grid(step.output).scale
+        ratio = grid.scale / step.quant(step.output).scale
         _look_up(step, rescale(_EVERY_VALUE - grid.zero_point, ratio))

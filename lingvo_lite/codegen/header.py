@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from lingvo_lite import c_text
+from lingvo_lite.codegen.micro_header import port_macros
 from lingvo_lite.codegen.program import wrapped
-from lingvo_lite.graph.interface import UniqueNames
-from lingvo_lite.tflite.c_arrays import port_macros
+from lingvo_lite.interface import UniqueNames
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.runner import Port, ports
+from lingvo_lite.tflite.ports import Port, ports
 
 _TEXT = """\
 /* Written by lingvo_lite. A real value is SCALE * (stored - ZERO_POINT). */

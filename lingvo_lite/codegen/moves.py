@@ -10,7 +10,7 @@ from lingvo_lite.codegen.views import blank, view
 
 def _copy(step: Step, source: int, read: Any, target: int, write: Any = ...) -> None:
     """Copies `source[read]` to `target[write]`. `read` may also be a function that makes a view."""
-    if not step.is_float and not step.grid(source).matches(step.grid(target)):
+    if not step.is_float and not step.quant(source).matches(step.quant(target)):
         step.refuse("its input and output differ in scale")
     wholes = blank(step, source), blank(step, target)
     to = wholes[1][write]
@@ -85,7 +85,7 @@ def _transpose(step: Step) -> None:
 
 @emits("PAD", "PADV2")
 def _pad(step: Step) -> None:
-    zero = 0.0 if step.is_float else step.grid(step.output).zero_point
+    zero = 0.0 if step.is_float else step.quant(step.output).zero_point
     value = step.constant(2).item() if step.inputs[2:] else zero
     if step.is_float:
         step.run("fill_float", value, step.count(step.output))

@@ -13,9 +13,9 @@ import numpy as np
 from lingvo_lite import c_text
 from lingvo_lite.codegen.fixed_point import round_away
 from lingvo_lite.codegen.memory import Memory
-from lingvo_lite.graph.interface import UniqueNames
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite.interface import UniqueNames
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.quant_params import QuantParams
 
 LARGEST = float(np.finfo(np.float32).max)
 _FUSED = {0: (-LARGEST, LARGEST), 1: (0.0, LARGEST), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
@@ -113,8 +113,8 @@ class Step:
     def count(self, tensor: int) -> int:
         return math.prod(self.file.shape(tensor))
 
-    def grid(self, tensor: int) -> Grid:
-        return self.file.grid(tensor) or self.refuse("one of its integer tensors has no scale")
+    def quant(self, tensor: int) -> QuantParams:
+        return self.file.quant(tensor) or self.refuse("one of its integer tensors has no scale")
 
     def constant(self, position: int) -> Any:
         value = self.file.constant(self.inputs[position])
@@ -143,12 +143,11 @@ class Step:
         real = real or _FUSED.get(fused) or self.refuse("its fused activation is no ReLU")
         if self.is_float:
             return list(real)
-        return [
-            f"(struct output_range){braced([self.grid(self.output).zero_point, *self.steps(real)])}"
-        ]
+        fields = [self.quant(self.output).zero_point, *self.steps(real)]
+        return [f"(struct output_range){braced(fields)}"]
 
     def steps(self, real: tuple[float, float]) -> list[int]:
-        grid = self.grid(self.output)
+        grid = self.quant(self.output)
         with np.errstate(over="ignore"):
             steps = (
                 round_away(np.array(real, np.float32) / np.float32(grid.scale)) + grid.zero_point

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.runtime.runner import LoadedFile
 
 _INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
 _STEPS_STREAMED = 3
@@ -19,7 +19,7 @@ def self_test(name: str, content: bytes, source: str, states: int) -> str:
     rng, file = np.random.default_rng(0), loaded.file
     count = len(loaded.inputs) - states
     inputs = [
-        (rng.integers(-128, 128, shape) if port.grid else rng.random(shape)).astype(
+        (rng.integers(-128, 128, shape) if port.quant else rng.random(shape)).astype(
             port.stored_dtype
         )
         for port, shape in zip(
@@ -44,7 +44,7 @@ def self_test(name: str, content: bytes, source: str, states: int) -> str:
         arrays.append(f"static {c_text.TYPES[y.dtype.name]} output{index}[{y.size}];\n")
         limit = 0.0 if is_exact else 2.0
         if y.dtype.kind == "f":
-            steps = [grid.scale for op in file.operators if (grid := file.grid(op.outputs[0]))]
+            steps = [grid.scale for op in file.operators if (grid := file.quant(op.outputs[0]))]
             limit = max(1e-4 * float(np.abs(y).max()), 2 * (steps or [0])[-1])
         checks.append(
             f"  for (int i = 0; i < {y.size}; i++)\n"

@@ -12,7 +12,7 @@ from lingvo_lite.codegen.memory import Memory
 from lingvo_lite.codegen.program import EMITTERS, IN_PLACE, Program, Step
 from lingvo_lite.dumps.folder import stems
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.runner import ports
+from lingvo_lite.tflite.ports import ports
 
 
 def require_kernels(file: ModelFile) -> None:
@@ -88,7 +88,7 @@ class Source:
         return [buffer.pointer or "" for buffer in buffers if buffer.last < 0]
 
     def _dump(self, tensor: int, layer: str) -> None:
-        shape, grid = self._file.shape(tensor), self._file.grid(tensor)
+        shape, grid = self._file.shape(tensor), self._file.quant(tensor)
         sizes = [1, 1, math.prod(shape), 1]
         if len(shape) > 2:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
@@ -124,7 +124,7 @@ class Source:
         return f"static struct {{\n{''.join(lines)}}} arena;\n" if lines else ""
 
     def _reset(self) -> str:
-        grids = map(self._file.grid, self._state_tensors)
+        grids = map(self._file.quant, self._state_tensors)
         lines = [
             f"  memset(arena.state{i}, {grid.zero_point if grid else 0}, sizeof arena.state{i});\n"
             for i, grid in enumerate(grids)

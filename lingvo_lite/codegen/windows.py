@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite import ops
 from lingvo_lite.codegen.fixed_point import multiplier
 from lingvo_lite.codegen.program import Step, emits
 from lingvo_lite.tflite.flatbuffer import items
+from lingvo_lite.tflite.window import Window
 
 
 def _window(step: Step, before: Any, after: Any, size: Any, groups: int = 1) -> str:
@@ -17,7 +17,7 @@ def _window(step: Step, before: Any, after: Any, size: Any, groups: int = 1) -> 
     strides = [getattr(options, f"stride{axis}", 1) for axis in "HW"]
     dilation = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
     padding = "SAME" if getattr(options, "padding", None) == schema.Padding.SAME else "VALID"
-    pads = ops.Window.of(size, strides, dilation, padding).pads_for(before) or ()
+    pads = Window.of(size, strides, dilation, padding).pads_for(before) or ()
     fields = {"batch": before[0], "in_c": before[3], "out_c": after[3], "groups": groups}
     pairs = {
         "in": before[1:],
@@ -59,7 +59,7 @@ def _kernel(step: Step) -> None:
     is_packed = file.dtype(step.inputs[1]) == "int4"
     weights = step.array("weights", np.asarray(file.raw(step.inputs[1])).view(np.int8))
     front, back = (
-        [window, x, step.grid(step.input).zero_point],
+        [window, x, step.quant(step.input).zero_point],
         [_channels(step, bias), *step.limits()],
     )
     if not is_depthwise:
@@ -78,8 +78,8 @@ def _channels(step: Step, bias: np.ndarray) -> str:
     record = step.file.main.tensors[step.inputs[1]].quantization
     if record is None or any(items(record.zeroPoint)):
         step.refuse("its weights are not symmetric")
-    products = np.array(record.scale, np.float64) * step.grid(step.input).scale
-    reals = np.broadcast_to(products / step.grid(step.output).scale, bias.shape)
+    products = np.array(record.scale, np.float64) * step.quant(step.input).scale
+    reals = np.broadcast_to(products / step.quant(step.output).scale, bias.shape)
     pairs = zip(bias.tolist(), reals, strict=True)
     return step.struct("channel", [(offset, *multiplier(real)) for offset, real in pairs])
 
@@ -107,7 +107,7 @@ def _reduce(step: Step) -> None:
     if step.is_float or step.name == "REDUCE_MAX":
         _run_pool(step, (outer, 1, count, inner), (outer, 1, 1, inner), (1, count))
         return
-    before, after = step.grid(step.input), step.grid(step.output)
+    before, after = step.quant(step.input), step.quant(step.output)
     whole, shift = multiplier(before.scale / after.scale)
     spare = min(count.bit_length() - 1, 31 + shift)
     factor = (whole << spare) // count, shift - spare

@@ -10,7 +10,7 @@ import rich.console
 from lingvo_lite.dumps import folder as folders
 from lingvo_lite.dumps.references import Arrays, Reference
 from lingvo_lite.dumps.writing import first_batch
-from lingvo_lite.tflite.tables import facts_table, table
+from lingvo_lite.report.tables import facts_table, table
 
 TOLERANCE = 1e-4
 _LAST_DECIMAL = 1e-6  # Of C's "%f".

@@ -8,12 +8,13 @@ import numpy as np
 
 from lingvo_lite import files, ops
 from lingvo_lite.graph import tracing
-from lingvo_lite.graph.interface import Interface, UniqueNames
 from lingvo_lite.graph.ir import Node, Tensor
 from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.rewrites.settle_grids import settle_grids
+from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
+from lingvo_lite.interface import Interface, UniqueNames
 from lingvo_lite.quant.simulation import Simulation
-from lingvo_lite.tflite.runner import LoadedFile, Port
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.ports import Port
 
 Arrays = dict[str, np.ndarray]
 
@@ -40,12 +41,12 @@ class ModelReference:
         self._model = model
         with float32_compute(model):
             self._graph = tracing.trace(model)
-        settle_grids(self._graph)
+        settle_quantization(self._graph)
         self.interface, self.inputs = self._graph.input_interface, self._graph.inputs
-        grids = {tensor: tensor.grid for tensor in self._graph.tensors() if tensor.grid}
+        grids = {tensor: tensor.quant for tensor in self._graph.tensors() if tensor.quant}
         self._simulation = Simulation(self._graph, grids)
         self._results = self._named_results()
-        self.steps = {name: t.grid.scale for name, t in self._results.items() if t.grid}
+        self.steps = {name: t.quant.scale for name, t in self._results.items() if t.quant}
 
     def _named_results(self) -> dict[str, Tensor]:
         unique, results = UniqueNames(), {}
@@ -111,8 +112,8 @@ class FileReference:
         self.interface, self.inputs = self._loaded.interface("inputs"), self._loaded.inputs
         file = self._loaded.file
         names = file.result_names()
-        self._ports = {i: Port(names[i], (), file.dtype(i), file.grid(i)) for i in names}
-        self.steps = {port.name: port.grid.scale for port in self._ports.values() if port.grid}
+        self._ports = {i: Port(names[i], (), file.dtype(i), file.quant(i)) for i in names}
+        self.steps = {port.name: port.quant.scale for port in self._ports.values() if port.quant}
 
     def weights(self) -> Arrays:
         return {}

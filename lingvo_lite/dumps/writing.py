@@ -8,7 +8,7 @@ import numpy as np
 from lingvo_lite import files
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import Reference
-from lingvo_lite.graph.samples import conform
+from lingvo_lite.interface import conform
 
 
 def first_batch(reference: Reference, samples: Any) -> list[np.ndarray]:

@@ -1,16 +1,18 @@
 """The flat graph: nodes of primitive ops, linked by tensors."""
 
 import collections
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.interface import Interface, UniqueNames
-from lingvo_lite.ops.builtins import BUILTINS, Builtin, Scaling
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite.interface import Interface, UniqueNames
+from lingvo_lite.tflite.builtins import BUILTINS, Builtin, Scaling
+from lingvo_lite.tflite.quant_params import QuantParams
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,7 +22,7 @@ class Tensor:
     producer: Any = dataclasses.field(default=None, repr=False)
     """A Node, or None for an input of the graph."""
     readers: "list[Node]" = dataclasses.field(default_factory=list, repr=False)
-    grid: Grid | None = None
+    quant: QuantParams | None = None
     """Set where an integer file holds this tensor."""
 
     @property
@@ -56,6 +58,8 @@ class Node:
     source: Source | None = None
     exemption: Literal["float", "unrounded"] | None = None
     """Whether it must stay in float, or may where no integer op reads its result."""
+    weight_scales: np.ndarray | None = None
+    """Set once the kernel is stored as integers: one scale, or one for each output channel."""
 
     @property
     def input(self) -> Tensor:
@@ -75,7 +79,8 @@ class Node:
         """The inputs that must be on the grid of the output."""
         if not self.rule or self.rule.scaling is not Scaling.SAME or not self.output.is_float:
             return []
-        return self.inputs[:1] if isinstance(self.op, ops.Mask) else self.inputs
+        data = self.inputs[:1] if isinstance(self.op, ops.Mask) else self.inputs
+        return [tensor for tensor in data if tensor.is_float]
 
     @property
     def interpolates(self) -> bool:
@@ -123,6 +128,21 @@ class Graph:
                 tensor.readers.append(node)
         return list(order)
 
+    def copy(self) -> tuple["Graph", dict[Tensor, Tensor]]:
+        """Returns a graph that can be rewritten on its own, and its twin of each tensor."""
+        nodes, twin = self.nodes(), copy.copy(self)
+        twins = {t: dataclasses.replace(t, readers=[]) for t in self.tensors()}
+        for node in nodes:
+            inputs, outputs = ([twins[t] for t in side] for side in (node.inputs, node.outputs))
+            producer = dataclasses.replace(node, inputs=inputs, outputs=outputs)
+            for tensor in outputs:
+                tensor.producer = producer
+        twin.inputs = [twins[tensor] for tensor in self.inputs]
+        twin.outputs = [twins[tensor] for tensor in self.outputs]
+        twin._names = copy.deepcopy(self._names)
+        twin.nodes()
+        return twin, twins
+
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, *(tensor for node in self.nodes() for tensor in node.outputs)]
 
@@ -160,7 +180,7 @@ class Graph:
             reader.inputs[reader.inputs.index(old)] = new
         new.readers += old.readers
         old.readers = []
-        new.grid = new.grid or old.grid
+        new.quant = new.quant or old.quant
         self.outputs = [new if tensor is old else tensor for tensor in self.outputs]
         if old.producer and not self._is_needed(old.producer):
             self._release(old.producer, old.producer.inputs)
@@ -181,11 +201,11 @@ class Graph:
 
     def is_pinned(self, tensor: Tensor) -> bool:
         """Whether the user sees `tensor`, or the model was trained to round it."""
-        return tensor.producer is None or tensor.grid is not None or tensor in self.outputs
+        return tensor.producer is None or tensor.quant is not None or tensor in self.outputs
 
     def is_trained(self, node: Node) -> bool:
         """Whether the model was trained to round the result of `node`."""
-        return node.output.grid is not None
+        return node.output.quant is not None
 
     def run(
         self, inputs: Sequence[Any], step: Callable[[Node, list[Any]], Any] | None = None

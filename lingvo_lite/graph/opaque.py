@@ -8,8 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from lingvo_lite import ops
-from lingvo_lite.graph import interface
+from lingvo_lite import interface, ops
 from lingvo_lite.graph.ir import Tensor
 from lingvo_lite.layers.ranges import rounding
 

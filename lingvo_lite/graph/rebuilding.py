@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import ops
-from lingvo_lite.graph import interface, rewrites, tracing
+from lingvo_lite import interface, ops
+from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
@@ -92,9 +92,9 @@ class Builder:
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
         """Returns what the readers of `tensor` get."""
-        if not tensor.grid:
+        if not tensor.quant:
             return symbol
-        fixed, node = (tensor.grid.scale, tensor.grid.zero_point), tensor.producer
+        fixed, node = (tensor.quant.scale, tensor.quant.zero_point), tensor.producer
         layer = RangeLayer(fixed=fixed, name=self.name(f"{node.name if node else 'input'}/range"))
         return layer(symbol, averaged=bool(node and node.interpolates))
 

@@ -9,13 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.interface import Interface, fill, leaves
 from lingvo_lite.graph.ir import Graph
+from lingvo_lite.interface import Batch, conform, fill, leaves
 
 MAX_ROWS = 1024
 _ELEMENTS_A_BATCH = 1 << 19
-
-Batch = list[np.ndarray]
 
 
 def gather(samples: Any) -> list[Any]:
@@ -40,33 +38,6 @@ def gather(samples: Any) -> list[Any]:
     if not batches:
         raise ValueError("`samples` is an empty data set. Give a few hundred real inputs.")
     return batches
-
-
-def fits(shape: Sequence[int | None], pattern: ops.Shape) -> bool:
-    """Whether `shape` agrees with `pattern`, whatever the batch size."""
-    pairs = zip(shape[1:], pattern[1:], strict=False)
-    return len(shape) == len(pattern) and all(size == want or want is None for size, want in pairs)
-
-
-def conform(
-    data: Any, interface: Interface, specs: Sequence[Any], may_be_empty: bool = False
-) -> Batch:
-    """Returns an array for each input, of its type. `specs` have a `shape` and a `dtype`."""
-    arrays = []
-    for name, spec, value in zip(interface.names, specs, interface.flatten(data), strict=True):
-        try:
-            array = np.asarray(value, spec.dtype)
-        except (TypeError, ValueError):
-            raise ValueError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
-        if array.ndim == len(spec.shape) - 1 and fits((*array.shape, 1), spec.shape):
-            array = array[..., None]  # Keras adds a missing last axis of size 1 too.
-        if not fits(array.shape, spec.shape) or not (array.size or may_be_empty):
-            raise ValueError(
-                f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
-                "with at least one row along the first axis."
-            )
-        arrays.append(array)
-    return arrays
 
 
 class Samples:

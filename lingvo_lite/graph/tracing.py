@@ -7,7 +7,8 @@ from typing import Any
 
 import keras
 
-from lingvo_lite.graph import interface, lowering
+from lingvo_lite import interface
+from lingvo_lite.graph import lowering
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.keras_internals import sublayers

@@ -168,7 +168,12 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
     def _apply_kernel(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         window = self.window
         return self._EvaluateConvKernel(
-            window.pad(x), kernel, window.strides, window.dilation, window.algorithm, "NHWC"
+            ops.pad_for(window, x),
+            kernel,
+            window.strides,
+            window.dilation,
+            window.algorithm,
+            "NHWC",
         )
 
     def call(
@@ -208,7 +213,7 @@ class Conv2DLayer(BaseConv2DLayer):
         if not is_matrix or max(self.window.strides) > 1 or is_overridden:
             return self._apply_kernel(x, kernel)
         # With its gradients, a matrix product is about 15% faster than the convolution.
-        x = self.window.pad(x)
+        x = ops.pad_for(self.window, x)
         y = tf.matmul(tf.reshape(x, [-1, kernel.shape[2]]), kernel[0, 0])
         return reshape(y, [*sizes_of(x)[:3], kernel.shape[3]])
 

@@ -9,7 +9,7 @@ from lingvo_lite.layers.qdomain import define_qdomain
 from lingvo_lite.layers.quantizer import Quantizer
 from lingvo_lite.layers.ranges import grid_of, on_grid
 from lingvo_lite.layers.sequence import SequenceLayer
-from lingvo_lite.ops.grids import round_activations
+from lingvo_lite.ops.fake_quant import round_activations
 
 
 class PoolingLayer(SequenceLayer):

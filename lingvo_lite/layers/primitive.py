@@ -10,8 +10,8 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.ranges import grid_of, on_grid
-from lingvo_lite.ops.builtins import BUILTINS, Scaling
-from lingvo_lite.ops.grids import round_constant
+from lingvo_lite.ops.fake_quant import round_constant
+from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
 
 def describe(op: ops.Op) -> dict[str, Any]:

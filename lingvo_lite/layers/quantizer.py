@@ -8,8 +8,8 @@ import tensorflow as tf
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.ranges import RangeLayer, grid_of, is_rounding, on_grid
-from lingvo_lite.ops.builtins import BUILTINS
-from lingvo_lite.ops.grids import round_weights
+from lingvo_lite.ops.fake_quant import round_weights
+from lingvo_lite.tflite.builtins import BUILTINS
 
 
 def make_range(domain: hyperparams.Params, **settings: Any) -> RangeLayer:

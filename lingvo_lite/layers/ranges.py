@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import PlainLayer
-from lingvo_lite.ops.grids import Grid, int8_grid, round_activations
+from lingvo_lite.ops.fake_quant import int8_params, round_activations
+from lingvo_lite.tflite.quant_params import QuantParams
 
 _IS_ROUNDING = contextvars.ContextVar("is_rounding", default=True)
 
@@ -89,15 +90,15 @@ class RangeLayer(PlainLayer):
     def has_range(self) -> tf.Tensor:
         return tf.constant(True) if self.fixed else tf.reduce_max(self.seen) > 0
 
-    def grid(self) -> Grid | None:
+    def quant(self) -> QuantParams | None:
         """Returns the grid, or None if the layer has seen nothing yet."""
         scale, zero_point = self._scale_and_zero_point()
-        return Grid(float(scale), int(zero_point)) if self.has_range() else None
+        return QuantParams(float(scale), int(zero_point)) if self.has_range() else None
 
     def _scale_and_zero_point(self) -> tuple[tf.Tensor, tf.Tensor]:
         if self.fixed:
             return tf.constant(self.fixed[0], tf.float32), tf.constant(self.fixed[1], tf.float32)
-        return int8_grid(tf.reduce_min(self.low), tf.reduce_max(self.high))
+        return int8_params(tf.reduce_min(self.low), tf.reduce_max(self.high))
 
     def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
         return keras.KerasTensor(inputs.shape)

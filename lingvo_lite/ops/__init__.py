@@ -14,15 +14,15 @@ from lingvo_lite.ops.elementwise import (
     activate,
 )
 from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
-from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear
+from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, pad_for
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
 from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Upsample
-from lingvo_lite.ops.window import Window
+from lingvo_lite.tflite.window import Window
 
 __all__ = [
     "ACTIVATIONS", "FUSIBLE", "LOWEST", "SCALE_FREE",
     "Activation", "ArgExtreme", "BatchNorm", "Binary", "ChannelScale", "Concat",
     "Constant", "Conv", "Deconv", "Dense", "Linear", "Mask", "Op", "PRelu", "Pad", "Pool",
     "PoolPaddings", "Reduce", "Requantize", "Reshape", "Shape", "Shuffle", "Slice", "Transpose",
-    "Upsample", "Window", "activate", "mask",
+    "Upsample", "Window", "activate", "mask", "pad_for",
 ]  # fmt: skip

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tensorflow as tf
 
-Shape = tuple[int | None, ...]
+from lingvo_lite.interface import Shape
+
 LIFTED = (0, 2, 3)
 Self = TypeVar("Self", bound="Op")
 

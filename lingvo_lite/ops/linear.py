@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from lingvo_lite.ops.base import Op, Shape, is_lifting
 from lingvo_lite.ops.elementwise import activate
-from lingvo_lite.ops.window import Window
+from lingvo_lite.tflite.window import Window
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -160,7 +160,7 @@ class Conv(Linear):
             return tf.squeeze(self.lifted()._emit_kernel(tf.expand_dims(x, 1)), 1)
         window = self.window
         options = {
-            "input": window.pad(x),
+            "input": pad_for(window, x),
             "strides": [1, *window.strides, 1],
             "padding": window.algorithm,
             "dilations": [1, *window.dilation, 1],
@@ -235,6 +235,13 @@ class Deconv(Linear):
         return self.lifted() if is_lifting(places) else None
 
 
+def pad_for(window: Window, x: tf.Tensor) -> tf.Tensor:
+    """Applies the window's explicit padding, if it has any."""
+    if window.pads is None or window.is_valid:
+        return x
+    return tf.pad(x, [(0, 0), *window.pads, (0, 0)])
+
+
 def sizes_of(x: tf.Tensor) -> list[Any]:
     """Returns each axis's size: a number where it is known, else a tensor."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
@@ -259,13 +266,13 @@ def convolve(x: tf.Tensor, kernel: Any, window: Window, groups: int) -> tf.Tenso
     (down, across), is_dilated = window.strides, max(window.dilation) > 1
     if max(down, across) > 1 and window.size == (1, 1):
         # oneDNN's gradient for a strided 1x1 kernel writes out of bounds on a few channels.
-        return convolve(window.pad(x)[:, ::down, ::across], kernel, Window.of((1, 1)), groups)
+        return convolve(pad_for(window, x)[:, ::down, ::across], kernel, Window.of((1, 1)), groups)
     if max(down, across) > 1 and (is_dilated or (depthwise and down != across)):
         # The CPU kernels lack these strides, so compute every position and keep some.
-        x = window.pad(x) if window.pads else tf.pad(x, _same_pads(x, window))
+        x = pad_for(window, x) if window.pads else tf.pad(x, _same_pads(x, window))
         dense = Window.of(window.size, dilation=window.dilation)
         return convolve(x, kernel, dense, groups)[:, ::down, ::across]
-    x, dilations = window.pad(x), list(window.dilation)
+    x, dilations = pad_for(window, x), list(window.dilation)
     if depthwise:
         kernel = tf.reshape(kernel, [*window.size, groups, -1])
         strides = [1, down, across, 1]

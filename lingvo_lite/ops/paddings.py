@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ops.base import Op, Shape
-from lingvo_lite.ops.linear import sizes_of
+from lingvo_lite.ops.linear import pad_for, sizes_of
 from lingvo_lite.ops.pooling import Pool
-from lingvo_lite.ops.window import Window
+from lingvo_lite.tflite.window import Window
 
 LOWEST = -3.0e38
 """Stands for minus infinity ahead of a maximum. Quantization ranges leave it out."""
@@ -65,7 +65,7 @@ class PoolPaddings(Op):
             missing = -sizes_of(paddings)[1] % self.window.strides[0]
             paddings = tf.pad(paddings, [(0, 0), (0, missing)], constant_values=1)
         pool = Pool(kind="MAX", window=self.window)
-        return tf.squeeze(pool(self.window.pad(tf.expand_dims(paddings, -1))), -1)
+        return tf.squeeze(pool(pad_for(self.window, tf.expand_dims(paddings, -1))), -1)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return self.window.output_shape((*shapes[0], 1), 1)[:-1]

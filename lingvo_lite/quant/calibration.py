@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
-from lingvo_lite.graph.samples import Batch
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite.interface import Batch
 from lingvo_lite.quant.placement import Group
+from lingvo_lite.tflite.quant_params import QuantParams
 
 Extremes = tuple[float, float]
 
@@ -29,14 +29,14 @@ def extremes(values: np.ndarray, name: str) -> Extremes:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread:
+class MinMax:
     """Each channel's least and greatest value, widened to include 0."""
 
     lows: np.ndarray
     highs: np.ndarray
 
     @classmethod
-    def of(cls, value: Any, channels: int | None, name: str) -> "Spread":
+    def of(cls, value: Any, channels: int | None, name: str) -> "MinMax":
         rows = tf.reshape(value, [-1, channels or 1])
         lows, highs = tf.reduce_min(rows, 0).numpy(), tf.reduce_max(rows, 0).numpy()
         if lows.min() < ops.LOWEST / 2:
@@ -48,20 +48,20 @@ class Spread:
     def extremes(self) -> Extremes:
         return float(self.lows.min()), float(self.highs.max())
 
-    def __or__(self, other: "Spread") -> "Spread":
-        return Spread(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
+    def __or__(self, other: "MinMax") -> "MinMax":
+        return MinMax(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
 
-    def __mul__(self, factors: np.ndarray) -> "Spread":
-        return Spread(self.lows * factors, self.highs * factors)
+    def __mul__(self, factors: np.ndarray) -> "MinMax":
+        return MinMax(self.lows * factors, self.highs * factors)
 
 
-def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Spread]:
-    found: dict[Tensor, Spread] = {}
+def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, MinMax]:
+    found: dict[Tensor, MinMax] = {}
 
     def note(tensors: Sequence[Tensor], values: Sequence[Any], name: str) -> None:
         for tensor, value in zip(tensors, values, strict=True):
             if tensor.is_float:
-                spread = Spread.of(value, tensor.shape[-1] if tensor.rank > 1 else 1, name)
+                spread = MinMax.of(value, tensor.shape[-1] if tensor.rank > 1 else 1, name)
                 found[tensor] = spread | found.get(tensor, spread)
 
     def step(node: Node, inputs: list[Any]) -> Any:
@@ -81,12 +81,14 @@ def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Spread]:
     return found
 
 
-def choose_grids(
-    groups: Sequence[Group], found: dict[Tensor, Spread], bits: int
-) -> dict[Tensor, Grid]:
-    grids: dict[Tensor, Grid] = {}
+def choose_params(
+    groups: Sequence[Group], found: dict[Tensor, MinMax], bits: int
+) -> dict[Tensor, QuantParams]:
+    grids: dict[Tensor, QuantParams] = {}
     for group in groups:
         lows, highs = zip(*(found[site].extremes for site in group.sites), strict=True)
-        fixed = group.fixed and group.fixed.fixed_grid(bits)
-        grids |= dict.fromkeys(group.tensors, fixed or Grid.covering(min(lows), max(highs), bits))
+        fixed = group.fixed and group.fixed.fixed_quant(bits)
+        grids |= dict.fromkeys(
+            group.tensors, fixed or QuantParams.covering(min(lows), max(highs), bits)
+        )
     return grids

@@ -9,7 +9,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites.fold_scales_forward import absorbing
-from lingvo_lite.quant.calibration import Spread
+from lingvo_lite.quant.calibration import MinMax
 
 _LARGEST_FACTOR = 64
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
@@ -22,7 +22,7 @@ def snapped(factors: np.ndarray, rounding: np.ufunc = np.floor) -> np.ndarray:
 
 
 def equalize(
-    graph: Graph, found: dict[Tensor, Spread], powers: dict[Tensor, np.ndarray]
+    graph: Graph, found: dict[Tensor, MinMax], powers: dict[Tensor, np.ndarray]
 ) -> list[str]:
     """Changes the ops and `found`, and returns the names of the kernels whose outputs grew.
 
@@ -48,7 +48,7 @@ def equalize(
     return changed
 
 
-def _room(spread: Spread) -> np.ndarray:
+def _room(spread: MinMax) -> np.ndarray:
     """Returns how far each channel can grow inside the tensor's range."""
     low, high = spread.extremes
     used = np.maximum(spread.lows / (low or 1), spread.highs / (high or 1))
@@ -59,7 +59,7 @@ def _noise(
     graph: Graph,
     node: Node,
     factors: np.ndarray,
-    found: dict[Tensor, Spread],
+    found: dict[Tensor, MinMax],
     powers: dict[Tensor, np.ndarray],
 ) -> float:
     """Estimates the rounding noise behind the next kernels.

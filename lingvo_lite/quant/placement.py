@@ -4,8 +4,8 @@ import dataclasses
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.rewrites.settle_grids import common_grid
-from lingvo_lite.ops.builtins import Builtin
+from lingvo_lite.graph.rewrites.settle_quantization import common_quant
+from lingvo_lite.tflite.builtins import Builtin
 
 
 @dataclasses.dataclass(eq=False)
@@ -23,7 +23,7 @@ def place(graph: Graph) -> list[Group]:
     """Prepares `graph` for integers, and returns the groups that need a grid and have none."""
     for node in graph.each(ops.ChannelScale):
         node.op = node.op.replace(as_conv=node.exemption != "float")
-    spread_grids(graph)
+    propagate(graph)
     groups = _groups(graph)
     clashing = [
         site
@@ -45,18 +45,18 @@ def _rule_of(tensor: Tensor) -> Builtin | None:
     return tensor.producer.rule if tensor.producer else None
 
 
-def spread_grids(graph: Graph) -> None:
+def propagate(graph: Graph) -> None:
     """Gives a grid to the tensors that only pass its values on, or lead up to it."""
     nodes = graph.nodes()
     for node in nodes:
-        if not node.output.grid and node.rule and node.inputs:
+        if not node.output.quant and node.rule and node.inputs:
             sources = node.inputs if node.op.builtin == "RELU" else node.shared_inputs
-            fixed = node.input.grid and node.rule.fixed_grid(8)
-            node.output.grid = fixed or common_grid([tensor.grid for tensor in sources])
+            fixed = node.input.quant and node.rule.fixed_quant(8)
+            node.output.quant = fixed or common_quant([tensor.quant for tensor in sources])
     for node in reversed(nodes):
         for tensor in [] if node.interpolates else node.shared_inputs:
             if len(tensor.readers) == 1 and tensor not in graph.outputs:
-                tensor.grid = tensor.grid or node.output.grid
+                tensor.quant = tensor.quant or node.output.quant
 
 
 def _groups(graph: Graph) -> list[Group]:
@@ -69,7 +69,7 @@ def _groups(graph: Graph) -> list[Group]:
                 members.update(dict.fromkeys(small, large))
     groups = []
     for tied in {id(tied): tied for tied in members.values()}.values():
-        if all(tensor.grid for tensor in tied) or _stays_float(tied):
+        if all(tensor.quant for tensor in tied) or _stays_float(tied):
             continue
         sites = [tensor for tensor in tied if _is_site(tensor)]
         rules = [_rule_of(site) for site in sites if not _is_interpolated(site)]

@@ -9,11 +9,12 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites import Changes
-from lingvo_lite.graph.samples import Batch, Samples
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite.graph.samples import Samples
+from lingvo_lite.interface import Batch
 from lingvo_lite.quant import calibration, equalization
 from lingvo_lite.quant.placement import Group
 from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.tflite.quant_params import QuantParams
 
 EQUALIZED = "equalize channels"
 _WIDE = 128
@@ -30,8 +31,8 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, bits: int
         changes |= refinement.share_scales()
         changes |= refinement.attempt("correct biases", refinement.correct_biases)
         found = refinement.found
-    for tensor, grid in calibration.choose_grids(groups, found, bits).items():
-        tensor.grid = tensor.grid or grid
+    for tensor, grid in calibration.choose_params(groups, found, bits).items():
+        tensor.quant = tensor.quant or grid
     return changes
 
 
@@ -42,7 +43,7 @@ class _Refinement:
         self,
         graph: Graph,
         groups: Sequence[Group],
-        found: dict[Tensor, calibration.Spread],
+        found: dict[Tensor, calibration.MinMax],
         fitting: Batch,
         held_out: Batch,
     ) -> None:
@@ -109,8 +110,8 @@ class _Refinement:
         self._graph.run(self._fitting, step)
         return means
 
-    def _grids(self) -> dict[Tensor, Grid]:
-        return calibration.choose_grids(self._groups, self.found, 8)
+    def _grids(self) -> dict[Tensor, QuantParams]:
+        return calibration.choose_params(self._groups, self.found, 8)
 
     def _error(self) -> float:
         """Returns the outputs' noise, each as a share of its signal."""

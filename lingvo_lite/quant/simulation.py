@@ -8,14 +8,15 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
-from lingvo_lite.graph.samples import Batch
-from lingvo_lite.ops.grids import Grid, round_weights
+from lingvo_lite.interface import Batch
+from lingvo_lite.ops.fake_quant import round_to, round_weights
+from lingvo_lite.tflite.quant_params import QuantParams
 
 
 class Simulation:
     """Rounds the tensors that have one of `grids`, and the kernels between two such."""
 
-    def __init__(self, graph: Graph, grids: Mapping[Tensor, Grid]) -> None:
+    def __init__(self, graph: Graph, grids: Mapping[Tensor, QuantParams]) -> None:
         self._graph, self._grids = graph, grids
 
     def run(self, batch: Batch, step: Any = None) -> list[tf.Tensor]:
@@ -39,4 +40,4 @@ class Simulation:
 
     def _round(self, tensor: Tensor, value: Any) -> Any:
         averaged = bool(tensor.producer and tensor.producer.interpolates)
-        return self._grids[tensor].round(value, averaged) if tensor in self._grids else value
+        return round_to(self._grids[tensor], value, averaged) if tensor in self._grids else value

@@ -138,7 +138,7 @@ class _TrainableBuilder(Builder):
         kernels: Kernels,
         domains: dict[Node, Any],
         groups: Sequence[placement.Group],
-        found: dict[Tensor, calibration.Spread],
+        found: dict[Tensor, calibration.MinMax],
     ) -> None:
         super().__init__(graph)
         self._kernels, self._domains, self._found = kernels, domains, found

@@ -1,1 +1,1 @@
-"""Converts, checks, runs and inspects TFLite files."""
+"""The TFLite file format and its builtin ops. Nothing here imports TensorFlow."""

@@ -10,9 +10,9 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite import files, ops
-from lingvo_lite.graph.interface import UniqueNames
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite import files
+from lingvo_lite.interface import Shape, UniqueNames
+from lingvo_lite.tflite.quant_params import QuantParams
 
 FORMAT_VERSION = 1
 _METADATA_NAME = b"lingvo_lite"
@@ -83,7 +83,7 @@ class ModelFile:
         bits = re.search(r"\d+", self.dtype(tensor))
         return math.prod(self.shape(tensor)) * (int(bits[0]) if bits else 8) // 8
 
-    def open_shape(self, tensor: int) -> ops.Shape:
+    def open_shape(self, tensor: int) -> Shape:
         """Returns the shape with None for the sizes that may change."""
         sizes = items(self.main.tensors[tensor].shapeSignature) or self.shape(tensor)
         return tuple(None if size < 0 else size for size in sizes)
@@ -96,12 +96,12 @@ class ModelFile:
                     f"{purpose} needs fixed sizes. Fix them in the model, or use stream_frames."
                 )
 
-    def grid(self, tensor: int) -> Grid | None:
+    def quant(self, tensor: int) -> QuantParams | None:
         record = self.main.tensors[tensor].quantization
         if record is None or not items(record.scale) or "int" not in self.dtype(tensor):
             return None
         bits = 16 if self.dtype(tensor) == "int16" else 8
-        return Grid(float(record.scale[0]), int(record.zeroPoint[0]), bits)
+        return QuantParams(float(record.scale[0]), int(record.zeroPoint[0]), bits)
 
     def raw(self, tensor: int) -> np.ndarray | None:
         """Returns a constant's bytes, or None for a tensor that is computed."""

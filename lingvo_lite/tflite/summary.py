@@ -5,9 +5,9 @@ import dataclasses
 import math
 from typing import Any
 
-from lingvo_lite.ops.builtins import BUILTINS
+from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.runner import Port, ports
+from lingvo_lite.tflite.ports import Port, ports
 
 
 @dataclasses.dataclass(frozen=True)

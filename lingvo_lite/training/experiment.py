@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import files, hyperparams, model_files
+from lingvo_lite.exporting import export
+from lingvo_lite.exporting.pipeline import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.qdomain import QDomain
 from lingvo_lite.quant import trainable
-from lingvo_lite.tflite import exporting
-from lingvo_lite.tflite.pipeline import Options
-from lingvo_lite.tflite.report import Report
-from lingvo_lite.tflite.runner import Runner
-from lingvo_lite.tflite.streams import Stream
+from lingvo_lite.report.export import Report
+from lingvo_lite.runtime.runner import Runner
+from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training import distribution
 from lingvo_lite.training.data import Data, Splits
 from lingvo_lite.training.progress import Progress
@@ -115,7 +115,7 @@ class Experiment(Checked):
         files.write(folder / "params.txt", p.ToText())
         files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
         options = {"target": p.target, "stream_frames": p.stream_frames}
-        report = exporting.export(
+        report = export.export(
             model, folder / "model.tflite", p.precision, iter(samples), **options
         )
         progress.finish()

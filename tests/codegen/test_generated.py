@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.runtime.runner import LoadedFile
 from tests.graph.random_models import random_model
 from tests.helpers import chain, inputs_for, noise, randomized
 
@@ -43,7 +43,7 @@ def run_in_c(path, folder, runs, flags=SANITIZED):
 
 def assert_matches_runtime(path, folder):
     loaded = LoadedFile(path.read_bytes(), "file")
-    if is_int8 := bool(loaded.inputs[0].grid):
+    if is_int8 := bool(loaded.inputs[0].quant):
         loaded = LoadedFile(path.read_bytes(), "file", runtime="micro")
     rng, shapes = np.random.default_rng(0), [x.shape for x in loaded.noise()]
     runs = [

@@ -87,8 +87,8 @@ def test_it_reloads_and_the_file_has_the_learned_ranges(tmp_path, path):
     assert_close(loaded(x), trained(x), 0)
     ll.export(loaded, path, samples=100 * x)
     file = ModelFile.read(path)
-    written = [file.grid(i) for i in file.main.inputs + [op.outputs[0] for op in file.operators]]
-    learned = [layer.grid() for layer in trained.layers if isinstance(layer, RangeLayer)]
+    written = [file.quant(i) for i in file.main.inputs + [op.outputs[0] for op in file.operators]]
+    learned = [layer.quant() for layer in trained.layers if isinstance(layer, RangeLayer)]
     assert list(map(vars, written)) == list(map(vars, learned))
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import layers
-from lingvo_lite.graph import interface
+from lingvo_lite import interface, layers
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import keras_ops, own_layers, stock_layers
 from lingvo_lite.graph.lowering.steps import NoLowering, Steps, require

@@ -60,10 +60,10 @@ class Steps:
 
     def on_range(self, layer: RangeLayer, x: Tensor) -> Tensor:
         """Appends the rounding that `layer` has learned, if any."""
-        grid = layer.grid() if is_rounding() else None
+        grid = layer.quant() if is_rounding() else None
         if grid:
             x = self(ops.Requantize(), x, step="rounded")
-            x.grid = grid
+            x.quant = grid
         return x
 
     def rounded(self, quantizer: Any, place: str, x: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from lingvo_lite.graph.rewrites.merge_branches import merge_branches
 from lingvo_lite.graph.rewrites.merge_siblings import merge_siblings
 from lingvo_lite.graph.rewrites.move_shuffles import move_shuffles
 from lingvo_lite.graph.rewrites.prune_channels import prune_channels
-from lingvo_lite.graph.rewrites.settle_grids import settle_grids
+from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
 
 Rewrite = Callable[[Graph], Iterator[str]]
 Changes = dict[str, list[str]]
@@ -39,7 +39,7 @@ _EXACT = (
 
 def simplify(graph: Graph) -> Changes:
     """Applies every rewrite that makes inference cheaper, and returns what each one changed."""
-    settle_grids(graph)
+    settle_quantization(graph)
     changes = apply(graph, _EXACT)
     if flushed := apply(graph, [flush_weights, prune_channels]):
         changes = apply(graph, _EXACT, changes | flushed)

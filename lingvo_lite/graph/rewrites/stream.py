@@ -76,7 +76,7 @@ def _pad_other_axes(graph: Graph, node: Node) -> None:
 
 
 def _on_grid_of(source: Tensor, tensor: Tensor) -> Tensor:
-    tensor.grid = source.grid
+    tensor.quant = source.quant
     return tensor
 
 
@@ -100,7 +100,7 @@ class _States:
         graph, shape = self._graph, (x.shape[0], past, *x.shape[2:])
         # A sequence's state has the layout that its convolutions will get, which saves reshapes.
         is_sequence = x.rank == 3
-        state = Tensor((shape[0], 1, *shape[1:]) if is_sequence else shape, x.dtype, grid=x.grid)
+        state = Tensor((shape[0], 1, *shape[1:]) if is_sequence else shape, x.dtype, quant=x.quant)
         old = self._reshaped(state, shape, f"{name}/state") if is_sequence else state
         joined = _on_grid_of(x, graph.add(ops.Concat(axis=1), [old, x], f"{name}/history"))
         new = self._frames(joined, x.shape[1] or 0, None, f"{name}/next")

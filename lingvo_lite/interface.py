@@ -6,6 +6,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+Shape = tuple[int | None, ...]
+"""None stands for a size that is open."""
+Batch = list[np.ndarray]
+"""An array for each input, or for each output."""
+
 
 def leaves(nest: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """Yields each leaf with its dict keys, if any. Unlike Keras, this keeps a dict's own order."""
@@ -105,3 +112,30 @@ def _follow(nest: Any, data: Any) -> Iterator[Any]:
             yield from _follow(item, part)
     elif nest is not None:
         yield data
+
+
+def fits(shape: Sequence[int | None], pattern: Shape) -> bool:
+    """Whether `shape` agrees with `pattern`, whatever the batch size."""
+    pairs = zip(shape[1:], pattern[1:], strict=False)
+    return len(shape) == len(pattern) and all(size == want or want is None for size, want in pairs)
+
+
+def conform(
+    data: Any, interface: Interface, specs: Sequence[Any], may_be_empty: bool = False
+) -> Batch:
+    """Returns an array for each input, of its type. `specs` have a `shape` and a `dtype`."""
+    arrays = []
+    for name, spec, value in zip(interface.names, specs, interface.flatten(data), strict=True):
+        try:
+            array = np.asarray(value, spec.dtype)
+        except (TypeError, ValueError):
+            raise ValueError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
+        if array.ndim == len(spec.shape) - 1 and fits((*array.shape, 1), spec.shape):
+            array = array[..., None]  # Keras adds a missing last axis of size 1 too.
+        if not fits(array.shape, spec.shape) or not (array.size or may_be_empty):
+            raise ValueError(
+                f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
+                "with at least one row along the first axis."
+            )
+        arrays.append(array)
+    return arrays

@@ -79,7 +79,7 @@ def convert(
 def _is_tapped(tensor: Tensor) -> bool:
     if isinstance(tensor.op, ops.Constant):
         return False
-    if tensor.grid is not None:
+    if tensor.quant is not None:
         return True
     # In float, the converter is left free to merge layouts, and unknown layers where that may pay.
     readers = [reader.op for reader in tensor.readers]
@@ -95,7 +95,7 @@ def _is_fenced(tensor: Tensor) -> bool:
     feeds_prelu = any(isinstance(reader.op, ops.PRelu) for reader in tensor.readers)
     # In float too, the converter takes these two apart, and mixes them with their neighbours.
     is_fragile = isinstance(tensor.op, ops.Deconv) or (feeds_prelu and tensor.op is not None)
-    return is_fragile or (tensor.grid is not None and _is_tapped(tensor))
+    return is_fragile or (tensor.quant is not None and _is_tapped(tensor))
 
 
 def _remove_fences(file: ModelFile, kept: set[int]) -> dict[int, int]:

@@ -6,7 +6,7 @@ An op that is not listed stays in float.
 import enum
 from typing import NamedTuple
 
-from lingvo_lite.ops.grids import Grid
+from lingvo_lite.tflite.quant_params import QuantParams
 
 
 class Scaling(enum.Enum):
@@ -37,10 +37,10 @@ class Builtin(NamedTuple):
     micro_bits: tuple[int, ...] = (8, 16)
     """The activations for which TFLite Micro has a kernel too."""
 
-    def fixed_grid(self, bits: int) -> Grid | None:
+    def fixed_quant(self, bits: int) -> QuantParams | None:
         if self.fixed is None:
             return None
-        return Grid(*self.fixed) if bits == 8 else Grid(1 / 32768, 0, 16)
+        return QuantParams(*self.fixed) if bits == 8 else QuantParams(1 / 32768, 0, 16)
 
 
 _FREE, _SAME, _FIXED, _BELOW_ONE = Scaling

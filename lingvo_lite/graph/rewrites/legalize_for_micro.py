@@ -26,19 +26,19 @@ class _SpelledOutGelu(ops.Activation):
         return tf.nn.relu(x) - 0.5 * tf.abs(x) * series * tf.exp(-0.5 * x * x)
 
 
-def suit_micro(graph: Graph) -> Iterator[str]:
+def legalize_for_micro(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.Activation | ops.Concat):
         x, builtin = node.input, node.op.builtin
         if builtin == "GELU" and not isinstance(node.op, _SpelledOutGelu):
             node.op, node.exemption = _SpelledOutGelu(name=node.op.name), "float"
             yield node.name
-        elif builtin == "RELU6" and node.output.grid and x.shape[-1]:
+        elif builtin == "RELU6" and node.output.quant and x.shape[-1]:
             # Micro's own integer op ignores the output's grid.
             ones = np.ones(x.shape[-1], np.float32)
             node.op = ops.ChannelScale(kernel=ones, bias=0 * ones, activation="RELU6", as_conv=True)
             yield node.name
         elif len(node.inputs) > _MOST_PARTS:
             first = graph.add(node.op, node.inputs[:_MOST_PARTS], f"{node.name}/part")
-            first.grid = node.output.grid
+            first.quant = node.output.quant
             graph.update(node, node.op, [first, *node.inputs[_MOST_PARTS:]])
             yield node.name

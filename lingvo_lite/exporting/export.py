@@ -8,19 +8,23 @@ from typing import Any
 import keras
 
 from lingvo_lite import files
+from lingvo_lite.codegen import micro_header
+from lingvo_lite.exporting.check import Reference
+from lingvo_lite.exporting.comparison import compare_graph
+from lingvo_lite.exporting.pipeline import Options, Pipeline
+from lingvo_lite.exporting.stream_check import StreamReference
 from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.samples import Batch, Samples, gather
+from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.interface import Batch
 from lingvo_lite.layers.ranges import rounding
-from lingvo_lite.tflite import c_arrays, micro, timing
-from lingvo_lite.tflite.check import Error, Reference
-from lingvo_lite.tflite.comparison import LayerError, compare_graph
-from lingvo_lite.tflite.pipeline import Options, Pipeline
-from lingvo_lite.tflite.report import Report
-from lingvo_lite.tflite.runner import LoadedFile
-from lingvo_lite.tflite.stream_check import StreamReference
+from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.errors import Error
+from lingvo_lite.report.export import Report
+from lingvo_lite.runtime import micro, timing
+from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.summary import Summary
 
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
@@ -89,7 +93,7 @@ def export(
     loaded = LoadedFile(content, f"The {precision} file of model {model.name!r}", runtime=target)
     errors = reference.errors(loaded)
     notes = _judge(errors, precision, tolerance)
-    header = c_array and c_arrays.header(loaded, content, c_array)
+    header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:
         files.write(c_array, header)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import files
-from lingvo_lite.graph.interface import Interface
-from lingvo_lite.graph.samples import Batch, conform
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.interface import Batch, Interface, conform
+from lingvo_lite.runtime.runner import LoadedFile
 
 
 class Stepper:
@@ -56,7 +55,7 @@ class Stepper:
 
 def _zeros(port: Any, frames: Any) -> np.ndarray:
     shape = (port.shape[0], frames, *port.shape[2:])
-    return np.full(shape, port.grid.zero_point if port.grid else 0, port.stored_dtype)
+    return np.full(shape, port.quant.zero_point if port.quant else 0, port.stored_dtype)
 
 
 class Stream:

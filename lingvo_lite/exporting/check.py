@@ -1,7 +1,5 @@
 """Runs a file against the Keras model that it came from."""
 
-import dataclasses
-import math
 from collections.abc import Sequence
 
 import keras
@@ -11,36 +9,13 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.opaque import inference_arguments
-from lingvo_lite.graph.samples import Batch, Samples, random_batch
-from lingvo_lite.tflite import rows
-from lingvo_lite.tflite.runner import LoadedFile
+from lingvo_lite.graph.samples import Samples, random_batch
+from lingvo_lite.interface import Batch
+from lingvo_lite.report.errors import Error
+from lingvo_lite.runtime import independence
+from lingvo_lite.runtime.runner import LoadedFile
 
 CHECKED_ROWS = 32
-
-
-@dataclasses.dataclass(frozen=True)
-class Error:
-    """How far a tensor is from its reference."""
-
-    relative: float
-    """The largest difference, as a share of the reference's largest magnitude."""
-    snr_db: float
-    mean_steps: float | None
-    """The mean difference in quantization steps, for an integer tensor."""
-
-    @classmethod
-    def between(cls, got: np.ndarray, want: np.ndarray, step: float | None = None) -> "Error":
-        got, want = got.astype(np.float64), want.astype(np.float64)
-        agree = (got == want) | (np.isnan(got) & np.isnan(want))
-        with np.errstate(invalid="ignore"):
-            gaps = np.where(agree, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
-        signal = np.abs(np.where(np.isfinite(want), want, 0))
-        if not gaps.any():
-            return cls(0.0, math.inf, step and 0.0)
-        with np.errstate(divide="ignore"):
-            snr_db = 10 * np.log10(np.square(signal).sum() / np.square(gaps).sum())
-        relative = gaps.max() / (signal.max() or 1)
-        return cls(float(relative), float(snr_db), step and float(gaps.mean() / step))
 
 
 class Reference:
@@ -88,7 +63,7 @@ class Reference:
             batch = [np.concatenate([x, x]) for x in batch]
             outputs = self._run(batch)
         if batch[0].shape[:1] > (1,):
-            self.has_independent_rows = rows.are_independent(self._run, batch, outputs)
+            self.has_independent_rows = independence.are_independent(self._run, batch, outputs)
 
     def _run(self, batch: Batch) -> Batch:
         inputs = self._graph.input_interface.pack(map(tf.constant, batch))
@@ -107,7 +82,7 @@ class Reference:
                     f"Output {port.name!r} has shape {got[0].shape} in the file and "
                     f"{want[0].shape} in the model, so no file was written."
                 )
-            step = port.grid.scale if port.grid else None
+            step = port.quant.scale if port.quant else None
             errors[port.name] = Error.between(joined(got), joined(want), step)
         return errors
 

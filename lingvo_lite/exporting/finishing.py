@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.graph.interface import UniqueNames
-from lingvo_lite.tflite.conversion import Conversion
+from lingvo_lite.exporting.conversion import Conversion
+from lingvo_lite.interface import UniqueNames
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
 
 

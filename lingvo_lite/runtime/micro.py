@@ -28,7 +28,7 @@ def runtime() -> Any:
 
 
 class Micro:
-    """The counterpart of `engines.LiteRT`."""
+    """The counterpart of `litert.LiteRT`."""
 
     def __init__(self, content: bytes, file: ModelFile) -> None:
         file.require_fixed_sizes("TFLite Micro")

@@ -3,9 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-import tensorflow as tf
-
-from lingvo_lite.ops.base import Shape
+from lingvo_lite.interface import Shape
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -50,12 +48,8 @@ class Window:
 
     @property
     def algorithm(self) -> str:
-        """TensorFlow's name for the padding that is left to do after `pad`."""
+        """TensorFlow's name for the padding that is left to do after any explicit padding."""
         return "SAME" if self.pads is None else "VALID"
-
-    def pad(self, x: tf.Tensor) -> tf.Tensor:
-        """Applies explicit padding, if there is any."""
-        return x if self.pads is None or self.is_valid else tf.pad(x, [(0, 0), *self.pads, (0, 0)])
 
     def pads_for(self, shape: Shape) -> Pads | None:
         """Returns the zeros around an input of `shape`, or None if an unknown size decides."""

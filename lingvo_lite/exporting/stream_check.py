@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.exporting.check import Reference, joined
 from lingvo_lite.graph.ir import Graph, Node
-from lingvo_lite.graph.samples import Batch
 from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.interface import Batch
 from lingvo_lite.quant.simulation import Simulation
-from lingvo_lite.tflite.check import Error, Reference, joined
-from lingvo_lite.tflite.runner import LoadedFile
-from lingvo_lite.tflite.streams import Stepper
+from lingvo_lite.report.errors import Error
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.runtime.streams import Stepper
 
 
 class StreamReference:
@@ -43,7 +44,7 @@ class StreamReference:
 
     def _on_longer_clip(self, graph: Graph, batch: Batch) -> Batch:
         timeline = self._timeline
-        grids = {t: t.grid for t in graph.tensors() if t.grid and graph.is_quantized}
+        grids = {t: t.quant for t in graph.tensors() if t.quant and graph.is_quantized}
         simulation, extra = Simulation(graph, grids), self._lead - self._start
 
         def step(node: Node, inputs: list[Any]) -> Any:
@@ -74,7 +75,7 @@ class StreamReference:
                 wanted = [y[start : start + rows] for y in outputs]
                 results.append(list(map(self._lined_up, self._timings, got, wanted)))
         return {
-            port.name: _error(pairs, port.grid.scale if port.grid else None)
+            port.name: _error(pairs, port.quant.scale if port.quant else None)
             for port, pairs in zip(loaded.outputs, zip(*results, strict=True), strict=False)
         }
 

@@ -1,54 +1,18 @@
 """The integer grids of TFLite. Training and the file both take their scales from here."""
 
-import dataclasses
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-_NARROWEST_RANGE = 1e-12
+from lingvo_lite.tflite.quant_params import NARROWEST_RANGE, QuantParams
+
 _BIAS_LIMIT = 2.0**30  # Half of int32, which leaves room for the sum of products.
 
 
-@dataclasses.dataclass(eq=False)
-class Grid:
-    """`real = scale * (q - zero_point)`. Tensors that must agree share one object."""
-
-    scale: float
-    zero_point: int
-    bits: int = 8
-
-    @classmethod
-    def covering(cls, low: float, high: float, bits: int = 8) -> "Grid":
-        if bits == 16:
-            largest = max(-low, high)
-            return cls(
-                float(np.float32((largest if largest > _NARROWEST_RANGE else 1) / 32767)), 0, 16
-            )
-        scale, zero_point = int8_grid(tf.constant(low, tf.float32), tf.constant(high, tf.float32))
-        return cls(float(scale), int(zero_point))
-
-    @property
-    def dtype(self) -> Any:
-        return np.dtype(f"int{self.bits}")
-
-    def matches(self, other: "Grid") -> bool:
-        return dataclasses.astuple(self) == dataclasses.astuple(other)
-
-    def quantize(self, real: np.ndarray, dtype: str | None = None) -> np.ndarray:
-        limits = np.iinfo(dtype or self.dtype)
-        steps = np.floor(real.astype(np.float64) / self.scale + 0.5) + self.zero_point
-        return np.asarray(steps.clip(limits.min, limits.max), limits.dtype)
-
-    def round(self, x: tf.Tensor, halves_away: bool = False) -> tf.Tensor:
-        """Returns the nearest values on the grid."""
-        return round_activations(x, self.scale, float(self.zero_point), self.bits, halves_away)
-
-
-def int8_grid(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def int8_params(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the scale and zero point for a range, widened to hold an exact 0."""
     low, high = tf.minimum(low, 0.0), tf.maximum(high, 0.0)
-    is_empty = high - low < _NARROWEST_RANGE
+    is_empty = high - low < NARROWEST_RANGE
     low, high = tf.where(is_empty, -1.0, low), tf.where(is_empty, 1.0, high)
     scale = (high - low) / 255
     return scale, tf.round(-low / scale) - 128
@@ -68,10 +32,15 @@ def round_activations(
     return tf.quantization.fake_quant_with_min_max_vars(x, low, high, bits)
 
 
+def round_to(quant: QuantParams, x: tf.Tensor, halves_away: bool = False) -> tf.Tensor:
+    """Returns the nearest values that `quant` can store."""
+    return round_activations(x, quant.scale, float(quant.zero_point), quant.bits, halves_away)
+
+
 def round_constant(value: Any) -> tf.Tensor:
     """Rounds to the grid that just covers `value`. The gradient passes unchanged."""
     x = tf.convert_to_tensor(value)
-    rounded = round_activations(x, *int8_grid(tf.reduce_min(x), tf.reduce_max(x)))
+    rounded = round_activations(x, *int8_params(tf.reduce_min(x), tf.reduce_max(x)))
     return x + tf.stop_gradient(rounded - x)
 
 

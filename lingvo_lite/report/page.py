@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lingvo_lite.tflite.comparison import LayerError
+from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.tflite.summary import Summary
 
 _STYLE = """<style>

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from lingvo_lite import c_text, files
-from lingvo_lite.tflite.runner import LoadedFile, Port
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.ports import Port
 from lingvo_lite.tflite.summary import Summary
 
 # Where the resolver's method is not just the op's name in camel case.
@@ -22,10 +23,10 @@ def port_macros(prefix: str, port: Port) -> str:
     """Returns the `#define`s for an input's or output's shape and grid."""
     sizes = [size or 1 for size in port.shape]
     facts = {"SHAPE": f"{{{', '.join(map(str, sizes or [1]))}}}", "SIZE": str(math.prod(sizes))}
-    if port.grid:
+    if port.quant:
         facts |= {
-            "SCALE": c_text.number(port.grid.scale),
-            "ZERO_POINT": f"({port.grid.zero_point})",
+            "SCALE": c_text.number(port.quant.scale),
+            "ZERO_POINT": f"({port.quant.zero_point})",
         }
     lines = [f"#define {prefix.upper()}_{key} {value}\n" for key, value in facts.items()]
     return f"{c_text.comment(f'{port.name}: {port.stored_dtype}')}\n{''.join(lines)}"

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.ops.builtins import BUILTINS, Builtin, Scaling, Weights
-from lingvo_lite.ops.grids import Grid, weight_scales
+from lingvo_lite.exporting.conversion import Conversion
+from lingvo_lite.ops.fake_quant import weight_scales
 from lingvo_lite.quant.calibration import Extremes, extremes
-from lingvo_lite.tflite.conversion import Conversion
+from lingvo_lite.tflite.builtins import BUILTINS, Builtin, Scaling, Weights
+from lingvo_lite.tflite.quant_params import QuantParams
 
 # The runtimes rescale a result by a factor that must lie between 2**-32 and 256.
 _LARGEST_RESCALE = 128.0
@@ -50,10 +51,10 @@ class _Plan:
     def __init__(self, conversion: Conversion, settings: Settings) -> None:
         self.file, self.owners = conversion.file, conversion.owners
         self.settings, self.bits = settings, settings.bits
-        self.grids: dict[int, Grid] = {}
+        self.grids: dict[int, QuantParams] = {}
         for tensor, index in conversion.tensors.items():
-            if tensor.grid:
-                self.grids.setdefault(index, tensor.grid)
+            if tensor.quant:
+                self.grids.setdefault(index, tensor.quant)
         self.trained = dict(self.grids) if settings.is_trained else {}
 
     def floats(self, tensors: Sequence[int]) -> list[int]:
@@ -88,12 +89,12 @@ class _Plan:
             for index in self.floats(operator.outputs):
                 if index in self.grids:
                     continue
-                if rule and (fixed := rule.fixed_grid(self.bits)) and sources[0] in self.grids:
+                if rule and (fixed := rule.fixed_quant(self.bits)) and sources[0] in self.grids:
                     self.grids[index] = fixed
                 elif rule and rule.scaling is Scaling.SAME and inherited:
                     self.grids[index] = inherited
                 elif index in measured:
-                    self.grids[index] = Grid.covering(*measured[index], self.bits)
+                    self.grids[index] = QuantParams.covering(*measured[index], self.bits)
         for operator in reversed(self.file.operators):
             rule, results = self.rule(operator), self.floats(operator.outputs)
             moves_only = rule and rule.scaling is Scaling.SAME and results
@@ -102,13 +103,13 @@ class _Plan:
                 if source in missing:  # A node that ends in a reshape rounds before it.
                     self.grids[source] = self.grids[results[0]]
 
-    def _inherited(self, operator: Any, sources: list[int]) -> Grid | None:
+    def _inherited(self, operator: Any, sources: list[int]) -> QuantParams | None:
         """Returns the inputs' one grid, if it also holds the op's constants."""
         grids = {self.grids.get(index) for index in sources}
         grid = grids.pop() if len(grids) == 1 else None
         for index in set(self.floats(operator.inputs)) - set(sources):
             limits = np.array(extremes(self.file.constant(index), "constant"), np.float32)
-            if grid and np.abs(grid.round(limits) - limits).max() > grid.scale:
+            if grid and np.abs(grid.dequantize(grid.quantize(limits)) - limits).max() > grid.scale:
                 return None
         return grid
 
@@ -126,10 +127,10 @@ class _Plan:
         scales = (self.own_grid(index).scale for index in self.floats(operator.inputs))
         return rule.scaling is not Scaling.BELOW_ONE or max(scales) < 1
 
-    def own_grid(self, index: int) -> Grid:
+    def own_grid(self, index: int) -> QuantParams:
         if index not in self.grids:
             low, high = extremes(self.file.constant(index), "constant")
-            self.grids[index] = Grid.covering(low, high, self.bits)
+            self.grids[index] = QuantParams.covering(low, high, self.bits)
         return self.grids[index]
 
     def kernel_and_bias(self, operator: Any, where: Weights) -> tuple[np.ndarray, Any]:
@@ -183,14 +184,14 @@ class _Rewriter:
     def __init__(self, plan: _Plan) -> None:
         self._plan, self._file = plan, plan.file
         self._operators: list[Any] = []
-        self._forms: dict[int, list[tuple[Grid | None, int]]] = {}
+        self._forms: dict[int, list[tuple[QuantParams | None, int]]] = {}
         """For each float tensor, the tensors that hold it; the first is the one computed."""
 
     def run(self) -> None:
         plan, main = self._plan, self._file.main
         is_integer = [plan.is_integer(operator) for operator in main.operators]
 
-        def outer_grids(ports: list[int]) -> list[tuple[int, Grid | None]]:
+        def outer_grids(ports: list[int]) -> list[tuple[int, QuantParams | None]]:
             floats = len(ports) - plan.settings.states if plan.settings.float_io else 0
             return [(i, None if n < floats else plan.grids.get(i)) for n, i in enumerate(ports)]
 
@@ -214,7 +215,7 @@ class _Rewriter:
     def _make_integer(self, operator: Any) -> None:
         plan, file, name = self._plan, self._file, self._file.op_name(operator)
         rule, results = BUILTINS[name], plan.floats(operator.outputs)
-        grid = rule.fixed_grid(plan.bits) or (plan.grids[results[0]] if results else None)
+        grid = rule.fixed_quant(plan.bits) or (plan.grids[results[0]] if results else None)
         version = rule.int8_version if plan.bits == 8 else rule.int16_version
         file.set_op(operator, name, max(version or 1, file.version(operator)))
         if rule.weights and grid:
@@ -228,7 +229,7 @@ class _Rewriter:
         ]
         operator.outputs = [self._define(index, grid) for index in operator.outputs]
 
-    def _quantize_weights(self, operator: Any, where: Weights, output: Grid) -> None:
+    def _quantize_weights(self, operator: Any, where: Weights, output: QuantParams) -> None:
         plan, file = self._plan, self._file
         kernel, bias = plan.kernel_and_bias(operator, where)
         input_scale = np.float32(plan.grids[operator.inputs[where.data]].scale)
@@ -249,14 +250,14 @@ class _Rewriter:
             index = operator.inputs[where.bias] = file.add_tensor(0, dtype, steps)
             file.set_scales(index, scales * input_scale)
 
-    def _tensor(self, index: int, grid: Grid | None, value: np.ndarray | None = None) -> int:
+    def _tensor(self, index: int, grid: QuantParams | None, value: np.ndarray | None = None) -> int:
         tensor = self._file.add_tensor(index, grid.dtype.name if grid else "float32", value)
         if grid:
             self._file.set_scales(tensor, grid.scale, grid.zero_point)
         self._forms.setdefault(index, []).append((grid, tensor))
         return tensor
 
-    def _define(self, index: int, grid: Grid | None) -> int:
+    def _define(self, index: int, grid: QuantParams | None) -> int:
         return self._tensor(index, grid) if grid and self._plan.floats([index]) else index
 
     def _read_float(self, index: int) -> int:
@@ -266,7 +267,7 @@ class _Rewriter:
             self._forms[index] = [(grid, self._read(index, grid))]
         return self._read(index, None)
 
-    def _read(self, index: int, grid: Grid | None) -> int:
+    def _read(self, index: int, grid: QuantParams | None) -> int:
         """Returns a tensor that holds `index` on `grid` or in float, converting it if need be."""
         if not self._plan.floats([index]):
             return index

@@ -1,54 +1,17 @@
 """Runs a TFLite file as one would call the Keras model."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lingvo_lite import files, ops
-from lingvo_lite.graph.interface import Interface
-from lingvo_lite.graph.samples import Batch, conform
-from lingvo_lite.ops.grids import Grid
-from lingvo_lite.tflite import engines, micro, rows
-from lingvo_lite.tflite.flatbuffer import ModelFile, items
+from lingvo_lite import files
+from lingvo_lite.interface import Batch, Interface, conform
+from lingvo_lite.runtime import independence, litert, micro
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.ports import ports
 
 RUNTIMES = ("litert", "micro")
-
-
-class Port(NamedTuple):
-    """An input or output of a file."""
-
-    name: str
-    shape: ops.Shape
-    stored_dtype: str
-    grid: Grid | None
-
-    @property
-    def dtype(self) -> str:
-        """The type of the values that the user deals in."""
-        return "float32" if self.grid else self.stored_dtype
-
-    def encode(self, x: np.ndarray) -> np.ndarray:
-        if not self.grid:
-            return x
-        if np.isnan(x).any():
-            raise ValueError(f"Input {self.name!r} holds NaN, which no integer stands for.")
-        return self.grid.quantize(x, self.stored_dtype)
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        if not self.grid:
-            return stored
-        return (stored.astype(np.float32) - self.grid.zero_point) * np.float32(self.grid.scale)
-
-
-def ports(file: ModelFile, side: str) -> list[Port]:
-    """Returns the file's "inputs" or "outputs", under the signature's names if it has one."""
-    entries = [e for s in items(file.model.signatureDefs)[:1] for e in items(getattr(s, side))]
-    names = {entry.tensorIndex: entry.name.decode(errors="replace") for entry in entries}
-    return [
-        Port(names.get(i) or file.name(i) or side, file.open_shape(i), file.dtype(i), file.grid(i))
-        for i in getattr(file.main, side)
-    ]
 
 
 class LoadedFile:
@@ -63,7 +26,7 @@ class LoadedFile:
         self.engine: Any = (
             micro.Micro(content, self.file)
             if runtime == "micro"
-            else engines.LiteRT(content, source, keeps_tensors)
+            else litert.LiteRT(content, source, keeps_tensors)
         )
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
         if runtime == "micro":  # It cannot resize.
@@ -116,7 +79,7 @@ class LoadedFile:
         outputs = self.run_once(batch)
         if all(x.shape[:1] == (1,) for x in batch + outputs):
             return True
-        return rows.are_independent(self.run_once, batch, outputs)
+        return independence.are_independent(self.run_once, batch, outputs)
 
 
 class Runner:

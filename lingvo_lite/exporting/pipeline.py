@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingvo_lite import ops
+from lingvo_lite.exporting import conversion, finishing, integers, micro_ops
 from lingvo_lite.graph import rewrites
-from lingvo_lite.graph.interface import UniqueNames
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.rewrites.legalize_for_micro import legalize_for_micro
 from lingvo_lite.graph.rewrites.stream import stream
-from lingvo_lite.graph.rewrites.suit_micro import suit_micro
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
+from lingvo_lite.interface import UniqueNames
 from lingvo_lite.quant import calibration, placement, post_training
-from lingvo_lite.tflite import conversion, engines, finishing, integers, micro_ops
+from lingvo_lite.runtime import litert
+from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.runner import RUNTIMES
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
 
@@ -81,7 +82,7 @@ class Pipeline:
         self.changes = rewrites.simplify(graph)
         if not bits:
             return
-        if not samples and not any(tensor.grid for tensor in graph.tensors()):
+        if not samples and not any(tensor.quant for tensor in graph.tensors()):
             is_untrained = graph.is_quantized and bits == 8
             raise ValueError(
                 f"precision={self._options.precision!r} needs `samples` to find each tensor's "
@@ -119,11 +120,11 @@ class Pipeline:
     def file(self, has_independent_rows: bool) -> bytes:
         graph, options = self._graph, self._options
         if options.target == "micro":
-            self.changes = rewrites.apply(graph, [suit_micro], self.changes)
+            self.changes = rewrites.apply(graph, [legalize_for_micro], self.changes)
         if options.stream_frames:
             rewrites.apply(graph, [rewrites.cancel_layouts])
         self.changes = rewrites.lay_out(graph, self.changes)
-        placement.spread_grids(graph)
+        placement.propagate(graph)
         shapes = options.shapes(graph)
         for_micro = options.target == "micro"
         converted = conversion.convert(graph, shapes, options.precision, names_all=for_micro)
@@ -149,7 +150,7 @@ class Pipeline:
         self, file: ModelFile, shapes: Sequence[ops.Shape], tensors: Sequence[int]
     ) -> dict[int, calibration.Extremes]:
         """Returns the ranges of tensors that exist only in the file, by running it in float."""
-        engine = engines.LiteRT(file.to_bytes(), file.source, keeps_tensors=True)
+        engine = litert.LiteRT(file.to_bytes(), file.source, keeps_tensors=True)
         found = dict.fromkeys(tensors, (0.0, 0.0))
         for batch in self._samples.batches(shapes):
             engine(batch)

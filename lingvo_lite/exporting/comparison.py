@@ -1,0 +1,211 @@
+"""Finds the layers at which a file departs from its model."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import files, ops
+from lingvo_lite.exporting.check import joined
+from lingvo_lite.graph import rewrites, tracing
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.interface import Batch, fits
+from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.quant import equalization
+from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.report.comparison import Comparison, LayerError
+from lingvo_lite.report.errors import Error
+from lingvo_lite.runtime import litert
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.ports import Port
+
+_ELEMENTS = 1 << 20
+_MOST_ROWS = 32
+_PROBES = 4
+
+Values = dict[Tensor, np.ndarray]
+
+
+def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
+    """Runs a TFLite file beside `model`, and returns the error after each layer.
+
+    A file from another tool has other names, so only its inputs and outputs are compared.
+
+    Args:
+        model: The model that the file was exported from.
+        path: The `.tflite` file.
+        x: Real inputs, as for `model.predict`. At most 32 rows are used.
+
+    Raises:
+        ValueError: If the file's inputs and outputs are not the model's.
+    """
+    tracing.require_model(model)
+    given, content = gather(x), files.read(path)
+    if not given:
+        raise ValueError("`x` is None. Give some real inputs to compare on.")
+    loaded = LoadedFile(content, f"'{path}'")
+    is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
+    with float32_compute(model), rounding(is_int8):
+        graph = tracing.trace(model, given[0])
+        return compare_graph(graph, loaded, given)
+
+
+def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
+    """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
+    rewrites.lay_out(graph, rewrites.simplify(graph))
+    _require_match(graph, loaded)
+    samples = Samples(given, graph)
+    rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
+    shapes = [port.shape for port in loaded.inputs]
+    return _Comparer(graph, loaded).run(samples.batches(shapes, int(rows)))
+
+
+def _require_match(graph: Graph, loaded: LoadedFile) -> None:
+    for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        ours, theirs = [t.shape for t in tensors], [p.shape for p in getattr(loaded, side)]
+        if len(ours) != len(theirs) or not all(map(fits, theirs, ours)):
+            raise ValueError(
+                f"{loaded.file.source} has {side} of shape {theirs}, and model {graph.name!r} "
+                f"{ours}. Give the model that the file was exported from, without streaming."
+            )
+
+
+class _Comparer:
+    def __init__(self, graph: Graph, loaded: LoadedFile) -> None:
+        self._graph, self._loaded = graph, loaded
+        trained = {tensor: tensor.quant for tensor in graph.tensors() if tensor.quant}
+        self._model = Simulation(graph, trained)
+        file = loaded.file
+        by_name = {file.name(i): i for op in reversed(file.operators) for i in op.outputs}
+        self._names = dict(zip(graph.inputs, graph.input_interface.names, strict=True))
+        self._names |= {node.output: node.name for node in graph.nodes() if node.inputs}
+        self._indices = {
+            tensor: by_name[name]
+            for tensor, wanted in self._names.items()
+            for name in (wanted.replace("/", "."), wanted)
+            if name in by_name and file.metadata
+        }
+        ends = zip(graph.inputs + graph.outputs, file.main.inputs + file.main.outputs, strict=True)
+        self._indices = {t: i for t, i in (self._indices | dict(ends)).items() if t.is_float}
+        # A traced function leaves out the gradients of weights, which a tape computes unasked.
+        self._gradients = tf.function(self._gradients_of_a_random_sum, autograph=False)
+
+    def run(self, batches: list[Batch]) -> Comparison:
+        graph, file = self._graph, self._loaded.file
+        got = self._in_file(batches)
+        want = [self._in_model(batch) for batch in batches]
+        tensors = [
+            tensor
+            for tensor in self._names
+            if tensor in self._indices and got[0][tensor].shape == want[0][tensor].shape
+        ]
+        got = [{tensor: values[tensor] for tensor in tensors} for values in got]
+        if file.metadata.get("equalized"):
+            _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
+        alone = [self._alone(*pair) for pair in zip(batches, got, strict=True)]
+        costs = dict.fromkeys(tensors, 0.0)
+        for batch, results, expected in zip(batches, got, alone, strict=True):
+            for tensor, cost in self._costs(batch, {t: results[t] - expected[t] for t in tensors}):
+                costs[tensor] += cost
+
+        def error(tensor: Tensor, reference: list[Values]) -> Error:
+            grid = file.quant(self._indices[tensor])
+            sides = (joined([values[tensor] for values in side]) for side in (got, reference))
+            return Error.between(next(sides), next(sides), grid.scale if grid else None)
+
+        totals, total_cost = (
+            {tensor: error(tensor, want) for tensor in tensors},
+            sum(costs.values()),
+        )
+        rows = [
+            LayerError(
+                self._names[tensor],
+                total.snr_db,
+                error(tensor, alone).snr_db,
+                total.mean_steps,
+                costs[tensor] / (total_cost or 1),
+            )
+            for tensor, total in totals.items()
+        ]
+        outputs = [totals[tensor].snr_db for tensor in graph.outputs if tensor in totals]
+        return Comparison(rows, min(outputs, default=np.inf))
+
+    def _in_file(self, batches: list[Batch]) -> list[Values]:
+        """Runs a copy that has every tensor as an output, so on the kernels that the file gets."""
+        file = self._loaded.file
+        tapped = ModelFile(file.to_bytes())
+        tapped.main.outputs = sorted(set(self._indices.values()) - set(file.main.inputs))
+        tapped.main.outputs += set(file.main.outputs) - set(tapped.main.outputs)
+        engine, found = litert.LiteRT(tapped.to_bytes(), file.source), []
+        ports = {i: Port("", (), file.dtype(i), file.quant(i)) for i in self._indices.values()}
+        for batch in batches:
+            stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
+            values = dict(
+                zip(file.main.inputs + tapped.main.outputs, stored + engine(stored), strict=True)
+            )
+            found.append({t: ports[i].decode(values[i]) for t, i in self._indices.items()})
+        return found
+
+    def _in_model(self, batch: Batch) -> Values:
+        values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)
+        return {tensor: np.asarray(values[tensor]) for tensor in self._indices}
+
+    def _alone(self, batch: Batch, got: Values) -> Values:
+        """Returns what each layer of the model makes of the file's inputs to it."""
+        found = dict(zip(self._graph.inputs, self._model.rounded_inputs(batch), strict=True))
+
+        def step(node: Node, inputs: list[Any]) -> Any:
+            results = self._model.step(node, inputs)
+            found[node.output] = results[0]
+            return [
+                tf.convert_to_tensor(got.get(t, y))
+                for t, y in zip(node.outputs, results, strict=True)
+            ]
+
+        self._graph.run([got.get(tensor, x) for tensor, x in found.items()], step)
+        return {tensor: np.asarray(found[tensor]) for tensor in got}
+
+    def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
+        """Returns the output noise that each error causes, by the gradients of random sums."""
+        costs = []
+        for probe in range(_PROBES):
+            gradients = self._gradients(batch, tf.constant(probe))
+            for tensor, gradient in zip(self._indices, gradients, strict=True):
+                if tensor in errors:
+                    effects = np.atleast_1d(np.nan_to_num(gradient.numpy() * errors[tensor]))
+                    by_row = effects.reshape(len(effects), -1).sum(1)
+                    costs.append((tensor, float(np.square(by_row).sum())))
+        return costs
+
+    def _gradients_of_a_random_sum(self, batch: list[tf.Tensor], seed: tf.Tensor) -> list[Any]:
+        def step(node: Node, inputs: list[Any]) -> Any:
+            return (node.op.emit if isinstance(node.op, Opaque) else node.op)(*inputs)
+
+        values = self._graph.values(batch, step)
+        outputs = [values[tensor] for tensor in self._graph.outputs if tensor.is_float]
+        signs = [
+            tf.sign(tf.random.stateless_normal(tf.shape(y), [seed, place]))
+            for place, y in enumerate(outputs)
+        ]
+        sources = [values[tensor] for tensor in self._indices]
+        gradients = tf.gradients(outputs, sources, signs, unconnected_gradients="zero")
+        return list(map(tf.convert_to_tensor, gradients))
+
+
+def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> None:
+    """Divides the file's channels by the factors that export gave them."""
+    for tensor in tensors:
+        if tensor.rank > 1 and tensor.shape[-1]:
+            a, b = (
+                joined([values[tensor] for values in side]).reshape(-1, tensor.shape[-1])
+                for side in (got, want)
+            )
+            b = np.where(b > ops.LOWEST, b, 0).astype(np.float64)
+            factors = equalization.snapped((a * b).sum(0) / ((b * b).sum(0) + 1e-30), np.rint)
+            for values in got:
+                values[tensor] = values[tensor] / factors

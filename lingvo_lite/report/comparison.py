@@ -1,0 +1,63 @@
+"""The errors of a file, layer by layer."""
+
+import dataclasses
+
+import rich.console
+
+from lingvo_lite.report.tables import facts_table, plain_text, table
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerError:
+    """One layer of a comparison.
+
+    Attributes:
+        name: The model's name for it. It includes what was folded or fused into the layer.
+        snr_db: Of its result in the file, with all the error from the layers before.
+        own_snr_db: Of that result against what the float layer makes of the file's own inputs.
+        mean_steps: The mean difference in quantization steps, or None for a float result.
+        cost: Its own error's share in the outputs' noise, to first order.
+    """
+
+    name: str
+    snr_db: float
+    own_snr_db: float
+    mean_steps: float | None
+    cost: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of `compare`. Print it, or read its attributes.
+
+    Attributes:
+        layers: Each input and layer that the file has a tensor for, in order.
+        snr_db: The signal-to-noise ratio of the worst output.
+    """
+
+    layers: list[LayerError]
+    snr_db: float
+
+    @property
+    def worst(self) -> list[str]:
+        """The names of the three layers that cost the most."""
+        ranked = sorted(self.layers, key=lambda layer: -layer.cost)
+        return [layer.name for layer in ranked[:3] if layer.cost]
+
+    def __rich__(self) -> rich.console.Group:
+        rows = [
+            (
+                layer.name,
+                f"{layer.snr_db:.1f}",
+                f"{layer.own_snr_db:.1f}",
+                "" if layer.mean_steps is None else f"{layer.mean_steps:.2f}",
+                f"{layer.cost:.0%}",
+            )
+            for layer in self.layers
+        ]
+        facts = [("Output", f"SNR {self.snr_db:.1f} dB"), ("Costs most", ", ".join(self.worst))]
+        headings = ["SNR, dB", "Own SNR, dB", "Steps off", "Cost"]
+        return rich.console.Group(table(["Layer"], headings, rows), "", facts_table(facts))
+
+    def __repr__(self) -> str:
+        return plain_text(self)

@@ -1,0 +1,31 @@
+"""Measures how far one array is from another."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Error:
+    """How far a tensor is from its reference."""
+
+    relative: float
+    """The largest difference, as a share of the reference's largest magnitude."""
+    snr_db: float
+    mean_steps: float | None
+    """The mean difference in quantization steps, for an integer tensor."""
+
+    @classmethod
+    def between(cls, got: np.ndarray, want: np.ndarray, step: float | None = None) -> "Error":
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        agree = (got == want) | (np.isnan(got) & np.isnan(want))
+        with np.errstate(invalid="ignore"):
+            gaps = np.where(agree, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
+        signal = np.abs(np.where(np.isfinite(want), want, 0))
+        if not gaps.any():
+            return cls(0.0, math.inf, step and 0.0)
+        with np.errstate(divide="ignore"):
+            snr_db = 10 * np.log10(np.square(signal).sum() / np.square(gaps).sum())
+        relative = gaps.max() / (signal.max() or 1)
+        return cls(float(relative), float(snr_db), step and float(gaps.mean() / step))

@@ -1,0 +1,177 @@
+"""What an export produced, and how well the file did in its check."""
+
+import dataclasses
+import functools
+import importlib.util
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import rich.table
+
+from lingvo_lite.report import page
+from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.errors import Error
+from lingvo_lite.report.tables import facts_table, plain_text
+from lingvo_lite.runtime import micro
+from lingvo_lite.tflite.ports import Port
+from lingvo_lite.tflite.summary import Summary
+
+
+def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, str]]:
+    shown = slice(-hidden_states or None)
+    return [
+        *(("Input", _describe(port)) for port in summary.inputs[shown]),
+        *(("Output", _describe(port)) for port in summary.outputs[shown]),
+        ("Ops", ", ".join(f"{count} {op}" for op, count in summary.op_counts.items())),
+        ("MACs", f"{summary.macs:,}"),
+    ]
+
+
+def _describe(port: Port) -> str:
+    grid = (
+        f", scale {port.quant.scale:.6g}, zero point {port.quant.zero_point}" if port.quant else ""
+    )
+    return f"{port.name} {list(port.shape)} {port.stored_dtype}{grid}"
+
+
+def _some(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `export`. Print it, or read its attributes.
+
+    Attributes:
+        path: Where the file is.
+        precision: The one that was written.
+        size_bytes: The file's size.
+        latency_ms: The median time of a run on this machine, on one thread.
+        rewrites: For each rewrite that applied, the layers that it changed.
+        warnings: What was also raised as a warning.
+        arena_bytes: The memory that TFLite Micro needs, if that is the target.
+    """
+
+    path: str
+    precision: str
+    size_bytes: int
+    latency_ms: float
+    rewrites: dict[str, list[str]]
+    warnings: list[str]
+    arena_bytes: int | None
+    _summary: Summary
+    _errors: dict[str, Error]
+    _checked_on: str
+    _stream: dict[str, Any]
+    _outlasts_padding: bool
+    _compare: Callable[[], list[LayerError]]
+    _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def ops(self) -> dict[str, int]:
+        """How often the file has each op."""
+        return self._summary.op_counts
+
+    @property
+    def macs(self) -> int:
+        """Multiply-accumulates of the convolutions and matrix products, in one run."""
+        return self._summary.macs
+
+    @property
+    def error(self) -> float:
+        """The largest difference from the model, as a share of an output's largest magnitude."""
+        return max(error.relative for error in self._errors.values())
+
+    @property
+    def snr_db(self) -> float:
+        """The signal-to-noise ratio of the worst output."""
+        return min(error.snr_db for error in self._errors.values())
+
+    @property
+    def float_ops(self) -> list[str]:
+        """The ops that stayed in float in an integer file, as `OP in layer`."""
+        if not self.precision.startswith("int"):
+            return []
+        return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.is_float]
+
+    @property
+    def receptive_field(self) -> int | None:
+        """How many input frames an output of a step model depends on."""
+        return self._stream.get("receptive_field")
+
+    @property
+    def warm_up(self) -> int | None:
+        """How many frames a step model takes in before its outputs are the model's."""
+        return self._stream.get("warm_up")
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of a step model's states."""
+        states = self._summary.inputs[::-1][: self._stream.get("states", 0)]
+        return sum(
+            math.prod(filter(None, p.shape)) * np.dtype(p.stored_dtype).itemsize for p in states
+        )
+
+    def _device_rows(self) -> list[tuple[str, str]]:
+        rows = []
+        if self._stream:
+            frames = f"receptive field {self.receptive_field}, warm-up {self.warm_up}"
+            rows.append(("Frames", f"{self._stream['frames']} a step, {frames}"))
+            rows.append(
+                ("State", f"{self.state_bytes:,} bytes in {self._stream['states']} tensors")
+            )
+        if self._outlasts_padding:
+            rows.append(("Note", "Past the first window, real frames replace the model's padding."))
+        if self.arena_bytes:
+            rows.append(("Flash", f"{self.size_bytes:,} bytes, and the code of the ops above"))
+            rows.append(("Arena", f"{self.arena_bytes:,} bytes, with {micro.KERNELS}"))
+        return rows
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [("File", f"{self.path} ({self.precision})"), ("Size", f"{self.size_bytes:,} bytes")]
+        rows += summary_rows(self._summary, self._stream.get("states", 0)) + self._device_rows()
+        rows += [
+            ("Rewrite", f"{rewrite} ({len(names)}): {_some(names)}")
+            for rewrite, names in self.rewrites.items()
+        ]
+        if self.float_ops:
+            rows.append(("In float", ", ".join(self.float_ops)))
+        for name, error in self._errors.items():
+            steps = "" if error.mean_steps is None else f", {error.mean_steps:.2f} steps on average"
+            text = f"at most {error.relative:.2g} of its peak{steps}, SNR {error.snr_db:.1f} dB"
+            rows.append(("Error", f"{name}: {text}"))
+        rows.append(("Checked", self._checked_on))
+        rows.append(("Latency", f"{self.latency_ms:.3g} ms on this machine, one thread"))
+        return rows + [("Warning", text) for text in self.warnings]
+
+    @functools.cached_property
+    def _layer_errors(self) -> list[LayerError]:
+        return self._compare()
+
+    def to_html(self) -> str:
+        """Returns one self-contained page, with each layer's cost and error. Needs matplotlib."""
+        return page.document(self.path, self._html())
+
+    def _html(self) -> str:
+        facts = [row for row in self._rows() if row[0] != "Rewrite"]
+        return page.body(facts, self._summary, self._layer_errors, self.rewrites, self._history)
+
+    def _repr_html_(self) -> str | None:
+        return self._html() if importlib.util.find_spec("matplotlib") else None
+
+    def _as_data(self) -> dict[str, Any]:
+        names = (
+            "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
+            "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
+            "state_bytes",
+        )  # fmt: skip
+        ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
+        return {name: getattr(self, name) for name in names} | ends
+
+    def __rich__(self) -> rich.table.Table:
+        return facts_table(self._rows())
+
+    def __repr__(self) -> str:
+        return plain_text(self)

@@ -1,0 +1,1 @@
+"""Runs a TFLite file on LiteRT or on TFLite Micro. Nothing here imports TensorFlow."""

@@ -1,0 +1,45 @@
+"""The inputs and outputs of a file."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lingvo_lite.interface import Shape
+from lingvo_lite.tflite.flatbuffer import ModelFile, items
+from lingvo_lite.tflite.quant_params import QuantParams
+
+
+class Port(NamedTuple):
+    """An input or output of a file."""
+
+    name: str
+    shape: Shape
+    stored_dtype: str
+    quant: QuantParams | None
+
+    @property
+    def dtype(self) -> str:
+        """The type of the values that the user deals in."""
+        return "float32" if self.quant else self.stored_dtype
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        if not self.quant:
+            return x
+        if np.isnan(x).any():
+            raise ValueError(f"Input {self.name!r} holds NaN, which no integer stands for.")
+        return self.quant.quantize(x, self.stored_dtype)
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        if not self.quant:
+            return stored
+        return (stored.astype(np.float32) - self.quant.zero_point) * np.float32(self.quant.scale)
+
+
+def ports(file: ModelFile, side: str) -> list[Port]:
+    """Returns the file's "inputs" or "outputs", under the signature's names if it has one."""
+    entries = [e for s in items(file.model.signatureDefs)[:1] for e in items(getattr(s, side))]
+    names = {entry.tensorIndex: entry.name.decode(errors="replace") for entry in entries}
+    return [
+        Port(names.get(i) or file.name(i) or side, file.open_shape(i), file.dtype(i), file.quant(i))
+        for i in getattr(file.main, side)
+    ]
