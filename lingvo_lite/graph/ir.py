@@ -3,27 +3,38 @@
 import collections
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeGuard, overload
 
+import keras
 import numpy as np
 import tensorflow as tf
+from typing_extensions import TypeVar
 
 from lingvo_lite import ops
 from lingvo_lite.interface import Interface, UniqueNames
 from lingvo_lite.tflite.builtins import BUILTINS, Builtin, Scaling
 from lingvo_lite.tflite.quant_params import QuantParams
 
+OpT_co = TypeVar("OpT_co", bound=ops.Op, default=ops.Op, covariant=True)
+OpT = TypeVar("OpT", bound=ops.Op)
+OtherOpT = TypeVar("OtherOpT", bound=ops.Op)
+
+Value: TypeAlias = tf.Tensor | np.ndarray
+Compute = Callable[["Node", list[tf.Tensor]], tf.Tensor | Sequence[tf.Tensor]]
+"""Takes a node and the values of its inputs, and returns the value of each of its outputs."""
+
 
 @dataclasses.dataclass(eq=False)
 class Tensor:
     shape: ops.Shape
     dtype: str = "float32"
-    producer: Any = dataclasses.field(default=None, repr=False)
-    """A Node, or None for an input of the graph."""
+    producer: "Node | None" = dataclasses.field(default=None, repr=False)
+    """The node that computes this tensor, or None for an input of the graph."""
     readers: "list[Node]" = dataclasses.field(default_factory=list, repr=False)
     quant: QuantParams | None = None
-    """Set where an integer file holds this tensor."""
+    """The scale and zero point, if the file stores this tensor as integers."""
 
     @property
     def rank(self) -> int:
@@ -34,30 +45,39 @@ class Tensor:
         return self.dtype == "float32"
 
     @property
-    def op(self) -> Any:
+    def op(self) -> ops.Op | None:
         return self.producer.op if self.producer else None
+
+    def made_by(self, kind: type[OpT]) -> "Node[OpT] | None":
+        """Returns the node that computes this tensor, if its op is of the class `kind`."""
+        return self.producer.as_a(kind) if self.producer else None
 
 
 class Source(NamedTuple):
-    """The layer whose weights a node holds, and those by role, such as "w", "b" or "gamma"."""
+    """The Keras layer that a node's weights were copied from."""
 
-    layer: Any
-    weights: dict[str, Any]
+    layer: keras.layers.Layer
+    weights: dict[str, keras.Variable | None]
+    """The layer's variables by role, such as "w", "b" or "gamma". An absent one is None."""
     is_inference_only: bool = False
+    """Whether the layer was called with `training=False`."""
 
 
 @dataclasses.dataclass(eq=False)
-class Node:
-    op: Any
+class Node(Generic[OpT_co]):
+    """One use of an op. A `Node[ops.Conv]` holds a convolution, and a plain `Node` any op."""
+
+    op: OpT_co
     inputs: list[Tensor]
     outputs: list[Tensor]
     name: str
-    """Unique: the layer's name, or `<layer>/<step>` for a side step of a layer."""
+    """The layer's name, or `<layer>/<part>` for a further op of that layer. It is unique."""
     within: tuple[str, ...] = ()
     """The names of its layer and of the models and blocks around that."""
     source: Source | None = None
     exemption: Literal["float", "unrounded"] | None = None
-    """Whether it must stay in float, or may where no integer op reads its result."""
+    """With "float", the node is never quantized. With "unrounded", its result is quantized only
+    if an integer op reads it."""
     weight_scales: np.ndarray | None = None
     """Set once the kernel is stored as integers: one scale, or one for each output channel."""
 
@@ -69,14 +89,20 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    def as_a(self, kind: type[OpT]) -> "Node[OpT] | None":
+        """Returns this node if its op is of the class `kind`, and else None."""
+        return self if _holds(self, kind) else None
+
     @property
     def rule(self) -> Builtin | None:
-        """What the op demands of its grids, or None if it is no single op with integers."""
-        return None if self.exemption == "float" else BUILTINS.get(self.op.builtin)
+        """The row of this op in the table of builtins, or None if it cannot run in integers."""
+        if self.exemption == "float" or self.op.builtin is None:
+            return None
+        return BUILTINS.get(self.op.builtin)
 
     @property
     def shared_inputs(self) -> list[Tensor]:
-        """The inputs that must be on the grid of the output."""
+        """The inputs that must have the same scale and zero point as the output."""
         if not self.rule or self.rule.scaling is not Scaling.SAME or not self.output.is_float:
             return []
         data = self.inputs[:1] if isinstance(self.op, ops.Mask) else self.inputs
@@ -86,13 +112,18 @@ class Node:
     def interpolates(self) -> bool:
         return bool(self.rule and self.rule.interpolates)
 
-    def channel_sources(self) -> Any:
+    def channel_sources(self) -> list[np.ndarray] | None:
+        """Returns `Op.channel_sources` for this node, or None unless it has one float output."""
         is_plain = len(self.outputs) == 1 and self.output.is_float
         return self.op.channel_sources(*(t.shape for t in self.inputs)) if is_plain else None
 
 
+def _holds(node: Node, kind: type[OpT]) -> TypeGuard[Node[OpT]]:
+    return isinstance(node.op, kind)
+
+
 class Graph:
-    """Holds whatever its outputs depend on, so a node that nothing reads is gone."""
+    """The nodes that the outputs depend on. A node drops out as soon as nothing reads it."""
 
     def __init__(self, name: str, inputs: list[Tensor], input_interface: Interface) -> None:
         self.name = name
@@ -100,9 +131,9 @@ class Graph:
         self.outputs: list[Tensor] = []
         self.output_interface = Interface(None)
         self.for_training = False
-        """Whether it keeps dropout and batch norm, and weights that are not yet rounded."""
+        """Whether it keeps dropout and batch norm, and weights that are not yet quantized."""
         self.is_quantized = False
-        """Whether some layer is trained with rounding."""
+        """Whether some layer is trained with fake quantization."""
         self.scope: tuple[str, ...] = ()
         self.is_inference_only = False
         """Whether the call that is being added was made with `training=False`."""
@@ -129,7 +160,7 @@ class Graph:
         return list(order)
 
     def copy(self) -> tuple["Graph", dict[Tensor, Tensor]]:
-        """Returns a graph that can be rewritten on its own, and its twin of each tensor."""
+        """Returns a copy to rewrite on its own, and a map from each tensor to its copy."""
         nodes, twin = self.nodes(), copy.copy(self)
         twins = {t: dataclasses.replace(t, readers=[]) for t in self.tensors()}
         for node in nodes:
@@ -146,13 +177,26 @@ class Graph:
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, *(tensor for node in self.nodes() for tensor in node.outputs)]
 
-    def each(self, kind: Any = ops.Op) -> Iterator[Node]:
-        """Yields the nodes of one kind, skipping those that are removed along the way."""
+    @overload
+    def each(self, kind: type[OpT], /) -> Iterator[Node[OpT]]: ...
+    @overload
+    def each(self, kind: type[OpT], other: type[OtherOpT], /) -> Iterator[Node[OpT | OtherOpT]]: ...
+    @overload
+    def each(self, *kinds: type[ops.Op] | types.UnionType) -> Iterator[Node]: ...
+
+    def each(self, *kinds: type[ops.Op] | types.UnionType) -> Iterator[Node]:
+        """Yields the nodes whose op is of one of `kinds`, or all nodes if none is given.
+
+        The caller may change the graph meanwhile: a node that has dropped out is skipped.
+        """
         for node in self.nodes():
-            if isinstance(node.op, kind) and self._is_needed(node):
+            if isinstance(node.op, kinds or ops.Op) and self._is_needed(node):
                 yield node
 
-    def add_node(self, op: Any, inputs: Sequence[Tensor], outputs: list[Tensor], name: str) -> Node:
+    def add_node(
+        self, op: OpT, inputs: Sequence[Tensor], outputs: list[Tensor], name: str
+    ) -> Node[OpT]:
+        """Appends an op whose output tensors the caller has made."""
         node = Node(op, list(inputs), outputs, self._names.claim(name), self.scope)
         for tensor in inputs:
             tensor.readers.append(node)
@@ -200,23 +244,21 @@ class Graph:
         return len(tensor.readers) == 1 and not self.is_pinned(tensor)
 
     def is_pinned(self, tensor: Tensor) -> bool:
-        """Whether the user sees `tensor`, or the model was trained to round it."""
+        """Whether `tensor` must keep its values: it is an input, an output or quantized."""
         return tensor.producer is None or tensor.quant is not None or tensor in self.outputs
 
     def is_trained(self, node: Node) -> bool:
-        """Whether the model was trained to round the result of `node`."""
+        """Whether the model was trained with fake quantization on the result of `node`."""
         return node.output.quant is not None
 
-    def run(
-        self, inputs: Sequence[Any], step: Callable[[Node, list[Any]], Any] | None = None
-    ) -> list[tf.Tensor]:
-        """Returns the outputs. `step` computes one node, in place of calling its op."""
+    def run(self, inputs: Sequence[Value], compute: Compute | None = None) -> list[tf.Tensor]:
+        """Returns the outputs. If `compute` is given, it is called for each node, not the op."""
         nodes = self.nodes()
         values = dict(zip(self.inputs, map(tf.convert_to_tensor, inputs), strict=True))
         unread = collections.Counter([*self.outputs, *(t for node in nodes for t in node.inputs)])
         for node in nodes:
             arguments = [values[tensor] for tensor in node.inputs]
-            result = step(node, arguments) if step else node.op(*arguments)
+            result = compute(node, arguments) if compute else node.op(*arguments)
             values.update(zip(node.outputs, tf.nest.flatten(result), strict=True))
             for tensor in node.inputs:
                 unread[tensor] -= 1
@@ -225,23 +267,24 @@ class Graph:
         return [values[tensor] for tensor in self.outputs]
 
     def values(
-        self, inputs: Sequence[Any], step: Callable[[Node, list[Any]], Any] | None = None
-    ) -> dict[Tensor, Any]:
+        self, inputs: Sequence[Value], compute: Compute | None = None
+    ) -> dict[Tensor, Value]:
         """Like `run`, but returns the value of every tensor."""
         found = dict(zip(self.inputs, inputs, strict=True))
 
-        def noting(node: Node, arguments: list[Any]) -> Any:
-            result = step(node, arguments) if step else node.op(*arguments)
+        def record(node: Node, arguments: list[tf.Tensor]) -> tf.Tensor | Sequence[tf.Tensor]:
+            result = compute(node, arguments) if compute else node.op(*arguments)
             found.update(zip(node.outputs, tf.nest.flatten(result), strict=True))
             return result
 
-        self.run(inputs, noting)
+        self.run(inputs, record)
         return found
 
     def _is_needed(self, node: Node) -> bool:
         return any(tensor.readers or tensor in self.outputs for tensor in node.outputs)
 
     def _release(self, node: Node, inputs: Sequence[Tensor]) -> None:
+        """Removes `node` from the readers of `inputs`, and so on for nodes that then drop out."""
         pending = [(node, tensor) for tensor in inputs]
         while pending:
             reader, tensor = pending.pop()
