@@ -113,9 +113,18 @@ class Node(Generic[OpT_co]):
         return bool(self.rule and self.rule.interpolates)
 
     def channel_sources(self) -> list[np.ndarray] | None:
-        """Returns `Op.channel_sources` for this node, or None unless it has one float output."""
-        is_plain = len(self.outputs) == 1 and self.output.is_float
-        return self.op.channel_sources(*(t.shape for t in self.inputs)) if is_plain else None
+        """Returns, for each input, the channel that each output channel reads there, or -1.
+
+        None if the op mixes channels in any other way. Only float tensors with a batch axis count
+        as having channels, so it is also None if the op passes on those of a vector.
+        """
+        if len(self.outputs) != 1 or not self.output.is_float or self.output.rank < 2:
+            return None
+        sources = self.op.channel_sources(*(tensor.shape for tensor in self.inputs))
+        for tensor, channels in zip(self.inputs, sources or [], strict=False):
+            if tensor.rank < 2 and (channels >= 0).any():
+                return None
+        return sources
 
 
 def _holds(node: Node, kind: type[OpT]) -> TypeGuard[Node[OpT]]:

@@ -1,39 +1,38 @@
 """Inputs for calibration and for the check: the user's, or random ones."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.ir import Graph, Tensor, Value
 from lingvo_lite.interface import Batch, conform, fill, leaves
 
-MAX_ROWS = 1024
-_ELEMENTS_A_BATCH = 1 << 19
+MAX_EXAMPLES = 1024
+_ELEMENTS_PER_BATCH = 1 << 19
 
 
-def gather(samples: Any) -> list[Any]:
+def gather(samples: object) -> list[object]:
     """Returns the batches of a data set, without labels, or `samples` as the only batch."""
     if samples is None:
         return []
     if isinstance(samples, keras.utils.PyDataset):
-        count = samples.num_batches or MAX_ROWS
-        elements: Any = (samples[index] for index in range(count))
+        count = samples.num_batches or MAX_EXAMPLES
+        elements: Iterable[object] = (samples[index] for index in range(count))
     elif isinstance(samples, tf.data.Dataset | Iterator):
         elements = samples
     else:
         return [samples]
-    batches, rows = [], 0
+    batches, examples = [], 0
     for element in elements:
         x = keras.utils.unpack_x_y_sample_weight(element)[0] if type(element) is tuple else element
         arrays = [np.asarray(leaf) for _, leaf in leaves(x)]
         batches.append(fill(x, arrays))
-        rows += len(np.atleast_1d(arrays[0]))
-        if rows >= MAX_ROWS:
+        examples += len(np.atleast_1d(arrays[0]))
+        if examples >= MAX_EXAMPLES:
             break
     if not batches:
         raise ValueError("`samples` is an empty data set. Give a few hundred real inputs.")
@@ -41,9 +40,9 @@ def gather(samples: Any) -> list[Any]:
 
 
 class Samples:
-    """At most MAX_ROWS real inputs, checked against a graph."""
+    """At most MAX_EXAMPLES real inputs, checked against a graph."""
 
-    def __init__(self, batches: list[Any], graph: Graph) -> None:
+    def __init__(self, batches: Sequence[object], graph: Graph) -> None:
         self._graph = graph
         conformed = [conform(batch, graph.input_interface, graph.inputs) for batch in batches]
         # Only batches of equal sizes can be joined: sequences may differ in length.
@@ -58,8 +57,8 @@ class Samples:
                     and array.shape[:1] != run[0].shape[:1]
                 ):
                     raise ValueError(
-                        f"`samples` has {len(array)} rows for {name!r} and {len(run[0])} for the "
-                        "first input. Give the same number for each."
+                        f"`samples` has {len(array)} examples for {name!r} and {len(run[0])} for "
+                        "the first input. Give the same number for each."
                     )
                 if tensor.is_float and not np.isfinite(array).all():
                     raise ValueError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
@@ -68,30 +67,32 @@ class Samples:
         return bool(self._runs)
 
     def batches(
-        self, shapes: Sequence[ops.Shape] | None = None, rows: int = MAX_ROWS
+        self, shapes: Sequence[ops.Shape] | None = None, rows: int = MAX_EXAMPLES
     ) -> list[Batch]:
-        """Returns about the first `rows` samples, cut to the batch sizes that `shapes` fix."""
+        """Returns about the first `rows` examples, in batches of the sizes that `shapes` fix."""
         shapes = shapes or [tensor.shape for tensor in self._graph.inputs]
         batches: list[Batch] = []
         for run in self._runs:
             count = len(np.atleast_1d(run[0]))
-            free_size = min(count, rows, max(1, _ELEMENTS_A_BATCH * count // run[0].size))
+            free_size = min(count, rows, max(1, _ELEMENTS_PER_BATCH * count // run[0].size))
             sizes = [shape[0] or free_size if shape else 1 for shape in shapes]
             for index in range(-(-min(count, rows) // sizes[0])):
-                batches.append([_rows(x, index * n, n) for x, n in zip(run, sizes, strict=True)])
+                batches.append(
+                    [_examples(x, index * n, n) for x, n in zip(run, sizes, strict=True)]
+                )
             rows -= count
             if rows <= 0:
                 break
         return batches
 
     def two_parts(self) -> tuple[Batch, Batch]:
-        """Returns a batch to fit on and one to judge by, of rows from all over the samples."""
+        """Returns a batch to fit on and one to validate on, each drawn from all the samples."""
         run = max(self._runs, key=lambda run: run[0].size)
         if any(tensor.shape[:1] != (None,) for tensor in self._graph.inputs):
             batches = self.batches()
             return batches[0], batches[-1]
         count = len(run[0])
-        most = np.clip(8 * _ELEMENTS_A_BATCH * count // run[0].size, 4, 256)
+        most = np.clip(8 * _ELEMENTS_PER_BATCH * count // run[0].size, 4, 256)
         picked = np.linspace(0, count - 1, max(2, min(count, most))).astype(int)
         return [x[picked[::2]] for x in run], [x[picked[1::2]] for x in run]
 
@@ -99,7 +100,7 @@ class Samples:
 def random_batch(
     graph: Graph, shapes: Sequence[ops.Shape], open_size: int = 64, positive: bool = False
 ) -> Batch:
-    """Returns seeded noise, with two rows and `open_size` positions where sizes are open."""
+    """Returns seeded noise, with 2 for an open batch size and `open_size` for other open sizes."""
     rng = np.random.default_rng(0)
     batch = []
     for tensor, shape in zip(graph.inputs, shapes, strict=True):
@@ -109,14 +110,14 @@ def random_batch(
     return batch
 
 
-def probe(graph: Graph, scale: float = 1) -> Any:
-    """Returns every tensor's value on noise, or None if the graph does not run on that."""
+def probe(graph: Graph, scale: float = 1) -> dict[Tensor, Value]:
+    """Returns every tensor's value on noise, or an empty dict if the graph does not run on it."""
     noise = random_batch(graph, [tensor.shape for tensor in graph.inputs])
     noise = [x * scale if x.dtype.kind == "f" else x for x in noise]
     try:
         return graph.values(noise)
     except (ValueError, tf.errors.OpError):
-        return None
+        return {}
 
 
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -124,14 +125,14 @@ def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _thinned(arrays: Batch) -> Batch:
-    """Picks rows evenly, since data is often sorted by class."""
+    """Picks at most MAX_EXAMPLES at even distances, since data is often sorted by class."""
     counts = {x.shape[:1] for x in arrays}
-    if len(counts) > 1 or not arrays[0].ndim or len(arrays[0]) <= MAX_ROWS:
+    if len(counts) > 1 or not arrays[0].ndim or len(arrays[0]) <= MAX_EXAMPLES:
         return arrays
-    picked = np.linspace(0, len(arrays[0]) - 1, MAX_ROWS).astype(int)
+    picked = np.linspace(0, len(arrays[0]) - 1, MAX_EXAMPLES).astype(int)
     return [x[picked] for x in arrays]
 
 
-def _rows(x: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Returns `count` rows, starting over at the end."""
+def _examples(x: np.ndarray, start: int, count: int) -> np.ndarray:
+    """Returns `count` examples from `start` on, and wraps around at the end of `x`."""
     return x.take(range(start, start + count), axis=0, mode="wrap") if x.ndim else x

@@ -1,8 +1,8 @@
-"""Works out how each tensor of a model moves in time, which is axis 1, or why it cannot stream."""
+"""Works out how each tensor of a model moves in time (axis 1), or why it cannot be streamed."""
 
 import dataclasses
 import math
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from lingvo_lite.graph.opaque import Opaque
 @dataclasses.dataclass(frozen=True)
 class Timing:
     stride: int = 1
-    """Input frames for each frame of this tensor."""
+    """How many input frames pass for each frame of this tensor."""
     delay: int = 0
     """Streamed frame `i` is frame `i - delay` of the whole clip."""
     reach: int = 1
@@ -24,14 +24,19 @@ class Timing:
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """A node reads an input as `past` old frames and the new ones, or the first `keep` of those."""
+    """The frames of one input that a node reads in a streaming step."""
 
     past: int
+    """How many old frames stand in front of the new ones."""
     keep: int | None = None
+    """How many frames it reads from the front: None for all, and 0 for as many as are new."""
 
 
 class Timeline:
-    """A tensor without a Timing is a constant, or comes from a head that has taken in a window.
+    """The Timing of each tensor that moves in time, and the History that each node needs.
+
+    A head is a node that sums up a whole clip, such as global pooling. When streamed, it reads a
+    sliding window of the clip's length. Tensors after a head have no Timing, nor have constants.
 
     Args:
         graph: The whole-clip model.
@@ -51,17 +56,17 @@ class Timeline:
         self.heads: list[Node] = []
         self.pads_time = False
         self.starts_as_clip = True
-        """Whether states of zero are just the model's own padding."""
+        """Whether states that start as zeros act exactly like the model's own padding."""
         self._windowed: set[Tensor] = set()
         for node in graph.nodes():
             self._add(node)
         for tensor in graph.outputs:
-            if tensor in self.timings and self.timings[tensor].delay < 0:
+            if tensor.producer and tensor in self.timings and self.timings[tensor].delay < 0:
                 _refuse(tensor.producer, "it gives frames ahead of the first input", "Pad less")
 
     @classmethod
     def aligned(cls, graph: Graph) -> "Timeline":
-        """Returns the timeline in which a head's window ends with a step."""
+        """Returns the timeline in which the clip ends exactly at the end of a streaming step."""
         plain = cls(graph)
         lead = -(plain.length or 0) % plain.stride if plain.heads else 0
         return cls(graph, lead) if lead else plain
@@ -100,17 +105,17 @@ class Timeline:
     def _timing(self, node: Node, moving: list[Tensor]) -> Timing:
         op, timing = node.op, self.timings[moving[0]]
         if isinstance(op, ops.Conv | ops.Pool):
-            return self._slid(node, timing)
+            return self._after_window(node, op.window, timing)
         self.starts_as_clip &= all(self.timings[tensor].delay >= 0 for tensor in moving)
         if isinstance(op, ops.Pad):
             front = self._front_padding(node, op.pads[1], timing)
             self.starts_as_clip &= not (front and op.value)
             return dataclasses.replace(timing, delay=timing.delay - front)
         if isinstance(op, ops.Slice):
-            start, stop, step = op.bounds[1]
+            start, stop, stride = op.bounds[1]
             is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
-            if step not in (None, 1):
-                _refuse(node, f"it takes frames in steps of {step}", "Use pooling of size 1")
+            if stride not in (None, 1):
+                _refuse(node, f"it takes frames with a stride of {stride}", "Use pooling of size 1")
             if is_open:
                 _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
             return dataclasses.replace(timing, delay=timing.delay + (start or 0))
@@ -122,7 +127,7 @@ class Timeline:
             )
         return self._joined(node, moving)
 
-    def _front_padding(self, node: Node, pads: Any, timing: Timing) -> int:
+    def _front_padding(self, node: Node, pads: tuple[int, int] | None, timing: Timing) -> int:
         if pads is None or pads[1]:
             count = "" if pads is None else f"{pads[1]} "
             frames = "frame" if count == "1 " else "frames"
@@ -131,19 +136,21 @@ class Timeline:
         self.starts_as_clip &= not (pads[0] and timing.delay > 0)
         return int(pads[0])
 
-    def _slid(self, node: Node, timing: Timing) -> Timing:
-        window = node.op.window
+    def _after_window(self, node: Node, window: ops.Window, timing: Timing) -> Timing:
         span, stride = window.spans[0], window.strides[0]
         pads = window.pads_for((None, node.input.shape[1], *[1] * len(window.size)))
-        front = self._front_padding(node, pads and pads[0], timing)
-        # One count from span - stride to span - 1 puts the windows where the clip has them.
+        front = self._front_padding(node, pads[0] if pads else None, timing)
+        # Between span - stride and span - 1 old frames are needed. Exactly one of those counts
+        # puts the streamed windows at the same positions as the windows over the whole clip.
         past = span - 1 - (span - 1 + timing.delay - front) % stride
         self.histories[node] = [History(past)]
         delay = (past + timing.delay - front) // stride
-        self.starts_as_clip &= delay >= 0  # Else its first frames, which are not zero, never come.
+        # With a negative delay, the stream skips the clip's first frames, which are not zero.
+        self.starts_as_clip &= delay >= 0
         return Timing(timing.stride * stride, delay, timing.reach + (span - 1) * timing.stride)
 
     def _joined(self, node: Node, moving: list[Tensor]) -> Timing:
+        """Delays the inputs of a framewise node until they match the latest one."""
         timings = [self.timings[tensor] for tensor in moving]
         if len({(self.timings[t].stride, t.shape[1]) for t in moving}) > 1:
             _refuse(node, "its inputs differ in frame rate or length", "Give them the same")
@@ -172,11 +179,14 @@ def _is_head(node: Node) -> bool:
 
 
 def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
+    """Whether each output frame depends only on the same frame of the `moving` inputs."""
     rank = node.input.rank
     if isinstance(node.op, Opaque):
         return node.inputs == moving and _acts_framewise(node)
     if isinstance(node.op, ops.Reshape):
-        return node.op.shape[0] == 0 and node.output.shape[1:2] == node.input.shape[1:2]
+        before, after = node.input.shape, node.output.shape
+        keeps_batch = node.op.shape[:1] == (0,) or after[:1] == before[:1] != (None,)
+        return keeps_batch and after[1:2] == before[1:2]
     time = 1 - moving[0].rank
     sizes = [t.shape[time] for t in node.inputs if t not in moving and t.rank >= -time]
     spans_time = any(size != 1 for size in sizes)
@@ -184,7 +194,7 @@ def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
 
 
 def _acts_framewise(node: Node) -> bool:
-    """Tries an unknown layer on a clip, and on two parts of it."""
+    """Whether an unknown layer gives the same result on a clip as on its two halves."""
     rng = np.random.default_rng(0)
     clips = [
         tf.constant(2 * rng.random([1, 7, *(size or 8 for size in t.shape[2:])]), tf.float32)

@@ -21,6 +21,7 @@ from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
 
 Rewrite = Callable[[Graph], Iterator[str]]
 Changes = dict[str, list[str]]
+"""For the title of each rewrite, the names of the nodes that it changed."""
 
 _EXACT = (
     cancel_layouts,
@@ -47,7 +48,7 @@ def simplify(graph: Graph) -> Changes:
 
 
 def lay_out(graph: Graph, changes: Changes) -> Changes:
-    """Applies the rewrites that suit TFLite's own layout. They come last."""
+    """Applies the rewrites that bring tensors into the layout of TFLite's ops. Call it last."""
     return apply(graph, [lift_sequences, cancel_layouts], changes)
 
 

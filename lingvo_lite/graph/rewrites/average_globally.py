@@ -1,6 +1,7 @@
-"""Turns average pooling over the whole input into a mean. Always safe.
+"""Turns average pooling over the whole input into a mean, which always gives the same result.
 
-In int8, MEAN is several times as fast on LiteRT, and its result has a range of its own.
+In int8, MEAN is several times as fast on LiteRT, and its output may have a finer scale than its
+input.
 """
 
 from collections.abc import Iterator

@@ -1,12 +1,11 @@
-"""Sets to zero the filters, and the weights on an input channel, that training has let die.
+"""Zeroes each filter, and each input channel's weights, that training shrank to almost nothing.
 
-Only weights below a millionth of their layer's largest go. Safe because it is measured: on noise of
-deviation 1 and of deviation 100, no tensor may move by more than 1e-5 of its largest magnitude.
-Otherwise, as when a later layer amplifies such weights, nothing is changed.
+This concerns only weights below a millionth of the largest in their layer. The effect is measured:
+on noise with a standard deviation of 1, and of 100, no tensor may change by more than 1e-5 of its
+largest magnitude. If one does, as when a later layer amplifies such weights, all weights stay.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -20,9 +19,10 @@ _LARGEST_CHANGE = 1e-5
 
 
 def flush_weights(graph: Graph) -> Iterator[str]:
-    flushed = {}
+    flushed: dict[Node, ops.Op] = {}
     for node in graph.each(ops.Linear):
         kernel = node.op.kernel
+        # This is the largest weight between each input channel and each output channel.
         sizes = np.abs(kernel).reshape(-1, *np.atleast_2d(kernel).shape[-2:]).max(0)
         is_small = sizes < _VANISHING * sizes.max()
         is_dead = is_small.all(0) | (is_small.all(1, keepdims=True) & node.op.is_dense)
@@ -31,24 +31,25 @@ def flush_weights(graph: Graph) -> Iterator[str]:
                 kernel=np.where(is_dead, 0, kernel).reshape(kernel.shape)
             )
     if flushed and all(_changes_little(graph, flushed, scale) for scale in (1, 100)):
-        for node, op in flushed.items():
-            node.op = op
-            yield node.name
+        for changed, op in flushed.items():
+            changed.op = op
+            yield changed.name
 
 
-def _changes_little(graph: Graph, flushed: dict[Node, ops.Linear], scale: float) -> bool:
+def _changes_little(graph: Graph, flushed: dict[Node, ops.Op], scale: float) -> bool:
     before = probe(graph, scale)
-    holds = before is not None
+    if not before:
+        return False
+    is_close = True
 
-    def step(node: Node, inputs: list[Any]) -> Any:
-        nonlocal holds
-        results = flushed.get(node, node.op)(*inputs)
-        for tensor, new in zip(node.outputs, tf.nest.flatten(results), strict=True):
-            old = np.asarray(before[tensor], np.float32)
+    def compute(node: Node, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        nonlocal is_close
+        results = tf.nest.flatten(flushed.get(node, node.op)(*inputs))
+        for tensor, result in zip(node.outputs, results, strict=True):
+            old, new = np.asarray(before[tensor], np.float32), np.asarray(result, np.float32)
             limit = _LARGEST_CHANGE * np.abs(old).max(initial=0, where=old > ops.LOWEST)
-            holds &= np.allclose(np.asarray(new, np.float32), old, 0, limit)
+            is_close = is_close and np.allclose(new, old, 0, limit)
         return results
 
-    if holds:
-        graph.run([before[tensor] for tensor in graph.inputs], step)
-    return holds
+    graph.run([before[tensor] for tensor in graph.inputs], compute)
+    return is_close

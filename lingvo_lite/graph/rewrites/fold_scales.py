@@ -1,37 +1,50 @@
-"""Folds batch norm, and any other scale and bias for each channel, into the kernel before it.
+"""Folds batch norm, and any other per-channel scale and bias, into the kernel before it.
 
-Safe when nothing else reads the kernel's result and no activation stands between the two. The
-scale may also follow a Concat of such results.
+This is safe when nothing else reads the kernel's result and no activation stands between the two.
+The scale may also follow a Concat of such results.
 """
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+
+Fusing = TypeVar("Fusing", bound=ops.Linear | ops.Binary)
+"""An op that can apply an activation to its own result."""
 
 
 def fold_scales(graph: Graph) -> Iterator[str]:
-    for node in graph.each(ops.BatchNorm):
-        factor, offset = node.op.as_affine()
-        graph.update(node, ops.ChannelScale(kernel=factor, bias=offset), [node.input])
+    for norm in graph.each(ops.BatchNorm):
+        factor, offset = norm.op.as_affine()
+        graph.update(norm, ops.ChannelScale(kernel=factor, bias=offset), [norm.input])
     for node in graph.each(ops.ChannelScale):
-        scale, parts, start = node.op, joined_parts(graph, node.input), 0
-        if all(is_bare(graph, part, ops.Linear) for part in parts):
-            for part in parts:
-                own = slice(start, start := start + part.op.channels)
-                folded = part.op.scaling_outputs(scale.kernel[own], scale.bias[own])
-                part.producer.op = folded.replace(activation=scale.activation)
-            graph.replace(node.output, node.input)
-            yield node.name
+        scale, parts = node.op, joined_parts(graph, node.input)
+        linears = [found for part in parts if (found := open_producer(graph, part, ops.Linear))]
+        if len(linears) < len(parts):
+            continue
+        start = 0
+        for linear in linears:
+            own = slice(start, start + linear.op.channels)
+            folded = linear.op.scaling_outputs(scale.kernel[own], scale.bias[own])
+            linear.op = folded.replace(activation=scale.activation)
+            start = own.stop
+        graph.replace(node.output, node.input)
+        yield node.name
 
 
 def joined_parts(graph: Graph, tensor: Tensor) -> list[Tensor]:
-    """Returns the inputs of a Concat of channels that has one reader, or else just `tensor`."""
-    is_joined = isinstance(tensor.op, ops.Concat) and tensor.op.axis == tensor.rank - 1
-    return tensor.producer.inputs if is_joined and graph.is_private(tensor) else [tensor]
+    """Returns the parts of `tensor` if it is a Concat of channels with one reader, else itself."""
+    concat = tensor.made_by(ops.Concat)
+    if concat and concat.op.axis == tensor.rank - 1 and graph.is_private(tensor):
+        return concat.inputs
+    return [tensor]
 
 
-def is_bare(graph: Graph, tensor: Tensor, kind: type) -> bool:
-    """Whether an op of `kind` makes `tensor`, without an activation and for one reader."""
-    op = tensor.op
-    return isinstance(tensor.op, kind) and op.activation == "NONE" and graph.is_private(tensor)
+def open_producer(graph: Graph, tensor: Tensor, kind: type[Fusing]) -> Node[Fusing] | None:
+    """Returns the node of `kind` that computes `tensor`, if later ops can be merged into it.
+
+    They can if it has no activation yet, and `tensor` has only one reader.
+    """
+    node = tensor.made_by(kind)
+    return node if node and node.op.activation == "NONE" and graph.is_private(tensor) else None

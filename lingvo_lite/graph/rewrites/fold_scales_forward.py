@@ -1,8 +1,8 @@
-"""Folds a scale and bias for each channel into the kernels after it.
+"""Folds a per-channel scale and bias into the kernels after it.
 
-Safe when only kernels read the result, directly or through pooling and flattening. A bias cannot
-go into a kernel that reads padding, since the zeros there would have to take it too, and a negative
-scale cannot pass a maximum.
+This is safe when only kernels read the result, directly or through pooling and flattening. A bias
+cannot go into a kernel that reads padding, because it would then be added to the padded zeros too.
+A negative scale cannot move past a maximum, which it would turn into a minimum.
 """
 
 from collections.abc import Iterator
@@ -32,9 +32,10 @@ def absorbing(
     offset: np.ndarray,
     passed: dict[Tensor, np.ndarray] | None = None,
 ) -> dict[Node, ops.Op] | None:
-    """Returns new ops for the kernels after `tensor` that scale and shift it first, if all can.
+    """Returns new ops for the kernels after `tensor`, which act on `tensor * factor + offset`.
 
-    `passed` receives the factors of each tensor on the way.
+    Returns None if some reader cannot take over the factor and the offset. `passed` is filled with
+    the per-channel factors of each tensor between `tensor` and those kernels.
     """
     if graph.is_pinned(tensor):
         return None
@@ -47,9 +48,9 @@ def absorbing(
             folded[reader] = op.scaling_inputs(factor).replace(bias=op.bias + op.response(offset))
             continue
         sources = reader.channel_sources() if _commutes(op, factor, offset) else None
-        further = sources and absorbing(
-            graph, reader.output, factor[sources[0]], offset[sources[0]], passed
-        )
+        if not sources:
+            return None
+        further = absorbing(graph, reader.output, factor[sources[0]], offset[sources[0]], passed)
         if not further:
             return None
         folded |= further
@@ -57,8 +58,9 @@ def absorbing(
 
 
 def _commutes(op: ops.Op, factor: np.ndarray, offset: np.ndarray) -> bool:
+    """Whether scaling and shifting the channels after `op` equals doing so before it."""
     if isinstance(op, ops.Pool | ops.Reduce):
-        return op.kind == "AVG" or bool((factor >= 0).all())
+        return op.kind == "AVG" or (op.kind == "MAX" and bool((factor >= 0).all()))
     if isinstance(op, ops.Pad):
         return op.value == 0 and not offset.any()
     if isinstance(op, ops.PRelu) or (isinstance(op, ops.Activation) and op.name in ops.SCALE_FREE):

@@ -1,32 +1,38 @@
-"""Moves ReLU and ReLU6 into the op before them, where TFLite applies them for free.
+"""Moves ReLU and ReLU6 into the op before them, where TFLite applies them at no cost.
 
-Safe when nothing else reads that op's result. They also move ahead of a Concat of such results,
-and of max pooling.
+This is safe when nothing else reads that op's result. They can also move past a Concat of such
+results, and past max pooling.
 """
 
 from collections.abc import Iterator
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.rewrites.fold_scales import is_bare, joined_parts
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.rewrites.fold_scales import joined_parts, open_producer
 
 
 def fuse_activations(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.Activation):
-        source = node.input
-        if isinstance(source.op, ops.Pool) and source.op.kind == "MAX" and graph.is_private(source):
-            source = source.producer.input
+        if node.op.name not in ops.FUSIBLE:
+            continue
+        source, pool = node.input, node.input.made_by(ops.Pool)
+        if pool and pool.op.kind == "MAX" and graph.is_private(source):
+            source = pool.input
         parts = joined_parts(graph, source)
-        if node.op.name in ops.FUSIBLE and all(_can_fuse(graph, part) for part in parts):
-            for part in parts:
-                part.producer.op = part.op.replace(activation=node.op.name)
-                if node.exemption == "float" and not graph.for_training:
-                    part.producer.exemption = "float"
-            graph.replace(node.output, node.input)
-            yield node.name
+        hosts = [host for part in parts if (host := _host(graph, part))]
+        if len(hosts) < len(parts):
+            continue
+        for host in hosts:
+            host.op = host.op.replace(activation=node.op.name)
+            if node.exemption == "float" and not graph.for_training:
+                host.exemption = "float"
+        graph.replace(node.output, node.input)
+        yield node.name
 
 
-def _can_fuse(graph: Graph, tensor: Tensor) -> bool:
-    return is_bare(graph, tensor, ops.Linear) or (
-        is_bare(graph, tensor, ops.Binary) and tensor.op.kind in ("ADD", "SUB", "MUL")
-    )
+def _host(graph: Graph, tensor: Tensor) -> Node | None:
+    """Returns the node that computes `tensor`, if it can also apply an activation."""
+    binary = open_producer(graph, tensor, ops.Binary)
+    if binary and binary.op.kind in ("ADD", "SUB", "MUL"):
+        return binary
+    return open_producer(graph, tensor, ops.Linear)

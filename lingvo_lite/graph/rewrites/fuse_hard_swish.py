@@ -1,6 +1,6 @@
 """Turns `x * relu6(x + 3) / 6`, written out as in MobileNet v3, into one op.
 
-Safe when nothing else reads the steps.
+This is safe when nothing else reads the intermediate results.
 """
 
 from collections.abc import Iterator
@@ -12,23 +12,23 @@ from lingvo_lite.graph.ir import Graph, Tensor
 
 
 def fuse_hard_swish(graph: Graph) -> Iterator[str]:
-    def input_of(
-        tensor: Tensor | None, factor: float, offset: float, activation: str
-    ) -> Tensor | None:
-        if (
-            not tensor
-            or not isinstance(tensor.op, ops.ChannelScale)
-            or not graph.is_private(tensor)
-        ):
-            return None
-        op = tensor.op
-        matches = np.allclose(op.kernel, factor, 1e-7, 0) and (op.bias == offset).all()
-        return tensor.producer.input if matches and op.activation == activation else None
-
     for node in graph.each(ops.Binary):
+        if node.op.kind != "MUL" or node.op.activation != "NONE":
+            continue
         for x, gate in (node.inputs, node.inputs[::-1]):
-            is_product = node.op.kind == "MUL" and node.op.activation == "NONE"
-            if is_product and input_of(input_of(gate, 1 / 6, 0, "NONE"), 1, 3, "RELU6") is x:
+            clipped = _operand(graph, gate, 1 / 6, 0, "NONE")
+            if clipped and _operand(graph, clipped, 1, 3, "RELU6") is x:
                 graph.update(node, ops.Activation(name="HARD_SWISH"), [x])
                 yield node.name
                 break
+
+
+def _operand(
+    graph: Graph, tensor: Tensor, factor: float, offset: float, activation: str
+) -> Tensor | None:
+    """Returns `x` if `tensor` is `activation(x * factor + offset)` and has only one reader."""
+    node = tensor.made_by(ops.ChannelScale)
+    if not node or not graph.is_private(tensor) or node.op.activation != activation:
+        return None
+    matches = np.allclose(node.op.kernel, factor, 1e-7, 0) and (node.op.bias == offset).all()
+    return node.input if matches else None

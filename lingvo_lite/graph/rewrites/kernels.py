@@ -1,40 +1,41 @@
-"""Brings kernels that read one tensor onto one window, so that they can be added or joined."""
+"""Gives kernels that read the same tensor a common window, so they can be added or joined."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lingvo_lite import ops
 
 
-def aligned(linears: Sequence[ops.Linear], shape: ops.Shape) -> list[Any] | None:
-    """Returns the ops with equal windows and groups, filled with zeros, or None if that fails.
+def aligned(linears: Sequence[ops.Linear], shape: ops.Shape) -> Sequence[ops.Linear] | None:
+    """Returns equivalent ops that share one window and one number of groups, or None if none do.
 
-    Their outputs must have one size.
+    The kernels are filled up with zeros. All ops must read an input of `shape`, and give outputs
+    of the same spatial size.
     """
     if any(isinstance(op, ops.Deconv) for op in linears):
         return None
     rank = max(len(op.window.size) if isinstance(op, ops.Conv) else 0 for op in linears)
     convs = [_as_conv(op, rank) for op in linears]
-    pads: list[Any] = [conv.window.pads_for(shape) for conv in convs]
-    if None in pads or len({conv.window.strides for conv in convs}) > 1:
+    pads = [found for conv in convs if (found := conv.window.pads_for(shape)) is not None]
+    if len(pads) < len(convs) or len({conv.window.strides for conv in convs}) > 1:
         return None
-    sizes, gaps, common_pads, places = [], [], [], []
+    sizes, dilation, common_pads, places = [], [], [], []
     for axis in range(rank):
+        # These are the input positions that each kernel reads for the first output position.
         offsets = [
             np.arange(conv.window.size[axis]) * conv.window.dilation[axis] - pad[axis][0]
             for conv, pad in zip(convs, pads, strict=True)
         ]
         every = np.concatenate(offsets)
         first, last = int(every.min()), int(every.max())
-        gaps.append(math.gcd(*(every - first)) or 1)
-        sizes.append((last - first) // gaps[-1] + 1)
+        dilation.append(math.gcd(*(every - first)) or 1)
+        sizes.append((last - first) // dilation[-1] + 1)
         common_pads.append((-first, pads[0][axis][1] + last - offsets[0][-1]))
-        places.append([(own - first) // gaps[-1] for own in offsets])
+        places.append([(own - first) // dilation[-1] for own in offsets])
     groups = math.gcd(*(conv.groups for conv in convs))
-    window = ops.Window.of(sizes, convs[0].window.strides, gaps, common_pads)
+    window = ops.Window.of(sizes, convs[0].window.strides, dilation, common_pads)
     results = []
     for index, conv in enumerate(convs):
         taps = _regrouped(conv, groups)
@@ -61,7 +62,7 @@ def _as_conv(op: ops.Linear, rank: int) -> ops.Conv:
 
 
 def _regrouped(conv: ops.Conv, groups: int) -> np.ndarray:
-    """Returns the kernel for fewer, larger groups."""
+    """Returns the kernel that does the same with fewer groups, with zeros for the new links."""
     merged, inputs = conv.groups // groups, conv.kernel.shape[-2]
     place_of_output = np.arange(conv.channels) // (conv.channels // conv.groups) % merged
     reads = np.arange(inputs * merged)[:, None] // inputs == place_of_output

@@ -1,6 +1,7 @@
-"""Keeps a stack of 1-D ops as `[batch, 1, time, channels]`, without reshapes between them.
+"""Keeps the tensors of consecutive 1-D ops in the shape `[batch, 1, time, channels]`.
 
-TFLite has only 2-D convolution and pooling. Always safe: no value changes.
+TFLite has only 2-D convolution and pooling, so each 1-D op would otherwise need a reshape before
+and after it. No value changes, so this is always safe.
 """
 
 from collections.abc import Iterator
@@ -22,10 +23,20 @@ def lift_sequences(graph: Graph) -> Iterator[str]:
             keeps_rank = node.output.rank == 3
             for tensor in node.inputs:
                 if tensor not in lifted:
-                    lift = ops.Reshape(shape=(0, 1, tensor.shape[1] or -1, tensor.shape[2] or -1))
-                    lifted[tensor] = graph.add(lift, [tensor], f"{node.name}/lift")
+                    lifted[tensor] = _lift(graph, tensor, f"{node.name}/lift")
             graph.update(node, op, [lifted[tensor] for tensor in node.inputs])
             if keeps_rank:
                 lower = ops.Reshape(shape=(0, *(size or -1 for size in node.output.shape[2:])))
                 lifted[graph.insert_after(node.output, lower, f"{node.name}/lower")] = node.output
             yield node.name
+
+
+def _lift(graph: Graph, tensor: Tensor, name: str) -> Tensor:
+    batch, time, channels = tensor.shape
+    if constant := tensor.made_by(ops.Constant):
+        # A constant is stored in its new shape, so that the file does not reshape it on each run.
+        result = Tensor((batch, 1, time, channels), tensor.dtype, quant=tensor.quant)
+        op = constant.op.replace(value=constant.op.value[:, None])
+        graph.add_node(op, [], [result], name).exemption = constant.exemption
+        return result
+    return graph.add(ops.Reshape(shape=(0, 1, time or -1, channels or -1)), [tensor], name)

@@ -1,7 +1,7 @@
-"""Merges kernels that read one tensor and stand side by side in a Concat of channels.
+"""Merges kernels that read the same tensor and stand side by side in a Concat of channels.
 
-Safe when they have one stride and activation, and feed only that Concat. It is done where their
-windows are equal, so that no work is added.
+This is safe when they have the same stride and activation, and feed only that Concat. It is done
+only if their windows are equal, so that no work is added.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites import kernels
 
 
@@ -19,34 +19,33 @@ def merge_siblings(graph: Graph) -> Iterator[str]:
             continue
         parts, merged = node.inputs[:1], []
         for part in node.inputs[1:]:
-            if _joined(graph, parts[-1], part):
-                merged.append(part.producer.name)
+            first, second = _dense_producer(graph, parts[-1]), _dense_producer(graph, part)
+            if first and second and _append_channels(graph, first, second):
+                merged.append(second.name)
             else:
                 parts.append(part)
-        if merged and len(parts) == 1:
-            graph.update(node, parts[0].op, parts[0].producer.inputs)
+        if merged and len(parts) == 1 and (only := parts[0].producer):
+            graph.update(node, only.op, only.inputs)
         elif merged:
             graph.update(node, node.op, parts)
         yield from merged
 
 
-def _joined(graph: Graph, first: Tensor, second: Tensor) -> bool:
-    """Appends the channels of `second` to `first`, if that can be done."""
-    if not all(
-        isinstance(t.op, ops.Linear) and t.op.is_dense and graph.is_private(t)
-        for t in (first, second)
-    ):
+def _dense_producer(graph: Graph, tensor: Tensor) -> Node[ops.Linear] | None:
+    """Returns the kernel that computes `tensor`, if it reads all channels and has one reader."""
+    node = tensor.made_by(ops.Linear)
+    return node if node and node.op.is_dense and graph.is_private(tensor) else None
+
+
+def _append_channels(graph: Graph, first: Node[ops.Linear], second: Node[ops.Linear]) -> bool:
+    """Lets `first` compute the channels of `second` too, and returns whether that was possible."""
+    if second.input is not first.input or first.op.activation != second.op.activation:
         return False
-    source = first.producer.input
-    if second.producer.input is not source or first.op.activation != second.op.activation:
-        return False
-    pair = kernels.aligned([first.op, second.op], source.shape)
-    if (
-        not pair
-        or sum(op.kernel.size for op in pair) > first.op.kernel.size + second.op.kernel.size
-    ):
+    pair = kernels.aligned([first.op, second.op], first.input.shape)
+    weights_before = first.op.kernel.size + second.op.kernel.size
+    if not pair or sum(op.kernel.size for op in pair) > weights_before:
         return False
     kernel = np.concatenate([op.kernel for op in pair], -1)
     bias = np.concatenate([op.bias for op in pair])
-    graph.update(first.producer, pair[0].replace(kernel=kernel, bias=bias))
+    graph.update(first, pair[0].replace(kernel=kernel, bias=bias))
     return True

@@ -1,7 +1,8 @@
-"""Moves channel shuffles into the weights before or after them.
+"""Removes channel shuffles by reordering the weights before or after them.
 
-Safe when the kernel before a shuffle feeds only it, or when every way on from it ends in a kernel
-that reads all channels. Slices and Concats on those ways are rebuilt from runs of channels.
+This is safe when the kernel before a shuffle feeds nothing else, or when every path from the
+shuffle ends in a kernel that reads all channels. The Slices and Concats on those paths are replaced
+by new ones, which gather runs of adjacent channels from before the shuffle.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from lingvo_lite.graph.ir import Graph, Node, Tensor
 
 _Channel = tuple[Tensor, int]
 _MOST_RUNS = 16
+"""Each run costs a Slice, so a shuffle stays if a reader would need more runs than this."""
 
 
 def move_shuffles(graph: Graph) -> Iterator[str]:
@@ -20,43 +22,56 @@ def move_shuffles(graph: Graph) -> Iterator[str]:
         if _move_back(graph, node):
             yield node.name
         else:
-            yield from _move_on(graph, node)
+            yield from _move_forward(graph, node)
 
 
-def _is_dense(op: ops.Op) -> bool:
-    return isinstance(op, ops.Linear) and op.is_dense
+def _as_dense(node: Node) -> Node[ops.Linear] | None:
+    """Returns `node` if it is a kernel in which each output channel reads all input channels."""
+    linear = node.as_a(ops.Linear)
+    return linear if linear and linear.op.is_dense else None
 
 
 def _keeps_order(node: Node) -> bool:
+    """Whether `node` has one input, and computes each channel from the same channel of that."""
     sources = node.channel_sources() or []
     return len(sources) == 1 and np.array_equal(sources[0], np.arange(node.input.shape[-1] or 0))
 
 
-def _move_back(graph: Graph, shuffle: Node) -> bool:
+def _move_back(graph: Graph, shuffle: Node[ops.Shuffle]) -> bool:
+    """Lets the kernel before `shuffle` compute its channels in the shuffled order, if it can."""
     chain, tensor = [], shuffle.input
-    while graph.is_private(tensor) and not _is_dense(tensor.op) and _keeps_order(tensor.producer):
-        chain.append(tensor.producer)
-        tensor = tensor.producer.input
-    if not graph.is_private(tensor) or not _is_dense(tensor.op):
-        return False
-    order = shuffle.op.order(tensor.shape[-1])
-    tensor.producer.op = tensor.op.with_channels(np.arange(tensor.op.kernel.shape[-2]), order)
+    while True:
+        producer = tensor.producer
+        if not producer or not graph.is_private(tensor):
+            return False
+        if dense := _as_dense(producer):
+            break
+        if not _keeps_order(producer):
+            return False
+        chain.append(producer)
+        tensor = producer.input
+    order = shuffle.op.order(dense.op.channels)
+    dense.op = dense.op.with_channels(np.arange(dense.op.kernel.shape[-2]), order)
     for node in chain:
         node.op = node.op.with_channels(order, order)
     graph.replace(shuffle.output, shuffle.input)
     return True
 
 
-def _only_moves(node: Node | None) -> bool:
-    if node is None or not isinstance(node.op, ops.Concat | ops.Slice | ops.Shuffle):
+def _only_moves(node: Node) -> bool:
+    """Whether `node` only selects, joins or reorders whole channels."""
+    if not isinstance(node.op, ops.Concat | ops.Slice | ops.Shuffle):
         return False
     rank = node.output.rank
     has_sources = isinstance(node.op, ops.Shuffle) or node.channel_sources()
     return node.op.mixed_axes(rank) == {rank - 1} and bool(has_sources)
 
 
-def _move_on(graph: Graph, shuffle: Node) -> Iterator[str]:
-    movers, exits = [shuffle], {}
+def _move_forward(graph: Graph, shuffle: Node) -> Iterator[str]:
+    """Lets the kernels after `shuffle` read their channels unshuffled, if all of them can."""
+    movers = [shuffle]
+    # Each reader that does more than move channels maps to the nodes that must change with it.
+    exits: dict[Node, list[Node]] = {}
     for mover in movers:
         if graph.is_pinned(mover.output):
             return
@@ -71,17 +86,21 @@ def _move_on(graph: Graph, shuffle: Node) -> Iterator[str]:
         return
     for reader, (order, runs) in plans.items():
         for node in exits[reader]:
-            outputs = np.arange(node.op.channels) if _is_dense(node.op) else order
+            dense = _as_dense(node)
+            outputs = np.arange(dense.op.channels) if dense else order
             node.op = node.op.with_channels(order, outputs)
         graph.update(reader, reader.op, [_gathered(graph, runs, f"{reader.name}/input")])
     yield from (node.name for node in movers if isinstance(node.op, ops.Shuffle))
 
 
 def _reordered_with(graph: Graph, reader: Node) -> list[Node]:
-    """Returns the nodes that must change for `reader` to take another order, or none."""
+    """Returns the nodes to change if the input channels of `reader` are reordered.
+
+    The list is empty if the new order would reach an op that cannot adapt to it.
+    """
     nodes = [reader]
     for node in nodes:
-        if not _is_dense(node.op):
+        if not _as_dense(node):
             if not _keeps_order(node) or graph.is_pinned(node.output):
                 return []
             nodes += node.output.readers
@@ -89,10 +108,10 @@ def _reordered_with(graph: Graph, reader: Node) -> list[Node]:
 
 
 def _origins(tensor: Tensor, known: dict[Tensor, list[_Channel]]) -> list[_Channel]:
-    """Returns where each channel of `tensor` was computed."""
+    """Returns the tensor and position at which each channel of `tensor` was computed."""
     if tensor not in known:
         node, count = tensor.producer, tensor.shape[-1] or 0
-        if not _only_moves(node):
+        if not node or not _only_moves(node):
             return [(tensor, channel) for channel in range(count)]
         given = [channel for part in node.inputs for channel in _origins(part, known)]
         if isinstance(node.op, ops.Shuffle):
@@ -115,6 +134,7 @@ def _runs(channels: list[_Channel]) -> tuple[np.ndarray, list[tuple[Tensor, rang
 
 
 def _gathered(graph: Graph, runs: list[tuple[Tensor, range]], name: str) -> Tensor:
+    """Adds the ops that cut out `runs` and join them, and returns the result."""
     cuts = [
         (ops.Slice.along(t.rank, -1, run.start, run.stop).resolved(t.shape), t) for t, run in runs
     ]

@@ -1,6 +1,8 @@
-"""Turns a whole-clip graph into one step, which takes new frames and states and returns both.
+"""Turns a graph for whole clips into one streaming step.
 
-Safe wherever a Timeline can be drawn up. A state holds the last frames of one tensor, on its grid.
+The streaming step takes new frames and states, and returns output frames and new states. A state
+holds the latest frames of one tensor, with that tensor's quantization parameters. This works for
+every graph that has a Timeline.
 """
 
 from lingvo_lite import ops
@@ -34,13 +36,14 @@ def stream(graph: Graph, timeline: Timeline, frames: int) -> int:
                 node.inputs[position] = states.read(
                     node, x, past, new if history.keep == 0 else history.keep
                 )
-        if isinstance(node.op, ops.Pool) and node.output in timeline.timings:
-            _pad_other_axes(graph, node)
+        if (pool := node.as_a(ops.Pool)) and node.output in timeline.timings:
+            _pad_other_axes(graph, pool)
     graph.nodes()
     return states.count
 
 
 def _drop_time_borders(node: Node) -> None:
+    """Removes padding and cropping in time, because the states supply the earlier frames."""
     op = node.op
     if isinstance(op, ops.Pad):
         node.op = op.replace(pads=(op.pads[0], (0, 0), *op.pads[2:]))
@@ -54,11 +57,11 @@ def _drop_time_borders(node: Node) -> None:
             raise ValueError(f"Layer {node.name!r} cannot be streamed: fix all sizes but time.")
         node.op = op.replace(window=op.window.with_pads(((0, 0), *pads[1:])))
     if isinstance(op, ops.Pad | ops.Slice) and not node.op.mixed_axes(node.input.rank):
-        node.op = ops.Reshape(shape=(0,) * node.input.rank)  # Which is removed later.
+        node.op = ops.Reshape(shape=(0,) * node.input.rank)  # `cancel_layouts` removes this.
 
 
-def _pad_other_axes(graph: Graph, node: Node) -> None:
-    """Pooling has no explicit padding, which SAME in frequency alone would need."""
+def _pad_other_axes(graph: Graph, node: Node[ops.Pool]) -> None:
+    """Pads the axes other than time, since TFLite's pooling can only pad all axes or none."""
     window = node.op.window
     if window.pads is None or window.is_valid:
         return
@@ -66,7 +69,7 @@ def _pad_other_axes(graph: Graph, node: Node) -> None:
         node.op = node.op.replace(window=window.with_pads(None))
     elif node.op.kind == "MAX":
         pad = ops.Pad(pads=((0, 0), *window.pads, (0, 0)), value=ops.LOWEST)
-        node.inputs = [_on_grid_of(node.input, graph.add(pad, node.inputs, f"{node.name}/pad"))]
+        node.inputs = [_quantized_like(node.input, graph.add(pad, node.inputs, f"{node.name}/pad"))]
         node.op = node.op.replace(window=ops.Window.of(window.size, window.strides))
     else:
         raise ValueError(
@@ -75,12 +78,14 @@ def _pad_other_axes(graph: Graph, node: Node) -> None:
         )
 
 
-def _on_grid_of(source: Tensor, tensor: Tensor) -> Tensor:
+def _quantized_like(source: Tensor, tensor: Tensor) -> Tensor:
     tensor.quant = source.quant
     return tensor
 
 
 class _States:
+    """Adds states to a graph. Nodes that need the same old frames of a tensor share one state."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._joined: dict[tuple[Tensor, int], Tensor] = {}
@@ -90,19 +95,23 @@ class _States:
         return len(self._joined)
 
     def read(self, node: Node, x: Tensor, past: int, keep: int | None) -> Tensor:
-        """Returns the first `keep` of `past` old frames and the new ones, less some if negative."""
+        """Returns `past` old frames of `x` followed by its new ones, cut to the first `keep`.
+
+        A negative `past` drops that many of the new frames from the front.
+        """
         if past > 0 and (x, past) not in self._joined:
             self._joined[x, past] = self._join(x, past, node.name)
         y, start = (self._joined[x, past], 0) if past > 0 else (x, -past)
         return self._frames(y, start, keep and start + keep, f"{node.name}/frames")
 
     def _join(self, x: Tensor, past: int, name: str) -> Tensor:
+        """Adds a state for `past` frames of `x`, and returns those followed by the new ones."""
         graph, shape = self._graph, (x.shape[0], past, *x.shape[2:])
         # A sequence's state has the layout that its convolutions will get, which saves reshapes.
         is_sequence = x.rank == 3
         state = Tensor((shape[0], 1, *shape[1:]) if is_sequence else shape, x.dtype, quant=x.quant)
         old = self._reshaped(state, shape, f"{name}/state") if is_sequence else state
-        joined = _on_grid_of(x, graph.add(ops.Concat(axis=1), [old, x], f"{name}/history"))
+        joined = _quantized_like(x, graph.add(ops.Concat(axis=1), [old, x], f"{name}/history"))
         new = self._frames(joined, x.shape[1] or 0, None, f"{name}/next")
         graph.inputs.append(state)
         graph.outputs.append(
@@ -112,8 +121,8 @@ class _States:
 
     def _frames(self, x: Tensor, start: int, stop: int | None, name: str) -> Tensor:
         cut = ops.Slice.along(x.rank, 1, start, stop).resolved(x.shape)
-        return _on_grid_of(x, self._graph.add(cut, [x], name)) if cut.mixed_axes(x.rank) else x
+        return _quantized_like(x, self._graph.add(cut, [x], name)) if cut.mixed_axes(x.rank) else x
 
     def _reshaped(self, x: Tensor, shape: ops.Shape, name: str) -> Tensor:
         op = ops.Reshape(shape=(0, *(size or -1 for size in shape[1:])))
-        return _on_grid_of(x, self._graph.add(op, [x], name))
+        return _quantized_like(x, self._graph.add(op, [x], name))
