@@ -19,7 +19,7 @@ from lingvo_lite.runtime.runner import LoadedFile
 Result = TypeVar("Result")
 
 
-def interleaved_ms(calls: Mapping[str, Callable[[], object]], **options: float) -> dict[str, float]:
+def interleaved_ms(calls: Mapping[str, timing.Contender], **options: float) -> dict[str, float]:
     return dict(zip(calls, timing.interleaved_ms(list(calls.values()), **options), strict=True))
 
 
@@ -46,7 +46,7 @@ def file_ms(paths: Mapping[str, Path]) -> dict[str, float]:
     files = {name: LoadedFile(path.read_bytes(), name) for name, path in paths.items()}
     for file in files.values():
         file.run_once(file.noise())
-    return interleaved_ms({name: file.engine.invoke for name, file in files.items()})
+    return interleaved_ms({name: file.engine for name, file in files.items()})
 
 
 def snr_db(path: Path, x: np.ndarray, want: np.ndarray) -> float:

@@ -33,7 +33,7 @@ def measure(path: Path, folder: Path) -> list:
         x[:] = rng.integers(-128, 128, x.shape)
         run()
         worst = max(worst, np.abs(micro.engine([x])[0].astype(int) - y).max())
-    ms = interleaved_ms({"c": run, "micro": micro.engine.invoke}, seconds=0.1)
+    ms = interleaved_ms({"c": run, "micro": micro.engine}, seconds=0.1)
     sizes = (f"{size:,}" for size in (ram + x.size + y.size, micro.engine.arena_bytes))
     return [path.stem, worst, ms["c"], ms["micro"], ms["micro"] / ms["c"], *sizes]
 

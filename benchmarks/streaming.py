@@ -30,7 +30,7 @@ def measure(model: keras.Model, precision: str, runtime: str, folder: Path) -> l
         ll.export(model, folder / name, precision, x, target=runtime, stream_frames=frames)
         loaded = LoadedFile((folder / name).read_bytes(), name, runtime=runtime)
         loaded.run_once(loaded.noise())
-        calls[name] = loaded.engine.invoke
+        calls[name] = loaded.engine
     want, got = (
         ll.Runner(folder / "window", runtime)(x[:1]),
         ll.Stream(folder / "step", runtime)(x[:1]),

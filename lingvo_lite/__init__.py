@@ -1,16 +1,25 @@
-"""Keras layers from Lingvo-style Params, exported to TFLite files that are checked."""
+"""Keras layers from Lingvo-style Params, exported to TFLite files that are checked.
 
-from lingvo_lite import caffe, layers, models, training
-from lingvo_lite.codegen.generating import generate_c
-from lingvo_lite.exporting.comparison import compare
-from lingvo_lite.exporting.export import export
-from lingvo_lite.graph.rebuilding import optimize
-from lingvo_lite.hyperparams import Params, WeightInit
-from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
-from lingvo_lite.layers.qdomain import QDomain
-from lingvo_lite.quant.trainable import quantize
-from lingvo_lite.runtime.runner import Runner
-from lingvo_lite.runtime.streams import Stream
+Each name is imported on first use, so running a file or generating C never loads TensorFlow.
+"""
+
+import importlib
+import typing
+
+from lingvo_lite import lazy
+
+if typing.TYPE_CHECKING:
+    from lingvo_lite import caffe, layers, models, training
+    from lingvo_lite.codegen.generating import generate_c
+    from lingvo_lite.exporting.comparison import compare
+    from lingvo_lite.exporting.export import export
+    from lingvo_lite.graph.rebuilding import optimize
+    from lingvo_lite.hyperparams import Params, WeightInit
+    from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
+    from lingvo_lite.layers.qdomain import QDomain
+    from lingvo_lite.quant.trainable import quantize
+    from lingvo_lite.runtime.runner import Runner
+    from lingvo_lite.runtime.streams import Stream
 
 __all__ = [
     "Params",
@@ -29,3 +38,34 @@ __all__ = [
     "quantize",
     "training",
 ]
+
+# The module that defines each public function and class. The other names are subpackages.
+_HOMES = {
+    "Params": "hyperparams",
+    "QDomain": "layers.qdomain",
+    "Runner": "runtime.runner",
+    "Stream": "runtime.streams",
+    "WeightInit": "hyperparams",
+    "compare": "exporting.comparison",
+    "export": "exporting.export",
+    "generate_c": "codegen.generating",
+    "load_lingvo_checkpoint": "layers.checkpoint",
+    "optimize": "graph.rebuilding",
+    "quantize": "quant.trainable",
+}
+
+if not typing.TYPE_CHECKING:  # A type checker that saw this function would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        globals()[name] = getattr(module, name) if name in _HOMES else module
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
+
+lazy.import_everything_with_keras()

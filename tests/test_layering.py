@@ -7,6 +7,7 @@ from tests.helpers import ROOT
 
 # A part may import only itself and those before it.
 ORDER = [
+    "lazy", "mistakes",
     "files", "c_text", "interface", "model_files", "hyperparams", "tflite", "runtime", "report",
     "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen", "exporting",
     "training", "cli",

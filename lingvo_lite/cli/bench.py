@@ -17,12 +17,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     contents = [files.read(path) for path in args.files]
     loaded = [
-        LoadedFile(c, f"'{path}'", runtime=args.runtime)
+        LoadedFile(c, f"'{path}'", runtime=args.runtime, time_limit="auto")
         for c, path in zip(contents, args.files, strict=True)
     ]
     for file in loaded:
         file.run_once(file.noise())
-    times = timing.interleaved_ms([file.engine.invoke for file in loaded])
+    times = timing.interleaved_ms([file.engine for file in loaded])
     rows = [
         (path, f"{len(content):,}", f"{ms:.3g}", f"{times[0] / ms:.2f}")
         for path, content, ms in zip(args.files, contents, times, strict=True)

@@ -103,7 +103,7 @@ def export(
         path=os.fspath(path),
         precision=precision,
         size_bytes=len(content),
-        latency_ms=timing.interleaved_ms([loaded.engine.invoke], rounds=3, seconds=0.01)[0],
+        latency_ms=timing.interleaved_ms([loaded.engine], rounds=3, seconds=0.01)[0],
         rewrites=pipeline.changes,
         warnings=notes,
         arena_bytes=getattr(loaded.engine, "arena_bytes", None),
@@ -129,7 +129,7 @@ def _validate(options: Options, tolerance: float | None, c_array: files.PathLike
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise ValueError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
     if options.target == "micro":
-        micro.runtime()
+        micro.require_installed()
     if c_array:
         if options.target != "micro":
             raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")

@@ -1,7 +1,8 @@
-"""The classes that Params text may name. Reading text never imports a module."""
+"""The classes that Params text may name. Reading text never imports a module that it names."""
 
 from collections.abc import Iterator
 
+from lingvo_lite import lazy
 from lingvo_lite.hyperparams import keys
 
 _LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers")
@@ -30,14 +31,19 @@ def path_of(cls: type) -> str:
 def find(path: str) -> type:
     module, _, name = path.rpartition("/")
     wanted = f"lingvo_lite.layers/{name}" if module in _LINGVO_MODULES else path
-    # Of two classes with one path, as after rerunning a notebook cell, the later one wins.
-    known = {path_of(cls): cls for base in _families for cls in _descendants(base)}
-    if wanted not in known:
+    if wanted not in _known():
+        lazy.import_everything()
+    if wanted not in (known := _known()):
         raise ValueError(
             f"{path!r} is not a registered class. If it is your own layer, import its module "
             f"first. {keys.suggest(wanted, known)}"
         )
     return known[wanted]
+
+
+def _known() -> dict[str, type]:
+    # Of two classes with one path, as after rerunning a notebook cell, the later one wins.
+    return {path_of(cls): cls for base in _families for cls in _descendants(base)}
 
 
 def _descendants(cls: type) -> Iterator[type]:

@@ -1,12 +1,14 @@
-"""The runtimes that execute a file, behind one small interface."""
+"""Runs files on LiteRT."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from ai_edge_litert import interpreter
 
+from lingvo_lite.runtime.engine import Engine
 
-class LiteRT:
+
+class LiteRT(Engine):
     """Runs on one thread, with XNNPACK, or with the reference kernels if every tensor is kept."""
 
     def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
@@ -22,7 +24,8 @@ class LiteRT:
                 ),
             )
             details = self._interpreter.get_input_details()
-            # An open length stands as 1 in the file, which a window may not fit.
+            # The file stores an open length as 1, which may be too short for a kernel. Such a
+            # file is allocated only when real inputs arrive.
             is_open = any(-1 in detail["shape_signature"][1:] for detail in details)
             if not is_open:
                 self._interpreter.allocate_tensors()
@@ -33,7 +36,6 @@ class LiteRT:
         self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Runs once, on arrays of the file's own types."""
         shapes = [x.shape for x in inputs]
         try:
             if shapes != self._shapes:
@@ -50,7 +52,6 @@ class LiteRT:
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def invoke(self) -> None:
-        """Runs again on the last inputs."""
         self._interpreter.invoke()
 
     def tensor(self, index: int) -> np.ndarray:

@@ -1,89 +1,136 @@
-"""Runs files on TFLite Micro, and measures their arena."""
+"""Runs files on TFLite Micro, and measures their arena.
+
+Micro aborts its process on many of the files that it cannot run, so it runs only in the worker.
+"""
 
 import functools
 import importlib
+import importlib.util
 import math
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lingvo_lite.runtime import isolated
+from lingvo_lite.runtime.engine import Engine
+from lingvo_lite.runtime.worker import WORKER, JobFailed
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratch buffers"
-_TRIAL = Path(__file__).with_name("micro_trial.py")
 
 
-def runtime() -> Any:
-    try:
-        return importlib.import_module("tflite_micro.python.tflite_micro.runtime")
-    except ImportError:
-        raise ValueError(
-            "TFLite Micro is not installed. Run: pip install --pre tflite-micro"
-        ) from None
+def require_installed() -> None:
+    if not importlib.util.find_spec("tflite_micro"):
+        raise ValueError("TFLite Micro is not installed. Run: pip install --pre tflite-micro")
 
 
-class Micro:
-    """The counterpart of `litert.LiteRT`."""
+class Micro(isolated.Isolated):
+    """A file on TFLite Micro. A trial run on loading shows at once whether Micro can run it."""
 
-    def __init__(self, content: bytes, file: ModelFile) -> None:
+    def __init__(self, content: bytes, file: ModelFile, time_limit: float) -> None:
         file.require_fixed_sizes("TFLite Micro")
-        interpreter, self._content, self._file = runtime().Interpreter, content, file
+        require_installed()
         computed = [index for index in range(len(file.main.tensors)) if file.raw(index) is None]
         elements = sum(math.prod(file.shape(index)) for index in computed)
-        self._ample = (1 << 20) + 2 * len(content) + 8 * elements
-        used, messages = _trial(content, [self._ample])
-        if not used:
-            raise _refusal(file, messages)
-        self._used = -(-used[0] // 16) * 16
-        self._interpreter = interpreter.from_bytes(content, arena_size=self._ample)
+        self._ample_bytes = (1 << 20) + 2 * len(content) + 8 * elements
+        counts = len(file.main.inputs), len(file.main.outputs)
+        self._make_in = functools.partial(_Interpreter, content, file.source, *counts)
+        make = functools.partial(self._make_in, self._ample_bytes)
+        super().__init__(make, file, "TFLite Micro", time_limit)
+        try:
+            printed = WORKER.run(time_limit, _trial, make)[1]
+        except JobFailed as failure:
+            raise self._explain(failure) from None
+        (used,) = re.findall(r"Arena allocation total (\d+)", printed)
+        self._used_bytes = math.ceil(int(used) / 16) * 16
 
     @functools.cached_property
     def arena_bytes(self) -> int:
         """The smallest of the sizes tried in which the file allocates and runs."""
         # Preparing an op takes some memory for a moment, which Micro's own count leaves out.
-        margins = [1 << power for power in range(20, 3, -1)]
-        sizes = [self._used + margin for margin in (*margins, 0)]
-        passed = len(_trial(self._content, sizes)[0])
-        return sizes[passed - 1] if passed else self._ample
+        margins = [*(1 << power for power in range(20, 3, -1)), 0]
+        allocating = []
+        for size in (self._used_bytes + margin for margin in margins):
+            if not self._fits(size, runs=False):
+                break
+            allocating.append(size)
+        running = (size for size in reversed(allocating) if self._fits(size, runs=True))
+        return next(running, self._ample_bytes)
+
+    def _fits(self, arena_bytes: int, runs: bool) -> bool:
+        make = functools.partial(self._make_in, arena_bytes)
+        try:
+            WORKER.run(self._time_limit + isolated.SECONDS_TO_LOAD, _trial, make, runs)
+        except JobFailed:
+            return False
+        return True
+
+    def _explain(self, failure: JobFailed) -> ValueError:
+        if failure.timed_out or (failure.reason and not failure.printed.strip()):
+            return super()._explain(failure)
+        return ValueError(
+            f"{self._file.source} does not run on TFLite Micro: "
+            f"{_cause(self._file, failure.printed)}. Replace that layer, or use another "
+            "precision, or LiteRT."
+        )
+
+
+def _cause(file: ModelFile, printed: str) -> str:
+    """Returns Micro's complaint, with the layer of the op at fault if Micro says which it is."""
+    complaint = printed.strip().partition("\n")[0].strip() or "the runtime crashed"
+    if missing := re.search(r"opcode '(\w+)'", printed):
+        found = [op.outputs[0] for op in file.operators if file.op_name(op) == missing[1]]
+        # An op that is not in the main graph is in the body of a loop or a branch.
+        layers = [isolated.layer_of(file, x) for x in found] or isolated.control_flow_layers(file)
+        if layers:
+            return f"layer {layers[0]!r} needs {missing[1]}, and Micro has no such op"
+    # A failure inside a loop is reported from the inside out, so the main graph's op comes last.
+    for name, number in reversed(re.findall(r"Node (\w+) \(number (\d+)", printed)):
+        for op in file.operators[int(number) : int(number) + 1]:
+            if file.op_name(op) == name:
+                layer = isolated.layer_of(file, op.outputs[0])
+                return f"layer {layer!r} needs {name}, and {complaint}"
+    if layers := isolated.control_flow_layers(file):
+        return f"{complaint}, perhaps in the loop of layer {layers[0]!r}"
+    return complaint
+
+
+class _Interpreter(Engine):
+    """Micro itself. It is only ever built in the worker process."""
+
+    def __init__(
+        self, content: bytes, source: str, inputs: int, outputs: int, arena_bytes: int
+    ) -> None:
+        self._source, self._input_count, self._output_count = source, inputs, outputs
+        module = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
+        try:
+            self._interpreter = module.Interpreter.from_bytes(content, arena_size=arena_bytes)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"Micro cannot load {source}: {error}") from None
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
             for index, x in enumerate(inputs):
                 self._interpreter.set_input(np.array(x, order="C"), index)
             self._interpreter.invoke()
+            return [self._interpreter.get_output(index) for index in range(self._output_count)]
         except (RuntimeError, ValueError) as error:
             shapes = [x.shape for x in inputs]
-            raise ValueError(f"Micro cannot run {self._file.source} on {shapes}: {error}") from None
-        return [self._interpreter.get_output(i) for i in range(len(self._file.main.outputs))]
+            raise ValueError(f"Micro cannot run {self._source} on {shapes}: {error}") from None
 
     def invoke(self) -> None:
         self._interpreter.invoke()
 
-
-def _trial(content: bytes, sizes: Sequence[int]) -> tuple[list[int], str]:
-    """Returns the bytes that Micro used in each arena until one failed, and what it printed."""
-    words = [sys.executable, "-c", _TRIAL.read_text(), *map(str, sizes)]
-    done = subprocess.run(words, input=content, capture_output=True)
-    messages = (done.stderr + done.stdout).decode(errors="replace")
-    return list(map(int, re.findall(r"Arena allocation total (\d+)", messages))), messages
+    def run_on_ones(self) -> None:
+        """Runs once, and has Micro print how much of the arena it used."""
+        details = map(self._interpreter.get_input_details, range(self._input_count))
+        self([np.ones(detail["shape"], detail["dtype"]) for detail in details])
+        self._interpreter.print_allocations()
 
 
-def _refusal(file: ModelFile, messages: str) -> ValueError:
-    missing = re.search(r"opcode '(\w+)'", messages)
-    failed = re.search(r"Node \w+ \(number (\d+)\)", messages)
-    cause = messages.strip().partition("\n")[0].strip() or "the runtime aborted"
-    operators = [op for op in file.operators if missing and file.op_name(op) == missing[1]]
-    operators += file.operators[int(failed[1]) :] if failed else []
-    if operators:
-        layer = file.name(operators[0].outputs[0]).partition(":")[0]
-        problem = "Micro has no such op" if missing else cause
-        cause = f"layer {layer!r} needs {file.op_name(operators[0])}, and {problem}"
-    return ValueError(
-        f"{file.source} does not run on TFLite Micro: {cause}. Replace that layer, or use "
-        "another precision, or LiteRT."
-    )
+def _trial(make: "functools.partial[_Interpreter]", runs: bool = True) -> None:
+    """Uses an interpreter of its own, because a run changes the state of a file with variables."""
+    interpreter = make()
+    if runs:
+        interpreter.run_on_ones()

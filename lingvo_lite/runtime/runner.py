@@ -1,35 +1,66 @@
 """Runs a TFLite file as one would call the Keras model."""
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from lingvo_lite import files
 from lingvo_lite.interface import Batch, Interface, conform
-from lingvo_lite.runtime import independence, litert, micro
+from lingvo_lite.runtime import independence, isolated, litert, micro
+from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
+from lingvo_lite.tflite.summary import Summary
 
 RUNTIMES = ("litert", "micro")
 
 
+def ample_seconds(file: ModelFile) -> float:
+    """Returns a time limit that a sound run meets even on Micro, on a slow and busy machine."""
+    return 20 + Summary.of(file).macs / 1e7
+
+
 class LoadedFile:
-    """A file on a runtime. It takes and gives flat lists of real values."""
+    """A file on a runtime. It takes and gives flat lists of real values.
+
+    Args:
+        content: The file's bytes.
+        source: What messages call the file.
+        keeps_tensors: Keep every tensor of a run for `engine.tensor`. Only LiteRT can.
+        runtime: "litert" or "micro".
+        time_limit: The seconds that one run may take, or "auto" for `ample_seconds`. A file that
+            could hang then runs in the worker process: one with control flow on LiteRT, and any
+            file on Micro. Micro always has a limit, which is "auto" unless one is given.
+
+    Raises:
+        Timeout: From any run, including Micro's trial run on loading, that exceeds the limit.
+        ValueError: If the runtime refuses the file, or crashes in the worker process.
+    """
 
     def __init__(
-        self, content: bytes, source: str, keeps_tensors: bool = False, runtime: str = "litert"
+        self,
+        content: bytes,
+        source: str,
+        keeps_tensors: bool = False,
+        runtime: str = "litert",
+        time_limit: float | Literal["auto"] | None = None,
     ) -> None:
         if runtime not in RUNTIMES:
             raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
-        self.file = ModelFile(content, source)
-        self.engine: Any = (
-            micro.Micro(content, self.file)
-            if runtime == "micro"
-            else litert.LiteRT(content, source, keeps_tensors)
-        )
+        self.file = file = ModelFile(content, source)
+        make_litert = functools.partial(litert.LiteRT, content, source, keeps_tensors)
+        self.engine: Engine
+        if runtime == "litert" and not (time_limit and isolated.control_flow_layers(file)):
+            self.engine = make_litert()
+        else:
+            seconds = time_limit if time_limit and time_limit != "auto" else ample_seconds(file)
+            if runtime == "micro":
+                self.engine = micro.Micro(content, file, seconds)
+            else:
+                self.engine = isolated.Isolated(make_litert, file, "LiteRT", seconds)
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
-        if runtime == "micro":  # It cannot resize.
+        if runtime == "micro":  # Micro cannot resize an input, so an open batch size is fixed.
             pairs = zip(self.inputs, self.file.main.inputs, strict=True)
             self.inputs = [port._replace(shape=self.file.shape(index)) for port, index in pairs]
 
@@ -94,7 +125,8 @@ class Runner:
         runtime: `"litert"`, or `"micro"` for TFLite Micro's own kernels.
 
     Raises:
-        ValueError: If the file does not load, or an input does not fit it.
+        ValueError: If the file does not load, or an input does not fit it. On Micro, also if a
+            run crashes or does not end.
     """
 
     def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:

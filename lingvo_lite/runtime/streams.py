@@ -46,9 +46,9 @@ class Stepper:
             zip(self._outputs, self.facts["timed"], strict=True)
         ):
             shape = port.shape if is_timed else (port.shape[0], 1, *port.shape[1:])
-            steps = [result[index].reshape(shape) for result in results]
+            parts = [result[index] if is_timed else result[index][:, None] for result in results]
             outputs.append(
-                port.decode(np.concatenate([_zeros(port._replace(shape=shape), 0), *steps], 1))
+                port.decode(np.concatenate([_zeros(port._replace(shape=shape), 0), *parts], 1))
             )
         return outputs
 

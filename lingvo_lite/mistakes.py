@@ -1,0 +1,67 @@
+"""Tells a user's mistake from a bug of ours, by where the exception was raised.
+
+Both can be a `ValueError`. We refuse bad input with a `raise` statement of our own, whereas a bug
+shows as an error from NumPy, Keras or Python itself while our code is running.
+"""
+
+import dis
+import site
+import sysconfig
+from pathlib import Path
+from types import TracebackType
+
+_PACKAGE = Path(__file__).resolve().parent
+_RAISE = dis.opmap["RAISE_VARARGS"]
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether `error` is a `ValueError` that this package raised on purpose."""
+    return isinstance(error, ValueError) and is_deliberate(error)
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether `error`, of any type, began at a `raise` statement in this package."""
+    entries = _entries(error)
+    if not entries or not _is_ours(entries[-1]):
+        return False
+    return entries[-1].tb_frame.f_code.co_code[entries[-1].tb_lasti] == _RAISE
+
+
+def is_bug(error: BaseException) -> bool:
+    """Whether `error` is an accident in our code, or in a library that our code called."""
+    return not is_deliberate(error) and place_in_users_code(error) is None
+
+
+def place_in_users_code(error: BaseException) -> str | None:
+    """Returns the file and line, if `error` arose in the user's code or in a library it called."""
+    for entry in reversed(_entries(error)):
+        if _is_ours(entry):
+            break
+        if not _is_library(entry):
+            return f"'{entry.tb_frame.f_code.co_filename}', line {entry.tb_lineno}"
+    return None
+
+
+def _entries(error: BaseException) -> list[TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _path(entry: TracebackType) -> Path:
+    return Path(entry.tb_frame.f_code.co_filename).resolve()
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    return _path(entry).is_relative_to(_PACKAGE)
+
+
+def _is_library(entry: TracebackType) -> bool:
+    path = _path(entry)
+    # Compiled and generated code has no source file, or one that TensorFlow wrote.
+    if not path.is_file() or path.name.startswith("__autograph_generated"):
+        return True
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)
