@@ -140,8 +140,9 @@ def test_a_shuffle_passes_a_slice_that_spells_out_all_channels():
 
 def test_channels_go_before_a_slice_that_counts_from_the_end():
     b = Builder((2, 3))
-    b.rewritten(b.dense(b.cut(b.dense(b.x, 6), -3, -1)))
-    assert next(b.graph.each(ops.Dense)).output.shape == (2, 2)
+    wide = b.dense(b.x, 6)
+    b.rewritten(b.dense(b.cut(wide, -3, -1)), b.cut(wide, 0, 1))
+    assert wide.shape == (2, 3)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "bool"])
