@@ -32,6 +32,14 @@ def is_bug(error: BaseException) -> bool:
     return not is_deliberate(error) and place_in_users_code(error) is None
 
 
+def is_bug_in_callee(error: BaseException) -> bool:
+    """Like `is_bug`, for a handler around a call that only hands over the user's file or function.
+
+    That call cannot be at fault, so `error` counts only if it came through more of our code.
+    """
+    return is_bug(error) and any(map(_is_ours, _entries(error)[1:]))
+
+
 def place_in_users_code(error: BaseException) -> str | None:
     """Returns the file and line, if `error` arose in the user's code or in a library it called."""
     for entry in reversed(_entries(error)):
@@ -59,6 +67,8 @@ def _is_ours(entry: TracebackType) -> bool:
 
 
 def _is_library(entry: TracebackType) -> bool:
+    if entry.tb_frame.f_globals.get("__name__") == "__main__":  # A notebook has no source file.
+        return False
     path = _path(entry)
     # Compiled and generated code has no source file, or one that TensorFlow wrote.
     if not path.is_file() or path.name.startswith("__autograph_generated"):

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import files
+from lingvo_lite import files, mistakes
 from lingvo_lite.caffe import prototxt as prototxts
 from lingvo_lite.caffe import selection
 from lingvo_lite.caffe.call import TO_NCHW, TO_NHWC, Blob, Call, Context, NeedsFixedBatch, stored
@@ -152,6 +152,8 @@ class _Wiring:
         try:
             tops = convert(call, *bottoms)
         except (ValueError, OverflowError) as error:
+            if mistakes.is_bug(error):
+                raise
             layer.fail(str(error))
         return [tops] if isinstance(tops, Blob) else tops
 

@@ -1,15 +1,21 @@
-"""The `lingvo-lite` command: parsing and printing only."""
+"""The `lingvo-lite` command: parsing and printing only.
 
+Every command's module is imported to list its flags. So a module imports what needs TensorFlow
+inside `run`, and `--help` and the commands that only read a file start fast.
+"""
+
+import logging
+import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-from absl import logging
+import absl.logging
 from absl.flags import argparse_flags
 
-from lingvo_lite import model_files
+from lingvo_lite import mistakes, model_files
 from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, train
 
 _COMMANDS = {
@@ -21,10 +27,18 @@ _COMMANDS = {
     "inspect": inspect,
     "bench": bench,
 }
+_INTERNAL_ERROR_STATUS = 70  # This is EX_SOFTWARE in sysexits.h.
+_INTERNAL_ERROR = (
+    "internal error: this is a bug in lingvo_lite. Please report it, with the traceback above."
+)
 
 
 def main(argv: Sequence[str]) -> int:
-    """Returns the exit status: 0, 1 for a mistake in the input, or 2 for one in the flags."""
+    """Runs a command, and returns its exit status.
+
+    That is 0 for success, 1 for a mistake in the input, 2 for one in the flags, and 70 for a bug
+    in this package.
+    """
     args = _parser().parse_args(argv)
     with warnings.catch_warnings():
         if not args.verbose:
@@ -33,14 +47,33 @@ def main(argv: Sequence[str]) -> int:
             for plugin in args.plugin:
                 model_files.import_file(plugin)
             return args.run(args) or 0
-        except ValueError as error:
-            if args.verbose:
-                raise
-            print(f"error: {error}", file=sys.stderr)
-            return 1
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
             return 130
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except Exception as error:
+            problem = _users_problem(error)
+            if problem is None:
+                traceback.print_exc()
+                print(_INTERNAL_ERROR, file=sys.stderr)
+                return _INTERNAL_ERROR_STATUS
+            if args.verbose:
+                raise
+            print(f"error: {problem}", file=sys.stderr)
+            return 1
+
+
+def _users_problem(error: Exception) -> str | None:
+    """Returns what the user has to put right, or None if `error` is a bug of ours."""
+    if mistakes.is_refusal(error):
+        return str(error)
+    if place := mistakes.place_in_users_code(error):
+        return f"{place}: {type(error).__name__}: {error}"
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use a smaller model, batch or set of samples."
+    return None
 
 
 def _parser() -> argparse_flags.ArgumentParser:
@@ -70,11 +103,11 @@ def _parser() -> argparse_flags.ArgumentParser:
 
 
 def _quieten() -> None:
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         print(f"warning: {message}", file=sys.stderr)
 
-    logging.set_verbosity(logging.ERROR)
-    tf.get_logger().setLevel("ERROR")
+    absl.logging.set_verbosity(absl.logging.ERROR)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     warnings.filterwarnings("default", category=UserWarning, module="lingvo_lite")
     warnings.showwarning = show

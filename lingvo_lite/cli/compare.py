@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
+import lingvo_lite as ll
 from lingvo_lite.cli import inputs, output
 from lingvo_lite.dumps import checking
 from lingvo_lite.dumps.folder import Folder
-from lingvo_lite.exporting.comparison import compare
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +44,6 @@ def run(args: argparse.Namespace) -> int:
         return int(findings.diverges)
     if not args.samples:
         raise ValueError(f"'{args.target}' is no folder. For a .tflite file, give --samples.")
-    result = compare(inputs.model(args), args.target, inputs.samples(args))
+    result = ll.compare(inputs.model(args), args.target, inputs.samples(args))
     output.show(args, {**vars(result), "worst": result.worst}, result)
     return 0

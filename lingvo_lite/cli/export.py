@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
+import lingvo_lite as ll
 from lingvo_lite.cli import inputs, output
-from lingvo_lite.exporting import export, pipeline
 from lingvo_lite.runtime.runner import RUNTIMES
+from lingvo_lite.tflite.precisions import PRECISIONS
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--out", metavar="FILE", help="by default the model's, as .tflite")
     parser.add_argument(
         "--precision",
-        choices=pipeline.PRECISIONS,
+        choices=PRECISIONS,
         help="by default float32, or int8 if it was trained so",
     )
     parser.add_argument(
@@ -24,7 +25,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="what an unknown batch size becomes; 'none' keeps it open (default: 1)",
     )
     parser.add_argument("--target", choices=RUNTIMES, default="litert", help="default: litert")
-    parser.add_argument("--stream-frames", type=int, metavar="N", help="write a step of N frames")
+    parser.add_argument(
+        "--stream-frames",
+        type=int,
+        metavar="N",
+        help="write a streaming model, which takes N new frames a call",
+    )
     parser.add_argument("--c-array", metavar="FILE.h", help="also write a header for Micro")
     output.add_report_flag(parser)
     parser.add_argument("--float-io", action="store_true", help="float inputs and outputs")
@@ -40,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     output.check_report(args)
-    report = export.export(
+    report = ll.export(
         inputs.model(args),
         path,
         args.precision,

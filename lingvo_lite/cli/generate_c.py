@@ -2,8 +2,8 @@
 
 import argparse
 
+import lingvo_lite as ll
 from lingvo_lite.cli import output
-from lingvo_lite.codegen.generating import generate_c
 from lingvo_lite.report.tables import facts_table
 
 
@@ -14,7 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    result = generate_c(args.file, args.out, args.name)
+    result = ll.generate_c(args.file, args.out, args.name)
     source, _, test = result.files
     facts = [
         ("Wrote", ", ".join(result.files)),

@@ -2,13 +2,17 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import keras
+import numpy as np
 
-from lingvo_lite import caffe, model_files
+import lingvo_lite as ll
+from lingvo_lite import model_files
 from lingvo_lite.dumps import folder
-from lingvo_lite.dumps.references import FileReference, ModelReference, Reference
+from lingvo_lite.dumps.references import FileReference, Reference
+
+if TYPE_CHECKING:
+    import keras
 
 
 def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
@@ -46,12 +50,12 @@ def is_caffe(args: argparse.Namespace) -> bool:
     return Path(args.model).suffix.lower() in (".prototxt", ".caffemodel") or bool(args.weights)
 
 
-def model(args: argparse.Namespace, needs_weights: bool = True) -> keras.Model:
+def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model":
     if not is_caffe(args):
         if args.input_shape or args.output or args.channels_first:
             raise ValueError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
         return model_files.load_model(args.model)
-    loaded = caffe.load(
+    loaded = ll.caffe.load(
         args.model,
         args.weights,
         "channels_first" if args.channels_first else "channels_last",
@@ -68,10 +72,12 @@ def reference(args: argparse.Namespace) -> Reference:
         raise ValueError("A folder's order is set by --layout. Leave out --channels-first.")
     if Path(args.model).suffix.lower() == ".tflite":
         return FileReference(args.model)
+    from lingvo_lite.dumps.model_reference import ModelReference
+
     return ModelReference(model(args, needs_weights=False))
 
 
-def samples(args: argparse.Namespace) -> Any:
+def samples(args: argparse.Namespace) -> np.ndarray | dict[str, np.ndarray] | None:
     """Returns the arrays by name, or the only one, or None."""
     arrays = model_files.load_arrays(args.samples) if args.samples else None
     return next(iter(arrays.values())) if isinstance(arrays, dict) and len(arrays) == 1 else arrays

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import math
 import sys
-from typing import Any
 
 import rich.console
 
@@ -13,9 +12,10 @@ from lingvo_lite import files
 from lingvo_lite.report import page
 from lingvo_lite.report.export import Report
 from lingvo_lite.report.tables import plain_text
+from lingvo_lite.tflite.ports import Port
 
 
-def show(args: argparse.Namespace, data: Any, *renderables: object) -> None:
+def show(args: argparse.Namespace, data: object, *renderables: object) -> None:
     """Prints `renderables`, or `data` if JSON was asked for."""
     if args.json:
         print(json.dumps(_plain(data), indent=2))
@@ -28,11 +28,24 @@ def show(args: argparse.Namespace, data: Any, *renderables: object) -> None:
             print(plain_text(renderable, width=200))
 
 
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
-        value = vars(value) if dataclasses.is_dataclass(value) else value._asdict()
-        if "quant" in value:
-            value = {"grid" if key == "quant" else key: item for key, item in value.items()}
+def _port_data(port: Port) -> dict[str, object]:
+    """Spells out a port's keys, which scripts rely on whatever the fields are called."""
+    quant = port.quant
+    return {
+        "name": port.name,
+        "shape": port.shape,
+        "stored_dtype": port.stored_dtype,
+        "grid": quant
+        and {"scale": quant.scale, "zero_point": quant.zero_point, "bits": quant.bits},
+    }
+
+
+def _plain(value: object) -> object:
+    """Returns `value` as dicts, lists and scalars. JSON has no infinity, so that becomes null."""
+    if isinstance(value, Port):
+        value = _port_data(value)
+    elif dataclasses.is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

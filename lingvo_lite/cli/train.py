@@ -5,11 +5,11 @@ import contextlib
 import sys
 from pathlib import Path
 
-from lingvo_lite import files, model_files
+import lingvo_lite as ll
+from lingvo_lite import files, mistakes, model_files
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
 from lingvo_lite.report.tables import facts_table
-from lingvo_lite.training import Experiment, distribution
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +33,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from lingvo_lite.training import distribution
+
     strategy = distribution.choose_strategy(args.devices)
     params = _read(Path(args.experiment))
     for assignment in args.set:
@@ -65,8 +67,11 @@ def _read(path: Path) -> Params:
         params = model_files.blaming(path, make) if callable(make) else None
     else:
         text = files.read_text(path)
-        params = model_files.blaming(path, lambda: Params.Load(text))
-    if not (isinstance(params, Params) and "cls" in params and issubclass(params.cls, Experiment)):
+        params = model_files.blaming(path, Params.Load, text)
+    cls = params.cls if isinstance(params, Params) and "cls" in params else None
+    if not (
+        params is not None and isinstance(cls, type) and issubclass(cls, ll.training.Experiment)
+    ):
         raise ValueError(
             f"'{path}' holds no experiment. Define a function experiment() that returns "
             "ll.training.Experiment.Params()."
@@ -81,4 +86,6 @@ def _assign(params: Params, assignment: str) -> None:
             raise ValueError("write it as key=value.")
         params.Set(**{key: values.read_as(text, params.Get(key))})
     except ValueError as error:
+        if mistakes.is_bug(error):
+            raise
         raise ValueError(f"--set {assignment}: {error}") from None

@@ -1,10 +1,8 @@
 """Writes a program that holds the generated C to one run of the file on a real runtime."""
 
-import contextlib
-
 import numpy as np
 
-from lingvo_lite import c_text
+from lingvo_lite import c_text, mistakes
 from lingvo_lite.runtime.runner import LoadedFile
 
 _INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
@@ -12,10 +10,13 @@ _STEPS_STREAMED = 3
 
 
 def self_test(name: str, content: bytes, source: str, states: int) -> str:
-    loaded, runtime = LoadedFile(content, source, keeps_tensors=True), "LiteRT"
+    loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
     if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):  # Micro may get it wrong.
-        with contextlib.suppress(ValueError):
+        try:
             loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
+        except ValueError as error:  # Micro is not installed or refuses the file, so LiteRT stays.
+            if mistakes.is_bug(error):
+                raise
     rng, file = np.random.default_rng(0), loaded.file
     count = len(loaded.inputs) - states
     inputs = [

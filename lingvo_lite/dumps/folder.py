@@ -73,7 +73,10 @@ class Folder:
 
 def _read(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
-        return np.asarray(model_files.load_arrays(path), np.float64).ravel()
+        array = model_files.load_arrays(path)
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise ValueError(f"'{path}' is no array of real numbers. Write it with numpy.save.")
+        return array.astype(np.float64).ravel()
     lines = files.read_text(path).splitlines()
     try:
         with warnings.catch_warnings():

@@ -21,8 +21,7 @@ from lingvo_lite.quant import calibration, placement, post_training
 from lingvo_lite.runtime import litert
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.flatbuffer import ModelFile
-
-PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
+from lingvo_lite.tflite.precisions import PRECISIONS
 
 
 @dataclasses.dataclass(frozen=True)

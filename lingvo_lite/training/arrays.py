@@ -106,6 +106,8 @@ class FashionMnist(_Arrays):
         try:
             pairs = list(keras.datasets.fashion_mnist.load_data())
         except Exception as error:  # Keras raises a bare Exception for a failed download.
+            if type(error) is not Exception and not isinstance(error, OSError | EOFError):
+                raise
             self._fail(f"{error}. Without a network, set data.folder to a folder of IDX files.")
         return self._from_pairs(pairs, seed)
 

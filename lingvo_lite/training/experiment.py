@@ -172,7 +172,7 @@ class Experiment(Checked):
             self._require(
                 is_function, "model", "must be a Params tree of ll.models, or a function."
             )
-            model = model_files.blaming(given.__code__.co_filename, lambda: given(shape, classes))
+            model = model_files.blaming(given.__code__.co_filename, given, shape, classes)
         declared = getattr(model, "input_shape", (None, *shape))[1:]
         if len(declared) != len(shape) or any(
             a not in (b, None) for a, b in zip(declared, shape, strict=True)

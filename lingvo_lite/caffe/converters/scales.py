@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from lingvo_lite import layers, ops
+from lingvo_lite import layers, mistakes, ops
 from lingvo_lite.caffe.call import Blob, Call, stored
 from lingvo_lite.caffe.converters.table import converts, filler
 from lingvo_lite.caffe.weights import FILLER, Sizes
@@ -55,6 +55,8 @@ def _gain_and_offset(call: Call, shape: Sizes) -> list[np.ndarray]:
     try:
         return [*call.blobs(*wanted[: 1 + p.bias_term]), np.zeros(shape, np.float32)][:2]
     except ValueError as error:
+        if mistakes.is_bug(error):
+            raise
         raise ValueError(f"in the Scale {call.spec.name!r}, {error}") from None
 
 
