@@ -42,7 +42,7 @@ def fill(nest: Any, values: Iterable[Any]) -> Any:
 
 @contextlib.contextmanager
 def any_input_keys() -> Iterator[None]:
-    """Lets a model's inputs have other keys than names. Keras warns, but goes by the keys."""
+    """Hides Keras's harmless warning about a dict of inputs whose keys are not their names."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         yield
@@ -135,7 +135,7 @@ def conform(
         if not fits(array.shape, spec.shape) or not (array.size or may_be_empty):
             raise ValueError(
                 f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
-                "with at least one row along the first axis."
+                "with at least one example along the first axis."
             )
         arrays.append(array)
     return arrays

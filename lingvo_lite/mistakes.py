@@ -14,6 +14,15 @@ _PACKAGE = Path(__file__).resolve().parent
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
+def original(error: BaseException) -> BaseException:
+    """Undoes AutoGraph, which raises a copy of any error in a function that TensorFlow traces."""
+    while (cause := error.__context__) and all(
+        hasattr(either, "ag_error_metadata") for either in (error, cause)
+    ):
+        error = cause
+    return error
+
+
 def is_refusal(error: BaseException) -> bool:
     """Whether `error` is a `ValueError` that this package raised on purpose."""
     return isinstance(error, ValueError) and is_deliberate(error)
@@ -46,12 +55,15 @@ def place_in_users_code(error: BaseException) -> str | None:
         if _is_ours(entry):
             break
         if not _is_library(entry):
-            return f"'{entry.tb_frame.f_code.co_filename}', line {entry.tb_lineno}"
+            path = _path(entry)
+            # The line numbers of code that AutoGraph rewrote are not those of the file.
+            is_as_written = Path(entry.tb_frame.f_code.co_filename).resolve() == path
+            return f"'{path}', line {entry.tb_lineno}" if is_as_written else f"'{path}'"
     return None
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
-    entries, entry = [], error.__traceback__
+    entries, entry = [], original(error).__traceback__
     while entry:
         entries.append(entry)
         entry = entry.tb_next
@@ -59,7 +71,9 @@ def _entries(error: BaseException) -> list[TracebackType]:
 
 
 def _path(entry: TracebackType) -> Path:
-    return Path(entry.tb_frame.f_code.co_filename).resolve()
+    """Returns the file of the frame's module, even for code that AutoGraph has rewritten."""
+    frame = entry.tb_frame
+    return Path(frame.f_globals.get("__file__") or frame.f_code.co_filename).resolve()
 
 
 def _is_ours(entry: TracebackType) -> bool:
@@ -70,8 +84,7 @@ def _is_library(entry: TracebackType) -> bool:
     if entry.tb_frame.f_globals.get("__name__") == "__main__":  # A notebook has no source file.
         return False
     path = _path(entry)
-    # Compiled and generated code has no source file, or one that TensorFlow wrote.
-    if not path.is_file() or path.name.startswith("__autograph_generated"):
+    if not path.is_file():  # Compiled code has no source file.
         return True
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)

@@ -47,10 +47,10 @@ for name in "float", "quantized", "qdomain", "optimized", "caffe":
     keras.models.load_model(f"{sys.argv[1]}/{name}.keras")
 assert not any("lingvo_lite" in type(x).__module__ for x in [*sys.meta_path, keras.__loader__])
 """
+# The layers' own tests load a model in a process that imports Keras first.
 FIRST_LINES = [
     "import lingvo_lite, keras",
     "import lingvo_lite, tensorflow",
-    "import keras, lingvo_lite",
     "import lingvo_lite.ops",  # Keras arrives while a module that the layers need is half imported.
     "import lingvo_lite as ll, sys; ll.Params.Load(open(sys.argv[1] + '/params.txt').read())",
 ]

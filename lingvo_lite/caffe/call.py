@@ -1,4 +1,4 @@
-"""What a converter works with: blobs, whose images are stored NHWC, and one layer's context."""
+"""What a converter works with: blobs, which store images as NHWC, and one layer's context."""
 
 import dataclasses
 import math
@@ -23,7 +23,7 @@ class NeedsFixedBatch(Exception):
 
 
 def stored(values: Sequence[Any]) -> tuple[Any, ...]:
-    """Returns something for each of Caffe's axes in the order in which a blob stores them."""
+    """Reorders values given per Caffe axis, such as sizes, into the order that a blob stores."""
     return tuple(values[axis] for axis in TO_NHWC) if len(values) == 4 else tuple(values)
 
 
@@ -32,9 +32,12 @@ class Blob:
     x: Any
     """A symbolic tensor, NHWC at rank 4 and else in Caffe's order."""
     shape: Sizes
-    """In Caffe's order."""
+    """The sizes in Caffe's order."""
     unordered: tuple[Any, tuple[Sizes, ...]] | None = None
-    """For flattened images: the same values without a transpose, and each image's C, H, W."""
+    """For flattened images, the same values flattened straight from NHWC, and each image's C, H, W.
+
+    An InnerProduct reads these and reorders its weights instead, which saves a transpose.
+    """
 
     @property
     def rank(self) -> int:
@@ -63,12 +66,12 @@ class Context:
 
 
 class Call:
-    """One Caffe layer, as it becomes Keras layers. Steps on the way are named `<layer>.<step>`."""
+    """Builds the Keras layers for one Caffe layer. Any extra ones are named `<layer>.<suffix>`."""
 
     def __init__(self, context: Context, layer: Any, follower: Any = None) -> None:
         self.context, self.layer, self.spec = context, layer, layer.spec
         self.follower = follower
-        """A Scale that is the only reader of this layer's top, and that it takes in."""
+        """A Scale that alone reads this layer's top, and is therefore merged into this layer."""
 
     def require(self, holds: Any, problem: str) -> None:
         if not holds:
@@ -85,20 +88,21 @@ class Call:
         holds = -blob.rank <= axis < blob.rank
         self.require(holds, f"axis {axis} is outside its bottom {blob.shape}.")
         if mixes and axis % blob.rank == 0:
-            self.mix_rows()
+            self.require_fixed_batch()
         return axis % blob.rank
 
-    def mix_rows(self) -> None:
+    def require_fixed_batch(self) -> None:
+        """Call this if the layer mixes examples. The net is then rebuilt with a fixed batch."""
         if self.context.has_open_batch:
             raise NeedsFixedBatch
 
-    def name(self, step: str = "") -> str:
-        return self.context.name(f"{self.spec.name}.{step}" if step else self.spec.name)
+    def name(self, suffix: str = "") -> str:
+        return self.context.name(f"{self.spec.name}.{suffix}" if suffix else self.spec.name)
 
-    def own(self, cls: Any, step: str = "", **settings: Any) -> Any:
+    def own(self, cls: Any, suffix: str = "", **settings: Any) -> Any:
         """Returns one of this package's layers."""
         zeros = hyperparams.WeightInit.Constant(0.0)
-        p = cls.Params().Set(name=self.name(step), params_init=zeros, dtype="float32")
+        p = cls.Params().Set(name=self.name(suffix), params_init=zeros, dtype="float32")
         return p.Set(**settings).Instantiate()
 
     def weighted(self, cls: Any, x: Any, values: Sequence[np.ndarray], **settings: Any) -> Any:
@@ -116,17 +120,17 @@ class Call:
             layer.set_weights(values)
         return layer
 
-    def op(self, op: ops.Op, *inputs: Any, step: str = "", trainable: bool = True) -> Any:
-        layer = OpLayer(op, name=self.name(step), trainable=trainable)
+    def op(self, op: ops.Op, *inputs: Any, suffix: str = "", trainable: bool = True) -> Any:
+        layer = OpLayer(op, name=self.name(suffix), trainable=trainable)
         return layer(list(inputs) if inputs[1:] else inputs[0])
 
-    def function(self, kind: str, x: Any, step: str = "", **arguments: Any) -> Any:
-        y = Function(kind, arguments, name=self.name(step))(x)
+    def function(self, kind: str, x: Any, suffix: str = "", **arguments: Any) -> Any:
+        y = Function(kind, arguments, name=self.name(suffix))(x)
         return FloatMark(name=self.name("float"))(y) if kind in NEED_FLOAT else y
 
-    def transpose(self, x: Any, order: Sequence[int], step: str = "transpose") -> Any:
+    def transpose(self, x: Any, order: Sequence[int], suffix: str = "transpose") -> Any:
         is_needed = list(order) != sorted(order)
-        return self.op(ops.Transpose(order=tuple(order)), x, step=step) if is_needed else x
+        return self.op(ops.Transpose(order=tuple(order)), x, suffix=suffix) if is_needed else x
 
     def in_caffe_order(self, blob: Blob) -> Any:
         return self.transpose(blob.x, TO_NCHW, "nchw") if blob.rank == 4 else blob.x
@@ -135,7 +139,7 @@ class Call:
         return Blob(self.transpose(x, TO_NHWC, "nhwc") if len(shape) == 4 else x, shape)
 
     def on_axis(self, blob: Blob, axis: int, compute: Callable[[Any], Any]) -> Any:
-        """Returns the stored result of what `compute` does to the last axis, for Caffe's `axis`."""
+        """Applies `compute`, which works on the last axis, to Caffe's `axis` of `blob`."""
         own = blob.stored_axis(axis)
         order = [*(i for i in range(blob.rank) if i != own), own]
         return self.transpose(compute(self.transpose(blob.x, order)), np.argsort(order).tolist())
@@ -144,27 +148,27 @@ class Call:
         self.require(blob.rank > 1, f"its bottom {blob.shape} has no channel axis.")
         return blob.holding(self.on_axis(blob, 1, compute))
 
-    def reshape(self, blob: Blob, shape: Sizes, step: str = "reshape") -> Blob:
-        """Reshapes in Caffe's element order, and transposes only where that shows."""
+    def reshape(self, blob: Blob, shape: Sizes, suffix: str = "reshape") -> Blob:
+        """Reshapes in Caffe's element order, and transposes only if NHWC's order differs."""
         if shape == blob.shape:
             return blob
-        keeps_rows = shape[:1] == blob.shape[:1]
-        if not keeps_rows:
-            self.mix_rows()
+        keeps_batch = shape[:1] == blob.shape[:1]
+        if not keeps_batch:
+            self.require_fixed_batch()
 
-        def reshaped(x: Any, sizes: Sizes, step: str) -> Any:
+        def reshaped(x: Any, sizes: Sizes, suffix: str) -> Any:
             return self.op(
-                ops.Reshape(shape=(0, *sizes[1:]) if keeps_rows else sizes), x, step=step
+                ops.Reshape(shape=(0, *sizes[1:]) if keeps_batch else sizes), x, suffix=suffix
             )
 
-        x = self.in_caffe_order(blob) if _order_shows(blob.shape) else blob.x
-        if _order_shows(shape):
-            return self.from_caffe_order(reshaped(x, shape, step), shape)
-        if not (_order_shows(blob.shape) and keeps_rows and math.prod(shape[1:]) in shape[1:2]):
-            return Blob(reshaped(x, stored(shape), step), shape)
-        unordered = reshaped(blob.x, (shape[0], shape[1]), f"{step}_hwc".lstrip("_"))
-        return Blob(reshaped(x, stored(shape), step), shape, (unordered, (blob.shape[1:],)))
+        x = self.in_caffe_order(blob) if _layouts_differ(blob.shape) else blob.x
+        if _layouts_differ(shape):
+            return self.from_caffe_order(reshaped(x, shape, suffix), shape)
+        if not (_layouts_differ(blob.shape) and keeps_batch and math.prod(shape[1:]) in shape[1:2]):
+            return Blob(reshaped(x, stored(shape), suffix), shape)
+        unordered = reshaped(blob.x, (shape[0], shape[1]), f"{suffix}_hwc".lstrip("_"))
+        return Blob(reshaped(x, stored(shape), suffix), shape, (unordered, (blob.shape[1:],)))
 
 
-def _order_shows(shape: Sizes) -> bool:
+def _layouts_differ(shape: Sizes) -> bool:
     return len(shape) == 4 and shape[1] > 1 and shape[2] * shape[3] > 1

@@ -10,7 +10,7 @@ from lingvo_lite.layers.base import PlainLayer
 
 
 def _standardize(x: tf.Tensor, axes: Sequence[int], inner: float | None, outer: float) -> tf.Tensor:
-    """`inner` is added to the variance and `outer` to its root. Without `inner`, only centres."""
+    """`inner` is added to the variance and `outer` to its root. No `inner` means no scaling."""
     x -= tf.reduce_mean(x, axes, keepdims=True)
     if inner is None:
         return x
@@ -37,7 +37,7 @@ def _inverse_power(x: tf.Tensor, power: float) -> tf.Tensor:
 
 
 def _top_k(x: tf.Tensor, count: int, parts: Sequence[str]) -> tf.Tensor:
-    values, places = tf.math.top_k(tf.reverse(x, [-1]), count)  # So that the last of a tie wins.
+    values, places = tf.math.top_k(tf.reverse(x, [-1]), count)  # In a tie, the last index must win.
     found = {"values": values, "indices": x.shape[-1] - 1 - tf.cast(places, tf.float32)}
     return tf.concat([found[part] for part in parts], -1)
 
@@ -66,7 +66,7 @@ _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "unit_length": lambda x, axes, eps: x * tf.math.rsqrt(tf.reduce_sum(x * x, axes, True) + eps),
 }
 NEED_FLOAT = ("lrn_across", "lrn_within", "standardize", "unit_length")
-"""Their squares and roots span more than 8 bits hold."""
+"""These stay in float, because their squares and roots span too wide a range for 8 bits."""
 
 
 @keras.saving.register_keras_serializable("lingvo_lite")

@@ -52,7 +52,7 @@ def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
             holds = all(isinstance(y, keras.KerasTensor) for y in results)
             call.require(holds, f"its function returned {results!r:.80}. Return Keras tensors.")
             if any(y.shape[:1] != (None,) or None in y.shape[1:] for y in results):
-                call.mix_rows()
+                call.require_fixed_batch()
             return [
                 call.from_caffe_order(y, tuple(size or first.shape[0] for size in y.shape))
                 for y in results

@@ -12,7 +12,7 @@ from lingvo_lite import files
 from lingvo_lite.caffe.schema import Double, Numbered, message_class
 
 MAX_WEIGHTS = 1 << 29
-"""As many as fit the 2 GB of a caffemodel."""
+"""This many values fill the 2 GB that a caffemodel can hold."""
 
 Sizes = tuple[int, ...]
 
@@ -45,7 +45,7 @@ _SavedNet = message_class(
 
 
 class Weights:
-    """Hands out blobs by layer. A mistake is a ValueError that the caller adds the layer to."""
+    """Hands out blobs by layer. Its errors name no layer, because the caller adds that."""
 
     def __init__(self, path: files.PathLike | None, layers: Sequence[Any]) -> None:
         self._source = path and f"'{path}'"

@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except Exception as error:
-            problem = _users_problem(error)
+            problem = _users_problem(mistakes.original(error))
             if problem is None:
                 traceback.print_exc()
                 print(_INTERNAL_ERROR, file=sys.stderr)
@@ -65,7 +65,7 @@ def main(argv: Sequence[str]) -> int:
             return 1
 
 
-def _users_problem(error: Exception) -> str | None:
+def _users_problem(error: BaseException) -> str | None:
     """Returns what the user has to put right, or None if `error` is a bug of ours."""
     if mistakes.is_refusal(error):
         return str(error)

@@ -59,8 +59,8 @@ def _sigmoid(step: Step) -> None:
     if step.is_float:
         _map(step, "tanh_float" if step.name == "TANH" else "sigmoid_float")
         return
-    grid = step.quant(step.input)
-    x = (_EVERY_VALUE - grid.zero_point) * grid.scale
+    quant = step.quant(step.input)
+    x = (_EVERY_VALUE - quant.zero_point) * quant.scale
     y = np.tanh(x) if step.name == "TANH" else (1 + np.tanh(x / 2)) / 2
     _look_up(step, round_away(y / step.quant(step.output).scale))
 
@@ -78,9 +78,9 @@ def _softmax(step: Step) -> None:
 
 @emits("QUANTIZE", "DEQUANTIZE", in_place=True)
 def _convert(step: Step) -> None:
-    grid = step.quant(step.output if step.is_float else step.input)
+    quant = step.quant(step.output if step.is_float else step.input)
     if step.is_float or step.name == "DEQUANTIZE":
-        _map(step, step.name.lower(), grid.scale, grid.zero_point)
+        _map(step, step.name.lower(), quant.scale, quant.zero_point)
     else:
-        ratio = grid.scale / step.quant(step.output).scale
-        _look_up(step, rescale(_EVERY_VALUE - grid.zero_point, ratio))
+        ratio = quant.scale / step.quant(step.output).scale
+        _look_up(step, rescale(_EVERY_VALUE - quant.zero_point, ratio))

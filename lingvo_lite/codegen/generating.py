@@ -28,7 +28,7 @@ def generate_c(tflite_path: files.PathLike, folder: files.PathLike, name: str = 
     """Writes a float32 or int8 TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
 
     The code needs only the C library, and no heap. Integer results are TFLite Micro's, bit for
-    bit, and within one step after softmax, sigmoid or tanh.
+    bit, and within one quantization step after softmax, sigmoid or tanh.
 
     Raises:
         ValueError: Naming the op and its layer, for one that has no kernel here.

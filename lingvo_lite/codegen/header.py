@@ -41,11 +41,11 @@ class Argument(NamedTuple):
 
 
 class Header:
-    """The states of a step model are no arguments, since the code keeps them itself."""
+    """The states of a streaming model are not arguments, since the code keeps them itself."""
 
     def __init__(self, file: ModelFile, name: str) -> None:
-        self.name, self.is_step = name, "stream" in file.metadata
-        self.states: int = file.metadata["stream"]["states"] if self.is_step else 0
+        self.name, self.is_streaming = name, "stream" in file.metadata
+        self.states: int = file.metadata["stream"]["states"] if self.is_streaming else 0
         unique = UniqueNames()
         self.inputs, self.outputs = (
             [
@@ -76,5 +76,6 @@ class Header:
             ram_bytes=ram_bytes,
             ports="\n".join(macros),
             signature=self.signature,
-            reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n" * self.is_step,
+            reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n"
+            * self.is_streaming,
         )

@@ -20,7 +20,7 @@ _METHODS = {
 
 
 def port_macros(prefix: str, port: Port) -> str:
-    """Returns the `#define`s for an input's or output's shape and grid."""
+    """Returns the `#define`s for an input's or output's shape and quantization parameters."""
     sizes = [size or 1 for size in port.shape]
     facts = {"SHAPE": f"{{{', '.join(map(str, sizes or [1]))}}}", "SIZE": str(math.prod(sizes))}
     if port.quant:

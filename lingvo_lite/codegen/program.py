@@ -147,10 +147,10 @@ class Step:
         return [f"(struct output_range){braced(fields)}"]
 
     def steps(self, real: tuple[float, float]) -> list[int]:
-        grid = self.quant(self.output)
+        quant = self.quant(self.output)
         with np.errstate(over="ignore"):
             steps = (
-                round_away(np.array(real, np.float32) / np.float32(grid.scale)) + grid.zero_point
+                round_away(np.array(real, np.float32) / np.float32(quant.scale)) + quant.zero_point
             )
         return list(map(int, steps.clip(-128, 127)))
 

@@ -6,12 +6,13 @@ from lingvo_lite import c_text, mistakes
 from lingvo_lite.runtime.runner import LoadedFile
 
 _INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
-_STEPS_STREAMED = 3
+_STREAMING_STEPS = 3
 
 
 def self_test(name: str, content: bytes, source: str, states: int) -> str:
     loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
-    if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):  # Micro may get it wrong.
+    # Micro may compute a RELU6 op wrongly, so such a file is compared with LiteRT.
+    if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):
         try:
             loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
         except ValueError as error:  # Micro is not installed or refuses the file, so LiteRT stays.
@@ -28,7 +29,7 @@ def self_test(name: str, content: bytes, source: str, states: int) -> str:
         )
     ]
     state = [p.encode(0 * x) for p, x in zip(loaded.inputs, loaded.noise(), strict=True)][count:]
-    rounds = _STEPS_STREAMED if states else 1
+    rounds = _STREAMING_STEPS if states else 1
     for _ in range(rounds):
         results = loaded.engine(inputs + state)
         outputs, state = results[: len(results) - states], results[len(results) - states :]
@@ -45,7 +46,7 @@ def self_test(name: str, content: bytes, source: str, states: int) -> str:
         arrays.append(f"static {c_text.TYPES[y.dtype.name]} output{index}[{y.size}];\n")
         limit = 0.0 if is_exact else 2.0
         if y.dtype.kind == "f":
-            steps = [grid.scale for op in file.operators if (grid := file.quant(op.outputs[0]))]
+            steps = [quant.scale for op in file.operators if (quant := file.quant(op.outputs[0]))]
             limit = max(1e-4 * float(np.abs(y).max()), 2 * (steps or [0])[-1])
         checks.append(
             f"  for (int i = 0; i < {y.size}; i++)\n"

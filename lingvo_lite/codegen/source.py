@@ -88,11 +88,11 @@ class Source:
         return [buffer.pointer or "" for buffer in buffers if buffer.last < 0]
 
     def _dump(self, tensor: int, layer: str) -> None:
-        shape, grid = self._file.shape(tensor), self._file.quant(tensor)
+        shape, quant = self._file.shape(tensor), self._file.quant(tensor)
         sizes = [1, 1, math.prod(shape), 1]
         if len(shape) > 2:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
-        scale = (grid.scale, grid.zero_point) if grid else (0, 0)
+        scale = (quant.scale, quant.zero_point) if quant else (0, 0)
         path = f'"{self._stems[layer]}.txt"'
         self._program.call("DUMP", path, self._program.pointer(tensor), *scale, *sizes)
 
@@ -124,14 +124,14 @@ class Source:
         return f"static struct {{\n{''.join(lines)}}} arena;\n" if lines else ""
 
     def _reset(self) -> str:
-        grids = map(self._file.quant, self._state_tensors)
+        quants = map(self._file.quant, self._state_tensors)
         lines = [
-            f"  memset(arena.state{i}, {grid.zero_point if grid else 0}, sizeof arena.state{i});\n"
-            for i, grid in enumerate(grids)
+            f"  memset(arena.state{i}, {q.zero_point if q else 0}, sizeof arena.state{i});\n"
+            for i, q in enumerate(quants)
         ]
         lines += ["  arena.has_started = 1;\n"] * bool(lines)
         return (
             f"void {self._header.name}_reset(void) {{\n{''.join(lines)}}}\n"
-            if self._header.is_step
+            if self._header.is_streaming
             else ""
         )

@@ -1,4 +1,4 @@
-"""Holds a folder from the user's own program against a reference, layer by layer."""
+"""Compares a folder from the user's own program with a reference, layer by layer."""
 
 import dataclasses
 import math
@@ -13,8 +13,9 @@ from lingvo_lite.dumps.writing import first_batch
 from lingvo_lite.report.tables import facts_table, table
 
 TOLERANCE = 1e-4
-_LAST_DECIMAL = 1e-6  # Of C's "%f".
-_STEPS = 2.5  # Runtimes round in different ways, and the differences add up from layer to layer.
+_LAST_DECIMAL = 1e-6  # This is the last digit that C's "%f" prints.
+# Runtimes round in different ways, and the differences add up from layer to layer.
+_MOST_QUANTIZATION_STEPS = 2.5
 _MOST_FUSED = 4
 _AXES = {
     4: ("batch", "row", "column", "channel"),
@@ -43,7 +44,7 @@ class Check:
     takes_weights: bool
     tolerance: float = TOLERANCE
     lacks_weights: bool = False
-    """Whether the reference has only random ones."""
+    """Whether the reference's weights are random, so that the folder must supply them."""
 
     def run(self) -> Findings:
         findings = self._compare()
@@ -96,7 +97,7 @@ class Check:
                     f"'{self.folder.path}' has no {stem}.txt. Add it, or give --samples."
                 )
             sizes = [size or 1 for size in spec.shape]
-            if None in spec.shape:  # The last open size takes what is left.
+            if None in spec.shape:  # The last open size is inferred from the number of values.
                 last = max(axis for axis, size in enumerate(spec.shape) if size is None)
                 sizes[last] = max(values.size // math.prod(sizes), 1)
             batch.append(self._shaped(stem, values, tuple(sizes)).astype(spec.dtype))
@@ -123,13 +124,15 @@ class Check:
     def _is_wrong(self, name: str, got: np.ndarray, want: np.ndarray) -> np.ndarray:
         peak = np.abs(want).max(initial=0, where=np.abs(want) < 1e38)
         limit = max(
-            self.tolerance * peak + _LAST_DECIMAL, _STEPS * self.reference.steps.get(name, 0)
+            self.tolerance * peak + _LAST_DECIMAL,
+            _MOST_QUANTIZATION_STEPS * self.reference.scales.get(name, 0),
         )
         return np.asarray(~np.isclose(got, want, 0, limit, equal_nan=True))
 
     def _judge(self, findings: Findings, name: str, got: np.ndarray, wanted: Arrays) -> None:
         names = list(wanted)
-        for later in names[names.index(name) :][:_MOST_FUSED]:  # A port may do several at once.
+        # The user's program may fuse this layer with the next few, and dump their joint result.
+        for later in names[names.index(name) :][:_MOST_FUSED]:
             want = wanted[later]
             if want.shape == got.shape and not self._is_wrong(later, got, want).any():
                 result = "matches" if later == name else f"matches, as the output of {later}"

@@ -16,7 +16,7 @@ FORMATS = ("txt", "npy")
 
 
 def stems(names: Iterable[str]) -> dict[str, str]:
-    """Returns a file name for each name, without a suffix. They differ in more than case."""
+    """Returns a file name for each name, without a suffix. No two differ only in case."""
     unique, found = UniqueNames(), {}
     for name in names:
         stem = re.sub(r"[^\w.-]|^[.-]", "_", name.replace("/", "."), flags=re.ASCII)[:120]
@@ -25,7 +25,7 @@ def stems(names: Iterable[str]) -> dict[str, str]:
 
 
 def arranged(x: np.ndarray, layout: str) -> np.ndarray:
-    """Returns an array of `[row or filter, ..., channel]` in `layout`."""
+    """Returns an array of `[example or filter, ..., channel]` in `layout`."""
     return np.moveaxis(x, -1, 1) if layout == "chw" and x.ndim > 2 else x
 
 
@@ -61,7 +61,7 @@ class Folder:
         self.unread = set(found)
 
     def read(self, stem: str) -> np.ndarray | None:
-        """Returns a tensor's values in one row, from its file or from one for each filter."""
+        """Returns a tensor's flattened values, from its file or from one file for each filter."""
         stem = stem.lower()
         paths = [self._files[stem]] if stem in self._files else []
         if not paths and stem.endswith(".weights"):

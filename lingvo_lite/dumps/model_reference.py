@@ -24,10 +24,10 @@ class ModelReference:
             self._graph = tracing.trace(model)
         settle_quantization(self._graph)
         self.interface, self.inputs = self._graph.input_interface, self._graph.inputs
-        grids = {tensor: tensor.quant for tensor in self._graph.tensors() if tensor.quant}
-        self._simulation = Simulation(self._graph, grids)
+        quant_params = {tensor: tensor.quant for tensor in self._graph.tensors() if tensor.quant}
+        self._simulation = Simulation(self._graph, quant_params)
         self._results = self._named_results()
-        self.steps = {name: t.quant.scale for name, t in self._results.items() if t.quant}
+        self.scales = {name: t.quant.scale for name, t in self._results.items() if t.quant}
 
     def _named_results(self) -> dict[str, Tensor]:
         unique, results = UniqueNames(), {}
@@ -78,8 +78,9 @@ class ModelReference:
 
 
 def _unflattened(tensor: Tensor) -> Tensor:
-    """Returns the image that `tensor` is the flat form of, since its layout shows there."""
-    is_flat = isinstance(tensor.op, ops.Reshape) and tensor.rank == 2
-    source = tensor.producer.input if is_flat else tensor
-    keeps_rows = is_flat and tensor.op.shape[0] == 0 and None not in source.shape[1:]
-    return source if keeps_rows and not isinstance(source.op, ops.Transpose) else tensor
+    """Returns the image that `tensor` flattens, or `tensor` itself if it flattens none."""
+    node = tensor.producer
+    if not (node and isinstance(node.op, ops.Reshape) and tensor.rank == 2):
+        return tensor
+    keeps_batch = node.op.shape[0] == 0 and None not in node.input.shape[1:]
+    return node.input if keeps_batch and not isinstance(node.input.op, ops.Transpose) else tensor

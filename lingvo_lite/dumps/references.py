@@ -1,4 +1,4 @@
-"""What a dump is made from, or held against: a Keras model, or a TFLite file."""
+"""What a dump is made from or compared with. A Keras model's is in `model_reference`."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -18,9 +18,9 @@ class Reference(Protocol):
 
     interface: Interface
     inputs: list[Any]
-    """The `shape` and `dtype` of each."""
-    steps: dict[str, float]
-    """The quantization step of each layer that has one."""
+    """Each input, as an object with a `shape` and a `dtype`."""
+    scales: dict[str, float]
+    """The size of one quantization step, for each layer whose output is quantized."""
 
     def weights(self) -> Arrays: ...
 
@@ -37,7 +37,7 @@ class FileReference:
         file = self._loaded.file
         names = file.result_names()
         self._ports = {i: Port(names[i], (), file.dtype(i), file.quant(i)) for i in names}
-        self.steps = {port.name: port.quant.scale for port in self._ports.values() if port.quant}
+        self.scales = {port.name: port.quant.scale for port in self._ports.values() if port.quant}
 
     def weights(self) -> Arrays:
         return {}

@@ -12,7 +12,7 @@ from lingvo_lite.interface import conform
 
 
 def first_batch(reference: Reference, samples: Any) -> list[np.ndarray]:
-    """Returns the first row of `samples`, or as many as the model demands, or seeded noise."""
+    """Returns one batch from the start of `samples`, or seeded noise if there are none."""
     if samples is not None:
         arrays = conform(samples, reference.interface, reference.inputs)
         return [x[: spec.shape[0] or 1] for x, spec in zip(arrays, reference.inputs, strict=True)]

@@ -9,14 +9,14 @@ from typing import NamedTuple
 NAME = re.compile(r"[a-z_][a-z0-9_]*")
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 MAX_DEPTH = 64
-_STEP = re.compile(rf"(\w+)(?:\[({QUOTED}|[^\]]+)\])?(?:\.(?=.)|$)")
+_SEGMENT = re.compile(rf"(\w+)(?:\[({QUOTED}|[^\]]+)\])?(?:\.(?=.)|$)")
 
 
 class UnknownKeyError(AttributeError, ValueError):
-    """A key that leads nowhere. Lingvo raises AttributeError; it is a mistake in the input too."""
+    """An unknown key. It is an AttributeError as in Lingvo, and a ValueError like any mistake."""
 
 
-class Step(NamedTuple):
+class Segment(NamedTuple):
     """One part of a path: a name, and an index into its value if the path has one."""
 
     name: str
@@ -26,18 +26,18 @@ class Step(NamedTuple):
         return self.name if self.item is None else f"{self.name}[{self.item!r}]"
 
 
-def parse(key: str) -> list[Step]:
-    steps: list[Step] = []
+def parse(key: str) -> list[Segment]:
+    segments: list[Segment] = []
     position = 0
-    while position < len(key) or not steps:
-        match = _STEP.match(key, position)
+    while position < len(key) or not segments:
+        match = _SEGMENT.match(key, position)
         if not match:
             raise UnknownKeyError(f"{key[:80]!r} is no key. Write it like a.b[0].c or a['x'].b.")
-        if len(steps) == MAX_DEPTH:
+        if len(segments) == MAX_DEPTH:
             raise ValueError(f"Key {key[:80]!r}... is nested more than {MAX_DEPTH} levels deep.")
-        steps.append(Step(match[1], _parse_index(match[2])))
+        segments.append(Segment(match[1], _parse_index(match[2])))
         position = match.end()
-    return steps
+    return segments
 
 
 def _parse_index(text: str | None) -> int | str | None:

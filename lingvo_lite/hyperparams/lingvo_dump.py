@@ -1,4 +1,4 @@
-"""What sets a dump written by Lingvo apart from one of ours."""
+"""Handles the keys that a Params dump from Lingvo has and ours do not."""
 
 import warnings
 from typing import Any

@@ -41,9 +41,9 @@ def _apply(root: tree.Tree, entries: list[lines.Entry], is_full_dump: bool) -> N
 
 def _parents_first(entry: lines.Entry) -> tuple[int, int]:
     with entry.blamed():
-        steps = keys.parse(entry.key)
-    index = steps[-2].item
-    return len(steps), index if isinstance(index, int) else 0
+        segments = keys.parse(entry.key)
+    index = segments[-2].item
+    return len(segments), index if isinstance(index, int) else 0
 
 
 def _class_of(entry: lines.Entry) -> Any:

@@ -68,7 +68,9 @@ class Tree:
         return iter(list(self._values.items()))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_values" not in self.__dict__:  # copy and pickle probe here
+        if (
+            name.startswith("__") or "_values" not in self.__dict__
+        ):  # `copy` and `pickle` look for such names.
             raise AttributeError(name)
         self._require_defined(name, name)
         return self._values[name]
@@ -106,22 +108,22 @@ class Tree:
         self._follow([*parents, last], key)
         return self._follow(parents, key), last.name
 
-    def _follow(self, steps: list[keys.Step], key: str) -> Any:
+    def _follow(self, segments: list[keys.Segment], key: str) -> Any:
         value: Any = self
-        for step in steps:
+        for segment in segments:
             if not isinstance(value, Tree):
                 raise keys.UnknownKeyError(
-                    f"Cannot reach {step.name!r} in {key!r}: what comes before it is "
+                    f"Cannot reach {segment.name!r} in {key!r}: what comes before it is "
                     f"{value!r:.60}, not Params."
                 )
-            value._require_defined(step.name, key)
-            value = value._values[step.name]
-            if step.item is not None:
+            value._require_defined(segment.name, key)
+            value = value._values[segment.name]
+            if segment.item is not None:
                 try:
-                    value = (dict(value) if is_named_list(value) else value)[step.item]
+                    value = (dict(value) if is_named_list(value) else value)[segment.item]
                 except (LookupError, TypeError):
                     raise keys.UnknownKeyError(
-                        f"{key!r}: {step.name!r} has no item {step.item!r}."
+                        f"{key!r}: {segment.name!r} has no item {segment.item!r}."
                     ) from None
         return value
 

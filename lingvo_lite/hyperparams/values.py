@@ -48,7 +48,7 @@ def _spell_literal(value: Any) -> str:
         return "u'NoneType'"  # Without the prefix, this is Lingvo's spelling of None.
     if value is None or isinstance(value, str | int | float):
         return repr(value)
-    return f"object/{registry.path_of(type(value))}"  # Shown to people, refused by `read`.
+    return f"object/{registry.path_of(type(value))}"  # `read` refuses this form.
 
 
 def read(text: str) -> Any:
@@ -72,7 +72,7 @@ def read_as(text: str, current: Any) -> Any:
     if isinstance(current, str) and not marked:
         return DType(text) if isinstance(current, DType) and _DTYPE.fullmatch(text) else text
     value = read(text)
-    # Any number or flag may be unset, or be given once for each layer.
+    # A number or a bool may also be replaced by None, or by a list with a value for each layer.
     if not isinstance(current, int | float) or value is None or isinstance(value, list | tuple):
         return value
     if isinstance(current, bool):

@@ -1,6 +1,7 @@
 """How a weight starts out, as Params."""
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,9 +40,9 @@ _UNIFORMS: dict[str, _Spread] = {
 _METHODS: dict[str, tuple[str, _Spread]] = {
     "constant": ("constant", lambda s, fans: s),
     "uniform_positive": ("positive", lambda s, fans: s),
-    **{name: ("uniform", spread) for name, spread in _UNIFORMS.items()},
-    **{name: ("gaussian", spread) for name, spread in _GAUSSIANS.items()},
-    **{f"truncated_{name}": ("truncated", spread) for name, spread in _GAUSSIANS.items()},
+    **{name: ("uniform", width_of) for name, width_of in _UNIFORMS.items()},
+    **{name: ("gaussian", width_of) for name, width_of in _GAUSSIANS.items()},
+    **{f"truncated_{name}": ("truncated", width_of) for name, width_of in _GAUSSIANS.items()},
 }
 
 
@@ -54,10 +55,14 @@ def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
         )
     if init.custom_v_init is not None:
         raise ValueError("params_init.custom_v_init is not supported. Assign the weight instead.")
-    *leading, rows, columns = (1, *shape)
+    if not isinstance(init.scale, numbers.Real):
+        raise ValueError(f"params_init.scale={init.scale!r} must be a number.")
+    if init.seed is not None and not isinstance(init.seed, numbers.Integral):
+        raise ValueError(f"params_init.seed={init.seed!r} must be a whole number, or None.")
+    *leading, inputs, outputs = (1, *shape)
     field = math.prod(leading)
-    family, spread = _METHODS[init.method]
-    return family, spread(init.scale, _Fans(shape[0], rows * field, columns * field))
+    family, width_of = _METHODS[init.method]
+    return family, width_of(float(init.scale), _Fans(shape[0], inputs * field, outputs * field))
 
 
 def _maker(method: str, default_scale: float = 1.0) -> Any:
@@ -104,6 +109,6 @@ class WeightInit:
 
 
 def default_init() -> Params:
-    """Returns the `params_init` that a layer has unless one is set, and that children replace."""
+    """Returns the default `params_init`. A child layer that still has it inherits its parent's."""
     init: Params = WeightInit.Xavier(1.000001)
     return init

@@ -17,15 +17,15 @@ class Error:
     """The mean difference in quantization steps, for an integer tensor."""
 
     @classmethod
-    def between(cls, got: np.ndarray, want: np.ndarray, step: float | None = None) -> "Error":
+    def between(cls, got: np.ndarray, want: np.ndarray, scale: float | None = None) -> "Error":
         got, want = got.astype(np.float64), want.astype(np.float64)
         agree = (got == want) | (np.isnan(got) & np.isnan(want))
         with np.errstate(invalid="ignore"):
             gaps = np.where(agree, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
         signal = np.abs(np.where(np.isfinite(want), want, 0))
         if not gaps.any():
-            return cls(0.0, math.inf, step and 0.0)
+            return cls(0.0, math.inf, scale and 0.0)
         with np.errstate(divide="ignore"):
             snr_db = 10 * np.log10(np.square(signal).sum() / np.square(gaps).sum())
         relative = gaps.max() / (signal.max() or 1)
-        return cls(float(relative), float(snr_db), step and float(gaps.mean() / step))
+        return cls(float(relative), float(snr_db), scale and float(gaps.mean() / scale))

@@ -30,10 +30,10 @@ def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, st
 
 
 def _describe(port: Port) -> str:
-    grid = (
+    scaling = (
         f", scale {port.quant.scale:.6g}, zero point {port.quant.zero_point}" if port.quant else ""
     )
-    return f"{port.name} {list(port.shape)} {port.stored_dtype}{grid}"
+    return f"{port.name} {list(port.shape)} {port.stored_dtype}{scaling}"
 
 
 def _some(names: Sequence[str], most: int = 4) -> str:
@@ -98,17 +98,17 @@ class Report:
 
     @property
     def receptive_field(self) -> int | None:
-        """How many input frames an output of a step model depends on."""
+        """How many input frames an output of a streaming model depends on."""
         return self._stream.get("receptive_field")
 
     @property
     def warm_up(self) -> int | None:
-        """How many frames a step model takes in before its outputs are the model's."""
+        """How many frames a streaming model takes in before its outputs match the model's."""
         return self._stream.get("warm_up")
 
     @property
     def state_bytes(self) -> int:
-        """The size of a step model's states."""
+        """The size of a streaming model's states."""
         states = self._summary.inputs[::-1][: self._stream.get("states", 0)]
         return sum(
             math.prod(filter(None, p.shape)) * np.dtype(p.stored_dtype).itemsize for p in states
@@ -118,7 +118,7 @@ class Report:
         rows = []
         if self._stream:
             frames = f"receptive field {self.receptive_field}, warm-up {self.warm_up}"
-            rows.append(("Frames", f"{self._stream['frames']} a step, {frames}"))
+            rows.append(("Frames", f"{self._stream['frames']} per streaming step, {frames}"))
             rows.append(
                 ("State", f"{self.state_bytes:,} bytes in {self._stream['states']} tensors")
             )
@@ -139,7 +139,9 @@ class Report:
         if self.float_ops:
             rows.append(("In float", ", ".join(self.float_ops)))
         for name, error in self._errors.items():
-            steps = "" if error.mean_steps is None else f", {error.mean_steps:.2f} steps on average"
+            steps = ""
+            if error.mean_steps is not None:
+                steps = f", {error.mean_steps:.2f} quantization steps on average"
             text = f"at most {error.relative:.2g} of its peak{steps}, SNR {error.snr_db:.1f} dB"
             rows.append(("Error", f"{name}: {text}"))
         rows.append(("Checked", self._checked_on))

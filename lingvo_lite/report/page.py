@@ -92,11 +92,11 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
 
 def _plots(count: int) -> tuple[Any, Any]:
     figure = figures().Figure((9, 2.4), layout="constrained")
-    row = figure.subplots(1, count, squeeze=False)[0]
-    for axes in row:
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.get_major_locator().set_params(integer=True)
-    return figure, row
+    return figure, panels
 
 
 def _svg(figure: Any) -> str:

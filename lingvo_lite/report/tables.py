@@ -10,7 +10,7 @@ import rich.text
 
 
 def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
-    """Returns labelled lines."""
+    """Returns a table of two columns: a label, and its text."""
     table = rich.table.Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -22,7 +22,7 @@ def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
 def table(
     texts: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]
 ) -> rich.table.Table:
-    """Returns a table with the headings `texts`, and then `numbers`, which are set flush right."""
+    """Returns a table with left-aligned columns `texts`, then right-aligned ones `numbers`."""
     result = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in texts:
         result.add_column(heading, overflow="fold", max_width=60)

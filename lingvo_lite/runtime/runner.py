@@ -74,13 +74,13 @@ class LoadedFile:
         return [port.decode(y) for port, y in zip(self.outputs, stored, strict=True)]
 
     def run(self, batch: Batch) -> Batch:
-        """Runs any number of rows, in as many calls as the file's batch size needs."""
+        """Runs any number of examples, in as many calls as the file's batch size needs."""
         fixed = [port.shape[:1] for port in self.inputs]
         given = [x.shape[:1] for x in batch]
         if all(want in (got, (None,)) for want, got in zip(fixed, given, strict=True)):
             return self.run_once(batch)
-        if len(set(given)) > 1 or not self._has_independent_rows:
-            reason = "its rows interact" if len(set(given)) == 1 else "each needs as many rows"
+        if len(set(given)) > 1 or not self._has_independent_examples:
+            reason = "its examples interact" if len(set(given)) == 1 else "their batch sizes differ"
             raise ValueError(
                 f"{self.file.source} got inputs of shape {[x.shape for x in batch]}, but takes "
                 f"{[port.shape for port in self.inputs]}: {reason}. Give exactly that batch "
@@ -103,7 +103,7 @@ class LoadedFile:
         ]
 
     @functools.cached_property
-    def _has_independent_rows(self) -> bool:
+    def _has_independent_examples(self) -> bool:
         if "independent_rows" in self.file.metadata:
             return bool(self.file.metadata["independent_rows"])
         batch = self.noise()
@@ -118,7 +118,7 @@ class Runner:
 
     Inputs and outputs are nested as the Keras model's were: an array, a list or a dict. An
     integer file's inputs are quantized, and its outputs turned back into floats. Any batch size
-    will do, unless the model's rows interact.
+    will do, unless the examples in a batch interact.
 
     Args:
         path: The `.tflite` file.

@@ -1,4 +1,4 @@
-"""Drives a step file."""
+"""Runs a streaming file, which takes a few new frames and its states in each streaming step."""
 
 from typing import Any
 
@@ -7,17 +7,18 @@ import numpy as np
 from lingvo_lite import files
 from lingvo_lite.interface import Batch, Interface, conform
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.ports import Port
 
 
 class Stepper:
-    """Feeds flat lists of frames to a loaded step file, and keeps its states."""
+    """Feeds flat lists of frames to a loaded streaming file, and keeps its states."""
 
     def __init__(self, loaded: LoadedFile) -> None:
         self._loaded, self.facts = loaded, loaded.file.metadata.get("stream", {})
         if not self.facts:
             raise ValueError(
-                f"{loaded.file.source} is no step model. Export it with stream_frames, or use "
-                "ll.Runner."
+                f"{loaded.file.source} is not a streaming model. Export it with stream_frames, "
+                "or use ll.Runner."
             )
         self.inputs = loaded.inputs[: len(loaded.inputs) - self.facts["states"]]
         self._outputs = loaded.outputs[: len(self.facts["timed"])]
@@ -26,7 +27,7 @@ class Stepper:
     def reset(self) -> None:
         self._waiting = [_zeros(port, 0) for port in self.inputs]
         self._states = [
-            _zeros(port, port.shape[1]) for port in self._loaded.inputs[len(self.inputs) :]
+            _zeros(port, port.shape[1] or 0) for port in self._loaded.inputs[len(self.inputs) :]
         ]
 
     def __call__(self, batch: Batch) -> Batch:
@@ -53,24 +54,25 @@ class Stepper:
         return outputs
 
 
-def _zeros(port: Any, frames: Any) -> np.ndarray:
-    shape = (port.shape[0], frames, *port.shape[2:])
+def _zeros(port: Port, frames: int) -> np.ndarray:
+    """Returns `frames` frames that stand for the real value 0."""
+    shape = [size or 0 for size in (port.shape[0], frames, *port.shape[2:])]
     return np.full(shape, port.quant.zero_point if port.quant else 0, port.stored_dtype)
 
 
 class Stream:
     """Runs a file that was exported with `stream_frames`, and keeps its state between calls.
 
-    It takes any number of frames, `[1, time, ...]`, and returns the outputs of the steps that
-    they complete, also as `[1, time, ...]`. Frames that are left over wait for the next call. A
-    head that takes in a window gives one output a step.
+    It takes any number of frames, `[1, time, ...]`, and returns the outputs of the streaming
+    steps that they complete, also as `[1, time, ...]`. Frames that are left over wait for the next
+    call. A model that ends by flattening or pooling a window gives one output per streaming step.
 
     Args:
         path: The `.tflite` file.
         runtime: `"litert"` or `"micro"`.
 
     Raises:
-        ValueError: If the file is no step model, or the frames do not fit it.
+        ValueError: If the file is not a streaming model, or the frames do not fit it.
     """
 
     def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:

@@ -14,14 +14,14 @@ from lingvo_lite.training.data import Data, Splits, define_test_share, hold_out
 
 class _Arrays(Data):
     def _from_pairs(self, pairs: list[Any], seed: int) -> Splits:
-        """Takes `(x, y)` for training and for testing, or one pair to divide."""
+        """Takes an `(x, y)` for training and one for testing, or a single pair to split."""
         inputs, labels = [], []
         for x, y in pairs:
             y = y.argmax(-1) if y.ndim == 2 and y.shape[1] > 1 else y.ravel()
             if x.ndim < 2 or len(x) != len(y) or x.shape[1:] != pairs[0][0].shape[1:]:
                 self._fail(
                     f"inputs of shape {x.shape} do not go with labels of shape {y.shape}. Give a "
-                    "label for each row, and training and test inputs of one shape."
+                    "label for each example, and training and test inputs of one shape."
                 )
             if y.dtype.kind == "f" and (y != y.round()).any():
                 self._fail(f"the label {y[y != y.round()][0]} is no class. Use indices or names.")
@@ -44,7 +44,7 @@ class _Arrays(Data):
 class Npz(_Arrays):
     """An `.npz` file with `x_train`, `y_train`, `x_test` and `y_test`, or with `x` and `y`.
 
-    Labels are indices, names or one-hot rows. Inputs of two axes get a channel axis, and uint8
+    Labels are indices, names or one-hot vectors. Inputs of two axes get a channel axis, and uint8
     ones are scaled to 0..1.
     """
 

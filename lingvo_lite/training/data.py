@@ -14,7 +14,7 @@ _SHUFFLE_BUFFER = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
-    """Single `(float32 input, class index)` pairs. `train` comes in a new order each time."""
+    """Unbatched `(float32 input, class index)` pairs. `train` is reshuffled in every epoch."""
 
     train: tf.data.Dataset
     test: tf.data.Dataset
@@ -47,21 +47,21 @@ class Data(Checked):
         raise NotImplementedError
 
     def augment(self, batch: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """Returns a training batch with each row moved and mirrored at random."""
-        rows, seeds = tf.shape(batch)[0], tf.random.split(seed, batch.shape.rank)
+        """Returns a training batch with each example moved and mirrored at random."""
+        count, seeds = tf.shape(batch)[0], tf.random.split(seed, batch.shape.rank)
         for axis, most in enumerate(self.params.shift, 1):
             if most:
                 self._require(axis < batch.shape.rank, "shift", "has more axes than the inputs.")
                 size = tf.shape(batch)[axis]
                 moves = tf.random.stateless_uniform(
-                    (rows, 1), seeds[axis], -most, most + 1, "int32"
+                    (count, 1), seeds[axis], -most, most + 1, "int32"
                 )
                 sources = tf.clip_by_value(tf.range(size) + moves, 0, size - 1)  # Edges repeat.
                 moved = tf.gather(batch, sources, axis=axis, batch_dims=1)
                 batch = tf.ensure_shape(moved, batch.shape)
         if self.params.flip:
             self._require(batch.shape.rank == 4, "flip", "needs images as inputs.")
-            mirrored = tf.random.stateless_uniform((rows, 1, 1, 1), seeds[0]) < 0.5
+            mirrored = tf.random.stateless_uniform((count, 1, 1, 1), seeds[0]) < 0.5
             batch = tf.where(mirrored, batch[:, :, ::-1], batch)
         return batch
 
@@ -80,8 +80,8 @@ class Data(Checked):
         divisor = 255.0 if x.dtype == np.uint8 else 1.0
         inputs, indices = tf.constant(x), tf.constant(y, tf.int32)
 
-        def example(row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.cast(inputs[row], tf.float32) / divisor, indices[row]
+        def example(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.cast(inputs[index], tf.float32) / divisor, indices[index]
 
         train, test = (
             tf.data.Dataset.from_tensor_slices(np.flatnonzero(m)) for m in (~is_test, is_test)
@@ -98,8 +98,8 @@ def hold_out(labels: Any, share: float) -> np.ndarray:
     """Marks `share` of each class as test examples, the same ones in every run."""
     is_test, rng = np.zeros(len(labels), bool), np.random.default_rng(0)
     for label in np.unique(labels):
-        rows = rng.permutation(np.flatnonzero(np.asarray(labels) == label))
-        is_test[rows[: round(share * len(rows))]] = True
+        members = rng.permutation(np.flatnonzero(np.asarray(labels) == label))
+        is_test[members[: round(share * len(members))]] = True
     return is_test
 
 

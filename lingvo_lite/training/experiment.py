@@ -38,6 +38,12 @@ class Result:
     history: dict[str, list[float]]
 
 
+def _builds(value: object, base: type) -> bool:
+    """Whether `value` is the Params of `base` or of a subclass."""
+    cls = value.cls if isinstance(value, hyperparams.Params) and "cls" in value else None
+    return isinstance(cls, type) and issubclass(cls, base)
+
+
 class Experiment(Checked):
     """A classifier, trained by AdamW with a learning rate that warms up and then decays."""
 
@@ -53,15 +59,15 @@ class Experiment(Checked):
         )
         p.Define("epochs", 10, "Passes over the training examples.")
         p.Define("batch_size", 64, "Examples in a training step.")
-        p.Define("learning_rate", 0.005, "At its peak, after a tenth of the steps.")
-        p.Define("weight_decay", 0.01, "Of AdamW.")
-        p.Define("seed", 0, "For the initial weights and the order of the examples.")
-        p.Define("precision", "int8", "Of the TFLite file, as in ll.export.")
+        p.Define("learning_rate", 0.005, "The peak, reached after a tenth of the training steps.")
+        p.Define("weight_decay", 0.01, "The weight decay of AdamW.")
+        p.Define("seed", 0, "Seeds the initial weights and the order of the examples.")
+        p.Define("precision", "int8", "The precision of the TFLite file, as in ll.export.")
         p.Define("target", "litert", "The runtime that the file is for, and measured on.")
-        p.Define("stream_frames", None, "Export a step model, and measure it by streaming.")
+        p.Define("stream_frames", None, "Export a streaming model that takes this many frames.")
         qat = hyperparams.Params()
         qat.Define("epochs", 0, "Quantization-aware passes, after the float ones.")
-        qat.Define("learning_rate", 0.0005, "At its peak in that phase.")
+        qat.Define("learning_rate", 0.0005, "The peak learning rate in that phase.")
         qat.Define("qdomain", QDomain.Params(), "How the model is quantized.")
         p.Define("qat", qat, "Quantization-aware training.")
         return p
@@ -76,12 +82,12 @@ class Experiment(Checked):
         Options(params.precision, target=params.target, stream_frames=params.stream_frames)
         self._require_count("qat.epochs", 0)
         self._require_number("qat.learning_rate", 0, 10)
+        is_domain = _builds(params.qat.qdomain, QDomain)
+        self._require(is_domain, "qat.qdomain", "must be Params, such as ll.QDomain.Params().")
         QDomain(params.qat.qdomain)
         rule = "makes qat.epochs pointless. Use 'int8', or set qat.epochs=0."
         self._require(params.precision == "int8" or not params.qat.epochs, "precision", rule)
-        is_source = isinstance(params.data, hyperparams.Params) and issubclass(
-            params.data.cls, Data
-        )
+        is_source = _builds(params.data, Data)
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
         self._data: Data = params.data.Instantiate()
 
@@ -90,7 +96,7 @@ class Experiment(Checked):
     ) -> Result | None:
         """Writes `model.keras`, `model.tflite`, `params.txt` and `labels.txt` into `folder`.
 
-        A run that was interrupted there goes on after its last epoch.
+        If a run was interrupted in that folder, this one resumes after its last whole epoch.
 
         Args:
             folder: Where the files go. Only the chief of several workers writes.
@@ -163,7 +169,10 @@ class Experiment(Checked):
         given, shape, classes = self.params.model, splits.input_shape, len(splits.classes)
         if isinstance(given, hyperparams.Params) and "input_shape" in given:
             tree = given.Copy().Set(input_shape=given.input_shape or shape)
-            last = tree.layers[-1] if "layers" in tree and tree.layers else tree
+            layers = tree.layers if "layers" in tree else []
+            holds = isinstance(layers, list | tuple) and all(_builds(x, object) for x in layers)
+            self._require(holds, "model", "must have a list of layers' Params as its `layers`.")
+            last = layers[-1] if layers else tree
             if "num_output" in last and not last.num_output:
                 last.num_output = classes
             model = tree.Instantiate()

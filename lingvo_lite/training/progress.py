@@ -17,7 +17,8 @@ class Progress:
     def __init__(self, folder: Path, params: hyperparams.Params) -> None:
         self._path = folder / "checkpoint.npz"
         self._params = re.sub(r"0x[0-9a-f]+", "", params.ToText())
-        self._saved = model_files.load_arrays(self._path) if self._path.exists() else {}
+        loaded = model_files.load_arrays(self._path) if self._path.exists() else {}
+        self._saved = loaded if isinstance(loaded, dict) else {}
         if self._saved and self._saved.get("params") != self._params:
             raise self._misfit("other Params")
         self.history: dict[str, list[float]] = json.loads(str(self._saved.get("history", "{}")))

@@ -20,7 +20,7 @@ def hits(classify: Callable[[Any], Any], examples: tf.data.Dataset) -> np.ndarra
 
 
 class Trainer:
-    """Feeds all phases from one seeded stream of batches, from where `progress` stands."""
+    """Trains on one seeded stream of batches through all phases, resuming from `progress`."""
 
     def __init__(
         self,
@@ -37,10 +37,10 @@ class Trainer:
             raise ValueError(f"batch_size={size} must be a multiple of the {replicas} replicas.")
         if not distribution.all_agree(strategy, progress.epochs):
             raise ValueError("The workers would resume at different epochs. Share their folder.")
-        self._steps = splits.train_size // size
+        self._steps_per_epoch = splits.train_size // size
         batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
-        augmented = batches.skip(progress.epochs * self._steps).map(
-            lambda step, batch: (data.augment(batch[0], tf.stack([params.seed, step])), batch[1])
+        augmented = batches.skip(progress.epochs * self._steps_per_epoch).map(
+            lambda index, batch: (data.augment(batch[0], tf.stack([params.seed, index])), batch[1])
         )
         self._batches = iter(augmented.prefetch(2))
 
@@ -53,18 +53,20 @@ class Trainer:
         if progress.epochs > first_epoch:
             progress.restore(model)
             print(f"Resuming after epoch {progress.epochs}.")
-        step = distribution.training_step(self._strategy, model)
+        training_step = distribution.training_step(self._strategy, model)
         classify = tf.function(lambda x: model(x, training=False), reduce_retracing=True)
         for epoch in range(progress.epochs, end):
             print(f"Epoch {epoch + 1}/{self._params.epochs + self._params.qat.epochs}")
-            bar = keras.utils.Progbar(self._steps, verbose=1 if sys.stdout.isatty() else 2)
+            bar = keras.utils.Progbar(
+                self._steps_per_epoch, verbose=1 if sys.stdout.isatty() else 2
+            )
             model.reset_metrics()
-            for done in range(self._steps):
+            for done in range(self._steps_per_epoch):
                 bar.update(done)
-                step(next(self._batches))
+                training_step(next(self._batches))
             logs = {name: float(value) for name, value in model.get_metrics_result().items()}
             logs["val_accuracy"] = float(hits(classify, self._splits.test).mean())
-            bar.update(self._steps, list(logs.items()))
+            bar.update(self._steps_per_epoch, list(logs.items()))
             if not np.isfinite(logs["loss"]):
                 progress.finish()
                 raise ValueError(f"The loss became {logs['loss']}. Lower the learning_rate.")
@@ -73,7 +75,7 @@ class Trainer:
                 progress.save(model)
 
     def _compile(self, model: keras.Model, phase: hyperparams.Params) -> None:
-        total = self._steps * phase.epochs
+        total = self._steps_per_epoch * phase.epochs
         rate = keras.optimizers.schedules.CosineDecay(
             0.0, total - total // 10, warmup_target=phase.learning_rate, warmup_steps=total // 10
         )

@@ -28,7 +28,13 @@ layer { name: "out" type: "%s" bottom: "x" top: "out" }
         (values, "read", int, "train params.txt --show", "invalid literal"),
         (values, "read", int, "export float.keras -o {tmp}/m.tflite", "invalid literal"),
         (values, "read", complex, "train {root}/params/digits.py --set seed=one", "complex()"),
-        (Call, "own", staticmethod(lambda *_, **__: np.float32), "dump {tmp}/n.prototxt -o {tmp}", "ValueError"),
+        (
+            Call,
+            "own",
+            staticmethod(lambda *_, **__: np.float32),
+            "dump {tmp}/n.prototxt -o {tmp}",
+            "ValueError",
+        ),
     ],
 )
 def test_a_bug_gets_a_traceback(command, monkeypatch, tmp_path, owner, name, wrong, words, symptom):
@@ -54,6 +60,23 @@ def test_a_mistake_in_an_experiment_gets_a_message(command, tmp_path, code, mess
     (tmp_path / "wrong.py").write_text(code)
     printed = command("train", tmp_path / "wrong.py", status=1)
     assert printed.startswith("error: ") and message in printed and "Traceback" not in printed
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("data.shift=(1,1,1,1)", "Digits: shift=(1, 1, 1, 1) has more axes"),  # In traced code.
+        ("data.cls=1", "must be Params"),
+        ("qat.qdomain=1", "qat.qdomain=1 must be Params"),
+        ("model.layers=(9,9)", "must have a list of layers"),
+        ("model.layers[0].params_init.seed=0.5", "seed=0.5 must be a whole number"),
+    ],
+)
+def test_a_wrong_setting_gets_one_line(command, tmp_path, assignment, message):
+    printed = command(
+        "train", ROOT / "params/digits.py", "--set", assignment, "-o", tmp_path, status=1
+    )
+    assert printed.startswith("error: ") and message in printed and printed.count("\n") == 1
 
 
 def test_a_plugin_that_fails_later_is_named(command, tmp_path):

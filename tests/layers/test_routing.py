@@ -26,7 +26,7 @@ def test_concat_restores_slices_and_their_gradients(shape, axis, points, sizes):
 def test_a_file_that_slices_the_batch_takes_only_its_own_size(path):
     model = chain((3,), make(ll.layers.SliceLayer, slice_point=[100, 150], slice_dim=0))
     assert_exports(model, path, noise(250, 3), batch_size=250)
-    with pytest.raises(ValueError, match="its rows interact"):
+    with pytest.raises(ValueError, match="its examples interact"):
         ll.Runner(path)(noise(500, 3))
 
 

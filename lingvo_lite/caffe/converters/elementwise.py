@@ -38,10 +38,10 @@ def _activation(call: Call, blob: Blob, name: str) -> Blob:
     return blob.holding(call.own(layers.ActivationLayer, activation=name)(blob.x))
 
 
-def _affine(call: Call, x: Any, scale: float, shift: float = 0.0, step: str = "affine") -> Any:
+def _affine(call: Call, x: Any, scale: float, shift: float = 0.0, suffix: str = "affine") -> Any:
     if (scale, shift) == (1, 0):
         return x
-    return keras.layers.Rescaling(scale, shift, name=call.name(step), dtype="float32")(x)
+    return keras.layers.Rescaling(scale, shift, name=call.name(suffix), dtype="float32")(x)
 
 
 @converts(*_ACTIVATIONS, sigmoid_param={}, tanh_param={})

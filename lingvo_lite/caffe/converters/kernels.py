@@ -113,9 +113,9 @@ def _deconvolution(call: Call, first: Blob, *others: Blob) -> list[Blob]:
             y = call.op(groups[0], x)
         else:
             parts = call.own(layers.SliceLayer, "groups", num_outputs=p.group)(x)
-            parts = [call.op(*pair, step="group") for pair in zip(groups, parts, strict=True)]
+            parts = [call.op(*pair, suffix="group") for pair in zip(groups, parts, strict=True)]
             y = call.own(layers.ConcatLayer)(parts)
-        return y if y.shape[1:3] == shape[2:] else call.op(crop, y, step="crop")
+        return y if y.shape[1:3] == shape[2:] else call.op(crop, y, suffix="crop")
 
     return [Blob(enlarged(blob.x), shape) for blob in bottoms]
 

@@ -75,20 +75,20 @@ def _pooling(call: Call, blob: Blob) -> Blob:
 
 
 def _pool(call: Call, blob: Blob, kind: str, window: Any, counts: list[int]) -> Any:
-    def pooled(x: Any, padding: str, step: str = "") -> Any:
+    def pooled(x: Any, padding: str, suffix: str = "") -> Any:
         settings = {"window_shape": window.size, "window_stride": window.strides}
         return call.own(
-            layers.PoolingLayer, step, pooling_type=kind, padding_algorithm=padding, **settings
+            layers.PoolingLayer, suffix, pooling_type=kind, padding_algorithm=padding, **settings
         )(x)
 
     counts_zeros = kind == "AVG" and any(pad for pad, _ in window.pads)
     if window.is_valid or (window.equals_same(tuple(blob.x.shape)) and not counts_zeros):
         return pooled(blob.x, "VALID" if window.is_valid else "SAME")
     border = ops.Pad(pads=((0, 0), *window.pads, (0, 0)), value=ops.LOWEST * (kind == "MAX"))
-    x = call.op(border, blob.x, step="pad")
+    x = call.op(border, blob.x, suffix="pad")
     if kind == "MAX" or all(after <= pad for pad, after in window.pads):
         return pooled(x, "VALID")
-    # The declared padding counts in a mean, but not what rounding up has added.
+    # Caffe's mean counts the declared padding, but not the extra that rounding the size up adds.
     call.context.weights.reserve(math.prod(counts))
     axes = zip(blob.shape[2:], window.size, window.strides, window.pads, counts, strict=True)
     down, across = (
@@ -97,7 +97,9 @@ def _pool(call: Call, blob: Blob, kind: str, window: Any, counts: list[int]) -> 
     )
     factors = ops.Constant(value=np.outer(down, across)[None, ..., None].astype(np.float32))
     x = pooled(x, "VALID", "mean")
-    return call.op(ops.Binary(kind="MUL"), x, call.op(factors, x, step="factors", trainable=False))
+    return call.op(
+        ops.Binary(kind="MUL"), x, call.op(factors, x, suffix="factors", trainable=False)
+    )
 
 
 @converts("Upsample", upsample_param={"scale": 1})
@@ -128,7 +130,7 @@ def _interp(call: Call, blob: Blob) -> Blob:
     call.require(holds, "its factors must be positive, and its pads crop less than everything.")
     if p.pad_beg or p.pad_end:
         whole, kept = (None, None, None), (-p.pad_beg, p.pad_end or None, None)
-        x = call.op(ops.Slice(bounds=(whole, kept, kept, whole)), x, step="crop")
+        x = call.op(ops.Slice(bounds=(whole, kept, kept, whole)), x, suffix="crop")
     sizes = [(size - 1) // p.shrink_factor * p.zoom_factor + 1 for size in sizes]
     if p.height or p.width:
         sizes = [p.height, p.width]

@@ -57,9 +57,9 @@ def _silence(call: Call, *bottoms: Blob) -> list[Blob]:
 
 @converts("Dropout", dropout_param={"dropout_ratio": 0.5})
 def _dropout(call: Call, blob: Blob) -> Blob:
-    def dropped(x: Any, step: str = "") -> Any:
+    def dropped(x: Any, suffix: str = "") -> Any:
         keep = 1 - call.spec.dropout_param.dropout_ratio
-        return call.own(layers.DropoutLayer, step, keep_prob=keep)(x)
+        return call.own(layers.DropoutLayer, suffix, keep_prob=keep)(x)
 
     unordered = blob.unordered and (dropped(blob.unordered[0], "hwc"), blob.unordered[1])
     return Blob(dropped(blob.x), blob.shape, unordered)
@@ -120,7 +120,7 @@ def _permute(call: Call, blob: Blob) -> Blob:
     order += [axis for axis in range(blob.rank) if axis not in order]
     call.require(len(order) == blob.rank, f"the order {order} does not fit {blob.shape}.")
     if order and order[0]:
-        call.mix_rows()
+        call.require_fixed_batch()
     y = call.transpose(blob.x, [blob.stored_axis(axis) for axis in stored(order)], "")
     return Blob(y, tuple(blob.shape[axis] for axis in order))
 

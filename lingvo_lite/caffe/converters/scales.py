@@ -10,14 +10,14 @@ from lingvo_lite.caffe.call import Blob, Call, stored
 from lingvo_lite.caffe.converters.table import converts, filler
 from lingvo_lite.caffe.weights import FILLER, Sizes
 
-# Caffe's averages correct for their start at zero. Ours do not, so they must forget it sooner.
+# Caffe corrects its moving averages for starting at zero. Ours need a faster decay instead.
 _DECAY = 0.9
 _SPAN = {"axis": 1, "num_axes": 1, "filler": FILLER}
 _BATCH_NORM = {"use_global_stats": True, "moving_average_fraction": 0.999, "eps": 1e-5}
 
 
 def can_follow_batch_norm(norm: Any, layer: Any) -> bool:
-    """Whether `layer` is the gain and offset of the BatchNorm `norm`, if it alone reads that."""
+    """Whether `layer` can merge into the BatchNorm `norm`, given that nothing else reads it."""
     p = layer.spec.scale_param
     return (
         (norm.type, layer.type) == ("BatchNorm", "Scale")
@@ -31,7 +31,7 @@ def _batch_norm(call: Call, blob: Blob) -> Blob:
     p, size = call.spec.batch_norm_param, (*blob.shape, 1)[1:2]
     mean, variance, factor = call.blobs((size, 0.0), (size, 1.0), ((1,), 1.0))
     if not p.use_global_stats:
-        call.mix_rows()
+        call.require_fixed_batch()
         axes = [blob.stored_axis(axis) for axis in range(blob.rank) if axis != 1]
         return blob.holding(call.function("standardize", blob.x, axes=axes, inner=p.eps, outer=0.0))
     statistics = [total / factor if factor[0] else 0 * total for total in (mean, variance)]
@@ -71,19 +71,19 @@ def _span(call: Call, p: Any, blob: Blob, other: Blob | None) -> tuple[int, Size
     return axis, shape
 
 
-def _combined(call: Call, kind: str, blob: Blob, axis: int, other: Any, step: str = "") -> Blob:
+def _combined(call: Call, kind: str, blob: Blob, axis: int, other: Any, suffix: str = "") -> Blob:
     """`other` is a blob or an array, which lines up with `blob` from `axis`."""
     shape = (1,) * axis + other.shape + (1,) * (blob.rank - axis - len(other.shape))
     if isinstance(other, Blob):
         if axis:
-            call.mix_rows()
+            call.require_fixed_batch()
         x = call.reshape(other, shape).x
     else:
         if axis == 0 and other.shape:
-            call.mix_rows()
+            call.require_fixed_batch()
         value = other.reshape(shape).transpose(stored(range(blob.rank)))
-        x = call.op(ops.Constant(value=value), blob.x, step=f"{kind.lower()}_weights")
-    return blob.holding(call.op(ops.Binary(kind=kind), blob.x, x, step=step))
+        x = call.op(ops.Constant(value=value), blob.x, suffix=f"{kind.lower()}_weights")
+    return blob.holding(call.op(ops.Binary(kind=kind), blob.x, x, suffix=suffix))
 
 
 def _by_channel(call: Call, blob: Blob, gain: np.ndarray, offset: np.ndarray) -> Blob:

@@ -22,5 +22,5 @@ def converts(*types: str, **fields: Any) -> Callable[[Any], Any]:
 
 
 def filler(settings: Any, name: str, default: float | None) -> Any:
-    """Returns the filler that is written, or a number to fill with. None is Xavier's."""
+    """Returns the prototxt's filler, or else a number to fill with, or None for Xavier's."""
     return getattr(settings, name) if settings.HasField(name) else default
