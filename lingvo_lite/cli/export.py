@@ -40,6 +40,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if Path(args.model).is_dir():
+        raise ValueError(f"'{args.model}' is a folder. Name a .keras, .h5 or .prototxt file.")
     path = Path(args.out or Path(args.model).with_suffix(".tflite"))
     if path.resolve() in (
         Path(given).resolve() for given in (args.model, args.weights or args.model)
