@@ -6,7 +6,7 @@ import re
 import pytest
 
 import lingvo_lite as ll
-from docs import make_layers
+from docs import make_layers, make_ops
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,6 +29,10 @@ def test_links_lead_somewhere():
 
 def test_the_layers_page_is_current():
     assert (ROOT / "docs/layers.md").read_text() == make_layers.page()
+
+
+def test_the_ops_page_is_current():
+    assert (ROOT / "docs/ops.md").read_text() == make_ops.page()
 
 
 def test_docstring_examples():

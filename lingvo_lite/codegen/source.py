@@ -11,6 +11,7 @@ from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.memory import Memory
 from lingvo_lite.codegen.program import EMITTERS, IN_PLACE, Program, Step
 from lingvo_lite.dumps.folder import stems
+from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 
@@ -25,7 +26,7 @@ def require_kernels(file: ModelFile) -> None:
         )
         if op == "DEQUANTIZE" and file.dtype(operator.inputs[0]) != "int8":
             kinds = [file.dtype(operator.inputs[0])]
-        if op not in EMITTERS or kinds:
+        if op not in BUILTINS or not BUILTINS[op].c or kinds:
             op = " ".join([*kinds, op])
             lacking.append(f"{op} in layer {names.get((operator.outputs or [-1])[0], '')!r}")
     if lacking:

@@ -71,6 +71,16 @@ class Reference:
             outputs = self._model(inputs, **inference_arguments(self._model))
         return [np.asarray(y) for y in self._graph.output_interface.flatten(outputs)]
 
+    def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
+        """Returns the inputs and outputs of up to `count` single runs of the file."""
+        sizes = [port.shape[0] if port.shape else None for port in loaded.inputs]
+        runs = [
+            [x[start : start + n] if n else x for x, n in zip(batch, sizes, strict=True)]
+            for batch in self.inputs
+            for start in range(0, len(batch[0]) if sizes[0] else 1, sizes[0] or 1)
+        ]
+        return [(inputs, loaded.run_once(inputs)) for inputs in runs[:count]]
+
     def errors(self, loaded: LoadedFile) -> dict[str, Error]:
         """Returns the file's error on each output."""
         results = [loaded.run(batch) for batch in self.inputs]

@@ -184,7 +184,7 @@ class _Comparer:
 
     def _gradients_of_a_random_sum(self, batch: list[tf.Tensor], seed: tf.Tensor) -> list[Any]:
         def step(node: Node, inputs: list[Any]) -> Any:
-            return (node.op.emit if isinstance(node.op, Opaque) else node.op)(*inputs)
+            return (node.op.trace if isinstance(node.op, Opaque) else node.op)(*inputs)
 
         values = self._graph.values(batch, step)
         outputs = [values[tensor] for tensor in self._graph.outputs if tensor.is_float]

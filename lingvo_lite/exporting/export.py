@@ -11,7 +11,10 @@ from lingvo_lite import files
 from lingvo_lite.codegen import micro_header
 from lingvo_lite.exporting.check import Reference
 from lingvo_lite.exporting.comparison import compare_graph
-from lingvo_lite.exporting.pipeline import Options, Pipeline
+from lingvo_lite.exporting.conversion_check import check_conversions
+from lingvo_lite.exporting.gate import Gate
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.exporting.stream_check import StreamReference
 from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Graph
@@ -29,6 +32,7 @@ from lingvo_lite.tflite.summary import Summary
 
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 _POOR_SNR_DB = 20
+_MACS_A_GATE = 200_000_000
 
 
 def export(
@@ -81,17 +85,27 @@ def export(
         pipeline.prepare()
         timeline = Timeline.aligned(graph) if stream_frames else None
         if timeline and stream_frames:
-            whole = Reference(model, graph, options.shapes(graph), real, timeline.receptive_field)
+            whole = Reference(model, graph, pipeline.shapes, real, timeline.receptive_field)
             reference: Any = StreamReference(whole, graph, timeline, stream_frames)
             pipeline.stream(timeline, int(stream_frames))
         else:
-            whole = reference = Reference(model, graph, options.shapes(graph), real)
-        content = pipeline.file(whole.has_independent_rows)
+            whole = reference = Reference(model, graph, pipeline.shapes, real)
+        written = pipeline.write(whole.has_independent_rows)
         # Kept for the report's errors by layer, since the model may be trained further.
         is_compared = precision != "float32" and not stream_frames
         traced = tracing.trace(model, given[0] if given else None) if is_compared else None
-    loaded = LoadedFile(content, f"The {precision} file of model {model.name!r}", runtime=target)
-    errors = reference.errors(loaded)
+        content, source = written.content, f"The {precision} file of model {model.name!r}"
+        # An exact match with the model proves a float32 file, so it needs the gate only to fail.
+        is_plain = precision == "float32" and target == "litert"
+        gate = None if is_plain else Gate(graph, written, source, target)
+        loaded = LoadedFile(content, source, runtime=target, time_limit="auto")
+        errors = reference.errors(loaded)
+        if gate or max(error.relative for error in errors.values()) > _TOLERANCES["float32"]:
+            gate = gate or Gate(graph, written, source, target)
+            trials = reference.trials(loaded, _trial_count(loaded))
+            check_conversions(pipeline.unopened, trials[0][0])
+            for inputs, outputs in trials:
+                gate.check(inputs, outputs)
     notes = _judge(errors, precision, tolerance)
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
@@ -116,6 +130,11 @@ def export(
         _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
         _compare=functools.partial(_layer_errors, traced, content, whole.inputs),
     )
+
+
+def _trial_count(loaded: LoadedFile) -> int:
+    """Returns how many runs the gate judges. A large model has enough values in one."""
+    return max(1, min(4, _MACS_A_GATE // (Summary.of(loaded.file).macs + 1)))
 
 
 def _layer_errors(graph: Graph | None, content: bytes, batches: list[Batch]) -> list[LayerError]:

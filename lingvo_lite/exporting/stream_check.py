@@ -65,6 +65,17 @@ class StreamReference:
         clip = [x[:, self._start : self._lead + batch[0].shape[1]] for x in self._clip(batch)]
         return list(map(np.asarray, simulation.run(clip, step)))
 
+    def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
+        """Returns the inputs and outputs of `count` steps along one clip, states included."""
+        clip = [x[: loaded.inputs[0].shape[0]] for x in self._clip(self._inputs[0])]
+        states = [np.zeros([n or 1 for n in p.shape], p.dtype) for p in loaded.inputs[len(clip) :]]
+        steps = []
+        for start in range(0, clip[0].shape[1], self._frames):
+            inputs = [x[:, start : start + self._frames] for x in clip] + states
+            steps.append((inputs, outputs := loaded.run_once(inputs)))
+            states = outputs[len(outputs) - len(states) :]
+        return steps[:: -max(1, len(steps) // count)][:count]
+
     def errors(self, loaded: LoadedFile) -> dict[str, Error]:
         stepper, results = Stepper(loaded), []
         rows = stepper.inputs[0].shape[0] or 1

@@ -11,6 +11,7 @@ import tensorflow as tf
 from lingvo_lite import interface, ops
 from lingvo_lite.graph.ir import Tensor
 from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.tflite.flatbuffer import ModelFile
 
 
 class _Slot:
@@ -22,6 +23,8 @@ class Opaque(ops.Op):
     operation: Any
     """A Keras layer, or the Operation behind a `keras.ops` call."""
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    conversions: dict[tuple[ops.Shape, ...], ModelFile] = dataclasses.field(default_factory=dict)
+    """What the converter has made of it, by the shapes of its inputs."""
 
     @classmethod
     def capture(cls, operation: Any, args: Any, kwargs: Any) -> tuple["Opaque", list[Tensor]]:
@@ -36,6 +39,11 @@ class Opaque(ops.Op):
         """Whether it has weights with several axes, and is no layer that can round them itself."""
         weights = getattr(self.operation, "weights", [])
         return not hasattr(self.operation, "quantizer") and any(w.ndim > 1 for w in weights)
+
+    @property
+    def weight_bits(self) -> int:
+        """Of its convolutions in an integer file."""
+        return int(getattr(self.operation, "weight_bits", 8))
 
     def bind(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns the call's arguments with `inputs` in the places of its tensors."""
@@ -52,7 +60,8 @@ class Opaque(ops.Op):
             result = self.operation(*args, **kwargs, **inference_arguments(self.operation))
         return [leaf for _, leaf in interface.leaves(result)]
 
-    def emit(self, *inputs: Any) -> list[Any]:
+    def trace(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """Like calling the op, inside a `tf.function` and without fake quantization."""
         # AutoGraph is slow, so it is on only here, where a user's code may branch on tensors.
         with rounding(False):
             return tf.function(self.__call__)(*inputs)

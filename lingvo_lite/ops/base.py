@@ -24,10 +24,6 @@ class Op:
         """Computes the result, in a way that TensorFlow can differentiate on any device."""
         raise NotImplementedError
 
-    def emit(self, *inputs: tf.Tensor) -> Any:
-        """Computes the same, in the form that the converter turns into the fewest TFLite ops."""
-        return self(*inputs)
-
     @property
     def builtin(self) -> str | None:
         """The TFLite op whose entry in `builtins` applies, or None if there is no single one."""

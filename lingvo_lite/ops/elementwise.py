@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,16 +16,6 @@ class _Function(NamedTuple):
     builtin: str | None
 
 
-def _gelu(x: tf.Tensor) -> tf.Tensor:
-    # tf.nn.gelu uses erfc, which the converter lacks. It recognises this form.
-    return 0.5 * x * (1.0 + tf.math.erf(x * (1 / math.sqrt(2))))
-
-
-def _softplus(x: tf.Tensor) -> tf.Tensor:
-    # The converter's own lowering, log(1 + exp(x)), overflows.
-    return tf.nn.relu(x) + tf.math.log(1.0 + tf.exp(-tf.abs(x)))
-
-
 ACTIVATIONS = {
     "NONE": _Function(lambda x: x, None),
     "RELU": _Function(tf.nn.relu, "RELU"),
@@ -34,7 +23,7 @@ ACTIVATIONS = {
     "LEAKY_RELU": _Function(tf.nn.leaky_relu, "LEAKY_RELU"),
     "SIGMOID": _Function(tf.sigmoid, "LOGISTIC"),
     "TANH": _Function(tf.tanh, "TANH"),
-    "GELU": _Function(_gelu, "GELU"),
+    "GELU": _Function(tf.nn.gelu, "GELU"),
     "GELU_APPROXIMATE": _Function(lambda x: tf.nn.gelu(x, approximate=True), "GELU"),
     "GELU_RAW": _Function(lambda x: tf.nn.gelu(x, approximate=True), "GELU"),
     "SWISH": _Function(tf.nn.silu, None),
@@ -70,11 +59,6 @@ class Activation(Op):
             return tf.where(x > 0, x, self.slope * x)
         return activate(self.name, inputs[0])
 
-    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
-        if self.name == "LEAKY_RELU":
-            return tf.nn.leaky_relu(inputs[0], self.slope)
-        return _softplus(inputs[0]) if self.name == "SOFTPLUS" else self(*inputs)
-
     @property
     def builtin(self) -> str | None:
         return ACTIVATIONS[self.name].builtin
@@ -95,12 +79,6 @@ class PRelu(Op):
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(inputs[0]) - self.slopes * tf.nn.relu(-inputs[0])
-
-    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
-        # The converter sees one PRELU only in this form, with one axis less on the slopes.
-        x = inputs[0]
-        shape = (1,) * (x.shape.rank - 1 - self.slopes.ndim) + self.slopes.shape
-        return tf.nn.relu(x) + tf.constant(-self.slopes.reshape(shape)) * tf.nn.relu(-x)
 
     def mixed_axes(self, rank: int) -> set[int]:
         return {rank - axis for axis, n in enumerate(self.slopes.shape[::-1], 1) if n > 1}
@@ -148,7 +126,7 @@ class Binary(Op):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Requantize(Op):
-    """Passes values on, so that they can stand on a second grid."""
+    """Passes values on, so that they can be stored with another scale, or in another type."""
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return inputs[0]

@@ -26,15 +26,8 @@ class Linear(Op):
         """Returns the linear part alone, for any kernel of this op's shape."""
         raise NotImplementedError
 
-    def _emit_kernel(self, x: tf.Tensor) -> tf.Tensor:
-        return self.apply(x, self.kernel)
-
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return activate(self.activation, self.apply(inputs[0], self.kernel) + self.bias)
-
-    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
-        y = self._emit_kernel(inputs[0])
-        return activate(self.activation, y + self.bias if self.bias.any() else y)
 
     @property
     def channels(self) -> int:
@@ -82,9 +75,7 @@ class Linear(Op):
 class ChannelScale(Linear):
     """Multiplies each channel by its entry of the kernel, `[channels]`."""
 
-    as_conv: bool = False
-    """Emit a 1x1 depthwise convolution. In integers that rounds once and has a scale for each
-    channel, where MUL and ADD round twice and do not."""
+    builtin = "DEPTHWISE_CONV_2D"  # In float it becomes MUL and ADD.
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         return x * kernel
@@ -98,30 +89,6 @@ class ChannelScale(Linear):
 
     def channel_sources(self, *shapes: Shape) -> list[np.ndarray]:
         return [np.arange(self.channels)]
-
-    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
-        if self.as_conv:
-            return self._emit_conv(inputs[0])
-        kernel, bias = (v[0] if (v == v[0]).all() else v for v in (self.kernel, self.bias))
-        y = inputs[0] if (kernel == 1).all() else inputs[0] * kernel
-        return activate(self.activation, y + bias if bias.any() else y)
-
-    def _emit_conv(self, x: tf.Tensor) -> tf.Tensor:
-        # Depthwise kernels work on 16 channels at once, so a picture goes 16 pixels at a time.
-        size = x.shape.num_elements() or 0
-        is_picture = self.channels <= 4 and size >= 4096 and size % (16 * self.channels) == 0
-        pixels = 16 if is_picture else 1
-        width = pixels * self.channels
-        conv = Conv(
-            kernel=np.tile(self.kernel, pixels).reshape(1, 1, 1, width),
-            bias=np.tile(self.bias, pixels),
-            activation=self.activation,
-            window=Window.of((1, 1)),
-            groups=width,
-        )
-        if x.shape.rank == 4 and not is_picture:
-            return conv.emit(x)
-        return reshape(conv.emit(tf.reshape(x, [1, 1, -1, width])), sizes_of(x))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -154,21 +121,6 @@ class Conv(Linear):
             y = convolve(tf.expand_dims(x, 1), kernel[None], self.window.lifted(), self.groups)
             return tf.squeeze(y, 1)
         return convolve(x, kernel, self.window, self.groups)
-
-    def _emit_kernel(self, x: tf.Tensor) -> tf.Tensor:
-        if len(self.window.size) == 1:
-            return tf.squeeze(self.lifted()._emit_kernel(tf.expand_dims(x, 1)), 1)
-        window = self.window
-        options = {
-            "input": pad_for(window, x),
-            "strides": [1, *window.strides, 1],
-            "padding": window.algorithm,
-            "dilations": [1, *window.dilation, 1],
-        }
-        if self.is_depthwise:
-            kernel = self.kernel.reshape(*window.size, self.groups, -1)
-            return tf.raw_ops.DepthwiseConv2dNative(filter=kernel, **options)
-        return tf.raw_ops.Conv2D(filter=self.kernel, **options)
 
     def lifted(self) -> "Conv":
         return self.replace(kernel=self.kernel[None], window=self.window.lifted())
@@ -248,7 +200,7 @@ def sizes_of(x: tf.Tensor) -> list[Any]:
 
 
 def reshape(x: tf.Tensor, sizes: list[Any]) -> tf.Tensor:
-    """Reshapes with a constant shape where one will do, which keeps SHAPE out of the file."""
+    """Reshapes with a constant shape where one will do, so that the result's shape stays known."""
     constant = [size if isinstance(size, int) else -1 for size in sizes]
     return tf.reshape(x, constant if constant.count(-1) <= 1 else sizes)
 

@@ -1,4 +1,4 @@
-"""Enlarges a tensor's small channels, so that they use more of its one grid.
+"""Enlarges a tensor's small channels, so that they use more of its quantization steps.
 
 The kernel before takes the factors, and those after undo them. No channel leaves the tensor's
 range, so ReLU6 clips what it did before.
@@ -9,7 +9,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites.fold_scales_forward import absorbing
-from lingvo_lite.quant.calibration import MinMax
+from lingvo_lite.quant.calibration import Statistics
 
 _LARGEST_FACTOR = 64
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
@@ -21,20 +21,15 @@ def snapped(factors: np.ndarray, rounding: np.ufunc = np.floor) -> np.ndarray:
     return np.asarray(2 ** (steps / 2), np.float32)
 
 
-def equalize(
-    graph: Graph, found: dict[Tensor, MinMax], powers: dict[Tensor, np.ndarray]
-) -> list[str]:
-    """Changes the ops and `found`, and returns the names of the kernels whose outputs grew.
-
-    `powers` has each channel's mean square, for the inputs of kernels.
-    """
+def equalize(graph: Graph, found: dict[Tensor, Statistics]) -> list[str]:
+    """Changes the ops and `found`, and returns the names of the kernels whose outputs grew."""
     changed = []
     for node in graph.each(ops.Linear):
         room = _room(found[node.output])
         if node.output.rank < 2 or absorbing(graph, node.output, room, 0 * room) is None:
             continue
         options = [snapped(room**strength) for strength in _STRENGTHS]
-        factors = min(options, key=lambda factors: _noise(graph, node, factors, found, powers))
+        factors = min(options, key=lambda factors: _noise(graph, node, factors, found))
         if factors.max() == 1:
             continue
         undone: dict[Tensor, np.ndarray] = {}
@@ -48,7 +43,7 @@ def equalize(
     return changed
 
 
-def _room(spread: MinMax) -> np.ndarray:
+def _room(spread: Statistics) -> np.ndarray:
     """Returns how far each channel can grow inside the tensor's range."""
     low, high = spread.extremes
     used = np.maximum(spread.lows / (low or 1), spread.highs / (high or 1))
@@ -59,8 +54,7 @@ def _noise(
     graph: Graph,
     node: Node,
     factors: np.ndarray,
-    found: dict[Tensor, MinMax],
-    powers: dict[Tensor, np.ndarray],
+    found: dict[Tensor, Statistics],
 ) -> float:
     """Estimates the rounding noise behind the next kernels.
 
@@ -68,12 +62,12 @@ def _noise(
     """
     undone: dict[Tensor, np.ndarray] = {}
     total = 0.0
-    for reader, op in (
-        absorbing(graph, node.output, 1 / factors, 0 * factors, undone) or {}
-    ).items():
-        kernel, inverse = op.kernel.astype(np.float64), undone[reader.input]  # type: ignore[attr-defined]
-        low, high = (found[reader.input] * (1 / inverse)).extremes
-        weight_steps = np.abs(kernel).reshape(-1, kernel.shape[-1]).max(0) / 127
-        power = reader.op.per_weight(powers[reader.input] / inverse**2)
+    readers = absorbing(graph, node.output, 1 / factors, 0 * factors, undone) or {}
+    for reader, op in readers.items():
+        inputs = found[reader.input] * (1 / undone[reader.input])
+        low, high = inputs.extremes
+        kernel = op.kernel.astype(np.float64)
+        weight_steps = np.abs(kernel).reshape(-1, op.channels).max(0) / 127
+        power = op.per_weight(inputs.mean_squares)
         total += np.sum((kernel * (high - low) / 255) ** 2 + weight_steps**2 * power)
     return float(total)

@@ -138,7 +138,7 @@ class _TrainableBuilder(Builder):
         kernels: Kernels,
         domains: dict[Node, Any],
         groups: Sequence[placement.Group],
-        found: dict[Tensor, calibration.MinMax],
+        found: dict[Tensor, calibration.Statistics],
     ) -> None:
         super().__init__(graph)
         self._kernels, self._domains, self._found = kernels, domains, found

@@ -1,116 +1,202 @@
-"""TFLite's builtin ops that have integer kernels, and what each demands of its scales.
+"""The table of TFLite's builtin ops. `rules.py` explains its columns.
 
-An op that is not listed stays in float.
+An op without a row can still come from the converter, and then stays in float.
 """
 
-import enum
-from typing import NamedTuple
+from lingvo_lite.tflite.rules import Builtin, PortLimit, Scaling, Weights
 
-from lingvo_lite.tflite.quant_params import QuantParams
+NONE, FREE, SAME, FIXED, BELOW_ONE = Scaling
+FLOAT = ("float32",)
+TO_INT8 = ("float32", "int8")
 
-
-class Scaling(enum.Enum):
-    FREE = "The output may have any scale."
-    SAME = "Inputs and outputs share one scale and zero point."
-    FIXED = "The output's scale is prescribed."
-    BELOW_ONE = "There is no float output, and the inputs' scales must be below 1."
-
-
-class Weights(NamedTuple):
-    """Which inputs are the data, kernel and bias, and the kernel's axis of output channels."""
-
-    data: int
-    kernel: int
-    bias: int
-    axis: int
-
-
-class Builtin(NamedTuple):
-    scaling: Scaling
-    int8_version: int
-    int16_version: int | None
-    """The op's version with such activations, or None if there is no kernel."""
-    fixed: tuple[float, int] | None = None
-    weights: Weights | None = None
-    interpolates: bool = False
-    """Whether a SAME op makes values between the grid's points, and so rounds."""
-    micro_bits: tuple[int, ...] = (8, 16)
-    """The activations for which TFLite Micro has a kernel too."""
-
-    def fixed_quant(self, bits: int) -> QuantParams | None:
-        if self.fixed is None:
-            return None
-        return QuantParams(*self.fixed) if bits == 8 else QuantParams(1 / 32768, 0, 16)
-
-
-_FREE, _SAME, _FIXED, _BELOW_ONE = Scaling
-
+# fmt: off
 BUILTINS = {
-    "CONV_2D": Builtin(_FREE, 3, 4, weights=Weights(0, 1, 2, axis=0)),
-    "DEPTHWISE_CONV_2D": Builtin(_FREE, 3, 5, weights=Weights(0, 1, 2, axis=3)),
-    "FULLY_CONNECTED": Builtin(_FREE, 4, 7, weights=Weights(0, 1, 2, axis=0)),
-    "TRANSPOSE_CONV": Builtin(_FREE, 2, 3, weights=Weights(2, 1, 3, axis=0)),
-    "ABS": Builtin(_FREE, 2, 3),
-    "ADD": Builtin(_FREE, 2, 4),
-    "BATCH_MATMUL": Builtin(_FREE, 2, 3),
-    "EXP": Builtin(_FREE, 2, 2, micro_bits=()),
-    "GELU": Builtin(_FREE, 2, None),
-    "HARD_SWISH": Builtin(_FREE, 1, None),
-    "LEAKY_RELU": Builtin(_FREE, 1, 2),
-    "LOG": Builtin(_FREE, 2, 2, micro_bits=()),
-    "MEAN": Builtin(_FREE, 2, 3),
-    "MUL": Builtin(_FREE, 2, 4),
-    "PRELU": Builtin(_FREE, 1, None),
-    "RELU": Builtin(_FREE, 2, 3),
-    "RELU6": Builtin(_FREE, 2, 3),
-    "RELU_0_TO_1": Builtin(_FREE, 1, None),
-    "RELU_N1_TO_1": Builtin(_FREE, 1, None),
-    "RSQRT": Builtin(_FREE, 2, None),
-    "SQUARED_DIFFERENCE": Builtin(_FREE, 2, None),
-    "SUB": Builtin(_FREE, 2, 3),
-    "SUM": Builtin(_FREE, 2, None),
-    "L2_NORMALIZATION": Builtin(_FIXED, 2, None, fixed=(1 / 128, 0)),
-    "LOGISTIC": Builtin(_FIXED, 2, 3, fixed=(1 / 256, -128)),
-    "LOG_SOFTMAX": Builtin(_FIXED, 2, None, fixed=(1 / 16, 127)),
-    "SOFTMAX": Builtin(_FIXED, 2, 3, fixed=(1 / 256, -128)),
-    "TANH": Builtin(_FIXED, 2, 3, fixed=(1 / 128, 0)),
-    "AVERAGE_POOL_2D": Builtin(_SAME, 2, 3, interpolates=True),
-    "RESIZE_BILINEAR": Builtin(_SAME, 2, 4, interpolates=True, micro_bits=(8,)),
-    "BATCH_TO_SPACE_ND": Builtin(_SAME, 2, 4),
-    "BROADCAST_TO": Builtin(_SAME, 3, 3),
-    "CONCATENATION": Builtin(_SAME, 2, 3),
-    "DEPTH_TO_SPACE": Builtin(_SAME, 2, None),
-    "EXPAND_DIMS": Builtin(_SAME, 1, 1),
-    "GATHER": Builtin(_SAME, 2, 4, micro_bits=(8,)),
-    "MAXIMUM": Builtin(_SAME, 2, 4),
-    "MAX_POOL_2D": Builtin(_SAME, 2, 3),
-    "MINIMUM": Builtin(_SAME, 2, 4),
-    "MIRROR_PAD": Builtin(_SAME, 2, 3),
-    "PACK": Builtin(_SAME, 2, 3),
-    "PAD": Builtin(_SAME, 2, 3),
-    "PADV2": Builtin(_SAME, 2, 3),
-    "REDUCE_MAX": Builtin(_SAME, 2, 3, micro_bits=(8,)),
-    "REDUCE_MIN": Builtin(_SAME, 2, 3, micro_bits=(8,)),
-    "RESHAPE": Builtin(_SAME, 1, 1),
-    "RESIZE_NEAREST_NEIGHBOR": Builtin(_SAME, 2, 4),
-    "REVERSE_V2": Builtin(_SAME, 3, 1),
-    "SELECT": Builtin(_SAME, 2, 2),
-    "SELECT_V2": Builtin(_SAME, 1, 1),
-    "SLICE": Builtin(_SAME, 2, 4),
-    "SPACE_TO_BATCH_ND": Builtin(_SAME, 2, 4),
-    "SPACE_TO_DEPTH": Builtin(_SAME, 2, None),
-    "SPLIT": Builtin(_SAME, 2, 4),
-    "SPLIT_V": Builtin(_SAME, 2, 1),
-    "SQUEEZE": Builtin(_SAME, 1, 1),
-    "STRIDED_SLICE": Builtin(_SAME, 2, 2),
-    "TILE": Builtin(_SAME, 3, None),
-    "TRANSPOSE": Builtin(_SAME, 2, 5),
-    "UNPACK": Builtin(_SAME, 2, 4),
-    "ARG_MAX": Builtin(_FREE, 2, None),
-    "ARG_MIN": Builtin(_FREE, 2, None),
-    "SHAPE": Builtin(_FREE, 1, 1),
-    "GREATER": Builtin(_BELOW_ONE, 2, None),
-    "GREATER_EQUAL": Builtin(_BELOW_ONE, 2, None),
-    "LESS": Builtin(_BELOW_ONE, 2, None),
-    "LESS_EQUAL": Builtin(_BELOW_ONE, 2, None),
+    "CONV_2D": Builtin(
+        FREE, "Conv2DOptions", (1, "1.5"), (3, "1.14"), (4, "2.3"), c=TO_INT8,
+        variants={"hybrid": (5, "2.4"), "grouped": (6, "2.9"), "int4": (7, "2.11")},
+        weights=Weights(0, 1, 2, axis=0),
+        port_limits=(
+            PortLimit(
+                "CMSIS-NN", "Groups give wrong values with int4 weights or int16 activations.",
+                "One convolution for each group",
+                lambda use: use.groups > 1 and (use.weight_bits == 4 or use.activation_bits == 16),
+            ),
+        ),
+    ),
+    "DEPTHWISE_CONV_2D": Builtin(
+        FREE, "DepthwiseConv2DOptions", (1, "1.5"), (3, "1.14"), (5, "2.3"), c=TO_INT8,
+        variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.11")},
+        weights=Weights(0, 1, 2, axis=3),
+        port_limits=(
+            PortLimit(
+                "CMSIS-NN", "int4 weights can give wrong values on an odd number of channels.",
+                "The same weights, stored in 8 bits",
+                lambda use: use.weight_bits == 4 and use.input_channels % 2 == 1,
+            ),
+        ),
+    ),
+    "FULLY_CONNECTED": Builtin(
+        FREE, "FullyConnectedOptions", (1, "1.5"), (4, "1.14"), (7, "2.3"), c=TO_INT8,
+        variants={"keeps_rank": (5, "2.0"), "no_bias": (6, "2.1"), "hybrid": (12, "2.17")},
+        weights=Weights(0, 1, 2, axis=0),
+        port_limits=(
+            PortLimit(
+                "Xtensa, Hexagon", "A scale for each channel is ignored or refused in int8.",
+                "One scale, or a 1x1 convolution",
+                lambda use: use.is_per_channel and use.activation_bits == 8,
+            ),
+            PortLimit(
+                "CMSIS-NN", "A scale for each channel is refused in int16.",
+                "One scale, or a 1x1 convolution",
+                lambda use: use.is_per_channel and use.activation_bits == 16,
+            ),
+        ),
+    ),
+    "TRANSPOSE_CONV": Builtin(
+        FREE, "TransposeConvOptions", (1, "1.9"), (2, "2.2"), (3, "2.3"),
+        variants={"bias": (3, "2.3"), "activation": (4, "2.13"), "hybrid": (5, "2.17")},
+        weights=Weights(2, 1, 3, axis=0),
+    ),
+
+    # Arithmetic.
+    "ADD": Builtin(
+        FREE, "AddOptions", (1, "1.5"), (2, "1.14"), (3, "2.4"), c=TO_INT8,
+        variants={"int64": (4, "2.6")},
+    ),
+    "BATCH_MATMUL": Builtin(FREE, "BatchMatMulOptions", (1, "2.3"), (2, "2.3"), (3, "2.4")),
+    "DIV": Builtin(NONE, "DivOptions", (1, "1.6"), micro=FLOAT),
+    "FLOOR_MOD": Builtin(NONE, None, (1, "1.13"), micro=FLOAT),
+    "MAXIMUM": Builtin(
+        SAME, None, (1, "1.14"), (2, "1.14"), (4, "2.3"), variants={"rank_5": (3, "2.3")},
+    ),
+    "MINIMUM": Builtin(
+        SAME, None, (1, "1.14"), (2, "1.14"), (4, "2.3"), variants={"rank_5": (3, "2.3")},
+    ),
+    "MUL": Builtin(
+        FREE, "MulOptions", (1, "1.5"), (2, "1.14"), (4, "2.3"), c=TO_INT8,
+        variants={"enlarges": (3, "1.15")},
+    ),
+    "SQUARED_DIFFERENCE": Builtin(FREE, None, (1, "1.13.1"), (2, "2.5"), micro=TO_INT8),
+    "SUB": Builtin(
+        FREE, "SubOptions", (1, "1.6"), (2, "1.14"), (5, "2.4"), variants={"rank_5": (3, "2.3")},
+    ),
+
+    # Functions of one value.
+    "ABS": Builtin(FREE, None, (1, "1.13"), (2, "2.4"), (3, "2.5")),
+    "ELU": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
+    "EXP": Builtin(FREE, None, (1, "1.7"), (2, "2.12"), (2, "2.12"), micro=FLOAT, approximation=1),
+    "GELU": Builtin(FREE, "GeluOptions", (1, "2.9"), (2, "2.9"), micro=()),
+    "HARD_SWISH": Builtin(FREE, None, (1, "1.15"), (1, "1.15"), micro=TO_INT8, approximation=2),
+    "LEAKY_RELU": Builtin(
+        FREE, "LeakyReluOptions", (1, "1.13.1"), (1, "1.13.1"), (2, "2.3"), c=TO_INT8,
+    ),
+    "LOG": Builtin(FREE, None, (1, "1.14"), (2, "2.15"), micro=FLOAT),
+    "LOGISTIC": Builtin(
+        FIXED, None, (1, "1.14"), (2, "1.14"), (3, "2.3"), c=TO_INT8, fixed=(1 / 256, -128),
+        approximation=0.5,
+    ),
+    "PRELU": Builtin(FREE, None, (1, "1.8"), (1, "1.8"), micro=TO_INT8, c=TO_INT8),
+    "RELU": Builtin(FREE, None, (1, "1.5"), (2, "2.1"), (3, "2.5"), c=TO_INT8),
+    # Micro's integer RELU6 ignores the scale of its output.
+    "RELU6": Builtin(FREE, None, (1, "1.5"), (2, "1.14"), (3, "2.5"), micro=FLOAT, c=TO_INT8),
+    "RELU_0_TO_1": Builtin(FREE, None, (1, "2.10"), (1, "2.10"), micro=()),
+    "RELU_N1_TO_1": Builtin(FREE, None, (1, "1.5"), (1, "1.5"), micro=()),
+    "RSQRT": Builtin(FREE, None, (1, "1.10"), (2, "2.5"), micro=TO_INT8),
+    "TANH": Builtin(
+        FIXED, None, (1, "1.14"), (2, "1.14"), (3, "2.3"), c=TO_INT8, fixed=(1 / 128, 0),
+        approximation=0.5,
+    ),
+
+    # Functions of the last axis.
+    "L2_NORMALIZATION": Builtin(
+        FIXED, "L2NormOptions", (1, "1.5"), (2, "1.14"), micro=TO_INT8, fixed=(1 / 128, 0),
+    ),
+    "LOG_SOFTMAX": Builtin(
+        FIXED, None, (1, "1.14"), (2, "1.14"), micro=TO_INT8, fixed=(1 / 16, 127),
+    ),
+    "SOFTMAX": Builtin(
+        FIXED, "SoftmaxOptions", (1, "1.5"), (2, "1.14"), (3, "2.3"), c=TO_INT8,
+        fixed=(1 / 256, -128), approximation=2,
+    ),
+
+    # Pooling, reductions and resizing.
+    "ARG_MAX": Builtin(FREE, "ArgMaxOptions", (1, "1.9"), (2, "1.14"), micro=TO_INT8),
+    "ARG_MIN": Builtin(FREE, "ArgMinOptions", (1, "1.9"), (2, "1.14"), micro=TO_INT8),
+    "AVERAGE_POOL_2D": Builtin(
+        SAME, "Pool2DOptions", (1, "1.5"), (2, "1.14"), (3, "2.3"), c=TO_INT8, interpolates=True,
+    ),
+    "MAX_POOL_2D": Builtin(SAME, "Pool2DOptions", (1, "1.5"), (2, "1.14"), (3, "2.3"), c=TO_INT8),
+    "MEAN": Builtin(FREE, "ReducerOptions", (1, "1.6"), (2, "1.14"), (3, "2.4"), c=TO_INT8),
+    "REDUCE_MAX": Builtin(
+        SAME, "ReducerOptions", (1, "1.11"), (2, "1.14"), (3, "2.5"), micro=TO_INT8, c=TO_INT8,
+    ),
+    "REDUCE_MIN": Builtin(
+        SAME, "ReducerOptions", (1, "1.11"), (2, "1.14"), (3, "2.5"), micro=TO_INT8,
+    ),
+    # The integer kernel counts positions in 1024ths of a pixel, and that error adds up.
+    "RESIZE_BILINEAR": Builtin(
+        SAME, "ResizeBilinearOptions", (1, "1.7"), (2, "1.14"), (4, "2.5"), micro=TO_INT8,
+        variants={"half_pixel": (3, "2.2")}, interpolates=True, approximation=64,
+    ),
+    "RESIZE_NEAREST_NEIGHBOR": Builtin(
+        SAME, "ResizeNearestNeighborOptions", (1, "1.13.1"), (2, "1.14"), (4, "2.4"),
+        variants={"half_pixel": (3, "2.3")},
+    ),
+    "SUM": Builtin(FREE, "ReducerOptions", (1, "1.10"), (2, "1.15"), micro=TO_INT8),
+
+    # Ops that move values without changing them.
+    "BATCH_TO_SPACE_ND": Builtin(SAME, None, (1, "1.6"), (2, "1.14"), (4, "2.12"), micro=TO_INT8),
+    "BROADCAST_TO": Builtin(SAME, None, (2, "2.5"), (3, "2.5"), (3, "2.5")),
+    "CONCATENATION": Builtin(
+        SAME, "ConcatenationOptions", (1, "1.5"), (2, "1.14"), (3, "2.3"), c=TO_INT8,
+    ),
+    "DEPTH_TO_SPACE": Builtin(SAME, "DepthToSpaceOptions", (1, "2.1"), (2, "2.5"), micro=TO_INT8),
+    "EXPAND_DIMS": Builtin(SAME, None, (1, "1.10"), (1, "1.10"), (1, "1.10"), c=TO_INT8),
+    "GATHER": Builtin(SAME, "GatherOptions", (1, "1.6"), (2, "1.14"), (4, "2.4"), micro=TO_INT8),
+    "MIRROR_PAD": Builtin(
+        SAME, "MirrorPadOptions", (1, "1.13.1"), (2, "2.3"), (3, "2.12"), micro=TO_INT8,
+    ),
+    "PACK": Builtin(SAME, "PackOptions", (1, "1.11"), (2, "1.14"), (3, "2.3")),
+    "PAD": Builtin(
+        SAME, None, (1, "1.5"), (2, "1.14"), (3, "2.4"), c=TO_INT8, variants={"rank_5": (4, "2.6")},
+    ),
+    "PADV2": Builtin(
+        SAME, None, (1, "1.9"), (2, "1.14"), (3, "2.4"), c=TO_INT8, variants={"rank_5": (4, "2.6")},
+    ),
+    "RESHAPE": Builtin(SAME, None, (1, "1.5"), (1, "1.5"), (1, "1.5"), c=TO_INT8),
+    "REVERSE_V2": Builtin(SAME, None, (1, "1.14"), (3, "2.5"), (1, "1.14")),
+    "SELECT": Builtin(SAME, None, (1, "1.14"), (2, "1.14"), (2, "1.14"), micro=()),
+    "SELECT_V2": Builtin(SAME, None, (1, "2.2"), (1, "2.2"), (1, "2.2")),
+    "SLICE": Builtin(SAME, None, (1, "1.14"), (2, "1.14"), (4, "2.4"), c=TO_INT8),
+    "SPACE_TO_BATCH_ND": Builtin(SAME, None, (1, "1.6"), (2, "1.14"), (4, "2.12"), micro=TO_INT8),
+    "SPACE_TO_DEPTH": Builtin(SAME, "SpaceToDepthOptions", (1, "1.5"), (2, "1.14"), micro=TO_INT8),
+    "SPLIT": Builtin(SAME, "SplitOptions", (1, "1.5"), (2, "1.14"), (4, "2.3"), c=TO_INT8),
+    "SPLIT_V": Builtin(SAME, "SplitVOptions", (1, "1.13.1"), (2, "2.3"), (1, "1.13.1"), c=TO_INT8),
+    "SQUEEZE": Builtin(SAME, "SqueezeOptions", (1, "1.6"), (1, "1.6"), (1, "1.6"), c=TO_INT8),
+    "STRIDED_SLICE": Builtin(
+        SAME, "StridedSliceOptions", (1, "1.6"), (2, "1.14"), (2, "1.14"), c=TO_INT8,
+        variants={"rank_5": (4, "2.2")},
+    ),
+    "TILE": Builtin(SAME, None, (1, "1.10.1"), (3, "2.8"), micro=()),
+    "TRANSPOSE": Builtin(
+        SAME, None, (1, "1.6"), (2, "1.14"), (5, "2.4"), c=TO_INT8,
+        variants={"rank_5": (4, "2.3"), "rank_6": (6, "2.12")},
+    ),
+    "UNPACK": Builtin(SAME, "UnpackOptions", (1, "1.11"), (2, "1.14"), (4, "2.3")),
+
+    # Comparisons, shapes and changes of type.
+    "CAST": Builtin(NONE, None, (1, "1.5"), micro=FLOAT),
+    "DEQUANTIZE": Builtin(
+        FREE, None, (3, "1.15"), (2, "1.14"), (3, "1.15"), micro=("int8", "int16"), c=("int8",),
+    ),
+    "GREATER": Builtin(BELOW_ONE, None, (1, "1.14"), (2, "1.14"), micro=TO_INT8),
+    "GREATER_EQUAL": Builtin(BELOW_ONE, None, (1, "1.14"), (2, "1.14"), micro=TO_INT8),
+    "LESS": Builtin(BELOW_ONE, None, (1, "1.14"), (2, "1.14"), micro=TO_INT8),
+    "LESS_EQUAL": Builtin(BELOW_ONE, None, (1, "1.14"), (2, "1.14"), micro=TO_INT8),
+    "QUANTIZE": Builtin(
+        FREE, None, (1, "1.14"), (1, "1.14"), (1, "1.14"), c=TO_INT8,
+        variants={"to_int16": (2, "1.15")},
+    ),
+    "SHAPE": Builtin(FREE, "ShapeOptions", (1, "1.10"), (1, "1.10"), (1, "1.10")),
 }
+# fmt: on

@@ -1,4 +1,4 @@
-"""A TFLite file as objects that can be read, edited and written again."""
+"""Reads a TFLite file into the objects of its schema."""
 
 import json
 import math
@@ -12,14 +12,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import files
 from lingvo_lite.interface import Shape, UniqueNames
+from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.quant_params import QuantParams
 
 FORMAT_VERSION = 1
-_METADATA_NAME = b"lingvo_lite"
-_OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_TYPE_NAMES = {
-    code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()
-}
+METADATA_NAME = b"lingvo_lite"
+RELEASE_NAME = b"min_runtime_version"
 
 
 def items(vector: Any) -> list[Any]:
@@ -30,16 +28,17 @@ def items(vector: Any) -> list[Any]:
 class ModelFile:
     """Tensors and operators are those of the main subgraph; a tensor is its index there."""
 
-    def __init__(self, content: bytes, source: str = "the converted model") -> None:
+    def __init__(self, content: bytes, source: str = "the model") -> None:
         self.source = source
         try:
             if not schema.Model.ModelBufferHasIdentifier(content, 0):
                 raise ValueError("it lacks the mark TFL3")
             self.model = schema.ModelT.InitFromPackedBuf(content, 0)
             self.main = self.model.subgraphs[0]
-            self.main.operators = items(self.main.operators)
-            for part in (self.main, *self.main.operators):
-                part.inputs, part.outputs = items(part.inputs), items(part.outputs)
+            for subgraph in self.model.subgraphs:
+                subgraph.operators = items(subgraph.operators)
+                for part in (subgraph, *subgraph.operators):
+                    part.inputs, part.outputs = items(part.inputs), items(part.outputs)
         except (ValueError, TypeError, IndexError, struct.error) as error:
             raise ValueError(
                 f"{source} is no whole TFLite file: {error}. Export it again."
@@ -49,6 +48,13 @@ class ModelFile:
     def read(cls, path: files.PathLike) -> "ModelFile":
         return cls(files.read(path), f"'{path}'")
 
+    @classmethod
+    def viewing(cls, model: Any, subgraph: int, source: str = "the model") -> "ModelFile":
+        """Returns a view of a model that is already in memory, with `subgraph` as the main one."""
+        view = cls.__new__(cls)
+        view.source, view.model, view.main = source, model, model.subgraphs[subgraph]
+        return view
+
     @property
     def operators(self) -> list[Any]:
         return self.main.operators
@@ -57,7 +63,7 @@ class ModelFile:
         code = self.model.operatorCodes[operator.opcodeIndex]
         if code.customCode:
             return code.customCode.decode(errors="replace")
-        return _OP_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+        return enums.OPS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
 
     def name(self, tensor: int) -> str:
         return (self.main.tensors[tensor].name or b"").decode(errors="replace")
@@ -74,7 +80,7 @@ class ModelFile:
         }
 
     def dtype(self, tensor: int) -> str:
-        return _TYPE_NAMES[self.main.tensors[tensor].type]
+        return enums.TYPES[self.main.tensors[tensor].type]
 
     def shape(self, tensor: int) -> tuple[int, ...]:
         return tuple(items(self.main.tensors[tensor].shape))
@@ -118,72 +124,30 @@ class ModelFile:
             return halves.ravel()[: math.prod(shape)].reshape(shape)
         return data.view(self.dtype(tensor)).reshape(shape)
 
-    def add_tensor(self, like: int, dtype: str, value: np.ndarray | None = None) -> int:
-        """Adds a tensor with the name and shape of `like`, or with the shape of a constant."""
-        old, new = self.main.tensors[like], schema.TensorT()
-        new.name, new.type = old.name, getattr(schema.TensorType, dtype.upper())
-        new.shape, new.shapeSignature, new.hasRank = old.shape, old.shapeSignature, old.hasRank
-        if value is not None:
-            new.shape, new.shapeSignature, new.name = list(value.shape), None, None
-            if dtype == "int4":
-                halves = np.append(value.ravel(), [0] * (value.size % 2)).astype(np.uint8) & 15
-                value = halves[::2] | halves[1::2] << 4
-            new.buffer = self._add_buffer(value.tobytes())
-        self.main.tensors.append(new)
-        return len(self.main.tensors) - 1
-
-    def set_scales(self, tensor: int, scales: Any, zero_point: int = 0, axis: int = 0) -> None:
-        record = self.main.tensors[tensor].quantization = schema.QuantizationParametersT()
-        record.scale = np.array(scales, np.float32, ndmin=1)
-        record.zeroPoint = np.full(len(record.scale), zero_point, np.int64)
-        record.quantizedDimension = axis
-
-    def make_operator(
-        self, name: str, inputs: list[int], outputs: list[int], version: int = 1
-    ) -> Any:
-        operator = schema.OperatorT()
-        operator.inputs, operator.outputs = inputs, outputs
-        self.set_op(operator, name, version)
-        return operator
-
     def version(self, operator: Any) -> int:
         return int(self.model.operatorCodes[operator.opcodeIndex].version)
 
-    def set_op(self, operator: Any, name: str, version: int) -> None:
-        number = getattr(schema.BuiltinOperator, name)
-        codes = self.model.operatorCodes = items(self.model.operatorCodes)
-        known = [(max(c.builtinCode, c.deprecatedBuiltinCode), c.version) for c in codes]
-        if (number, version) not in known:
-            codes.append(schema.OperatorCodeT())
-            codes[-1].builtinCode, codes[-1].version = number, version
-            codes[-1].deprecatedBuiltinCode = min(number, 127)
-        operator.opcodeIndex = [*known, (number, version)].index((number, version))
+    @property
+    def min_runtime_version(self) -> str | None:
+        """The oldest TFLite release that runs the file, if the file says so."""
+        return self._entry(RELEASE_NAME).rstrip(b"\0").decode() or None
 
     @property
     def metadata(self) -> dict[str, Any]:
         """What an export of ours recorded. It is empty for a file from another tool."""
+        record: dict[str, Any] = json.loads(self._entry(METADATA_NAME) or "{}")
+        if record and record["format"] > FORMAT_VERSION:
+            raise ValueError(
+                f"{self.source} has metadata of format {record['format']}, and this "
+                f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
+            )
+        return record
+
+    def _entry(self, name: bytes) -> bytes:
         for entry in items(self.model.metadata):
-            if entry.name == _METADATA_NAME:
-                record: dict[str, Any] = json.loads(bytes(self.model.buffers[entry.buffer].data))
-                if record["format"] > FORMAT_VERSION:
-                    raise ValueError(
-                        f"{self.source} has metadata of format {record['format']}, and this "
-                        f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
-                    )
-                return record
-        return {}
-
-    @metadata.setter
-    def metadata(self, record: dict[str, Any]) -> None:
-        entry = schema.MetadataT()
-        text = json.dumps({"format": FORMAT_VERSION, **record}, separators=(",", ":"))
-        entry.name, entry.buffer = _METADATA_NAME, self._add_buffer(text.encode())
-        self.model.metadata = [entry]
-
-    def _add_buffer(self, content: bytes) -> int:
-        self.model.buffers.append(schema.BufferT())
-        self.model.buffers[-1].data = np.frombuffer(content, np.uint8)
-        return len(self.model.buffers) - 1
+            if entry.name == name:
+                return bytes(self.model.buffers[entry.buffer].data)
+        return b""
 
     def to_bytes(self) -> bytes:
         weights = sum(len(buffer.data) for buffer in self.model.buffers if buffer.data is not None)

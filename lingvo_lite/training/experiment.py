@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from lingvo_lite import files, hyperparams, model_files
 from lingvo_lite.exporting import export
-from lingvo_lite.exporting.pipeline import Options
+from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.qdomain import QDomain

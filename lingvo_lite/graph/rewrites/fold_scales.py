@@ -7,6 +7,8 @@ The scale may also follow a Concat of such results.
 from collections.abc import Iterator
 from typing import TypeVar
 
+import numpy as np
+
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 
@@ -18,6 +20,8 @@ def fold_scales(graph: Graph) -> Iterator[str]:
     for norm in graph.each(ops.BatchNorm):
         factor, offset = norm.op.as_affine()
         graph.update(norm, ops.ChannelScale(kernel=factor, bias=offset), [norm.input])
+    for binary in graph.each(ops.Binary):
+        _as_channel_scale(graph, binary)
     for node in graph.each(ops.ChannelScale):
         scale, parts = node.op, joined_parts(graph, node.input)
         linears = [found for part in parts if (found := open_producer(graph, part, ops.Linear))]
@@ -31,6 +35,22 @@ def fold_scales(graph: Graph) -> Iterator[str]:
             start = own.stop
         graph.replace(node.output, node.input)
         yield node.name
+
+
+def _as_channel_scale(graph: Graph, node: Node[ops.Binary]) -> None:
+    """Rewrites a sum or product of a kernel's result and a constant, so that it can be folded."""
+    for x, other in (node.inputs, node.inputs[::-1]):
+        linear, constant = open_producer(graph, x, ops.Linear), other.made_by(ops.Constant)
+        if not linear or not constant or node.op.kind not in ("ADD", "MUL") or other.quant:
+            continue
+        value = constant.op.value
+        if x.shape == node.output.shape and value.size == (1, *value.shape)[-1]:
+            values = np.broadcast_to(value.ravel(), linear.op.channels)
+            ones = np.ones_like(values)
+            kernel, bias = (values, 0 * ones) if node.op.kind == "MUL" else (ones, values)
+            scale = ops.ChannelScale(kernel=kernel, bias=bias, activation=node.op.activation)
+            graph.update(node, scale, [x])
+            return
 
 
 def joined_parts(graph: Graph, tensor: Tensor) -> list[Tensor]:

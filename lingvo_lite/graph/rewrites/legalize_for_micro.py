@@ -1,44 +1,92 @@
-"""Replaces what TFLite Micro lacks, or gets wrong, by an equivalent. Always safe."""
+"""Replaces what TFLite Micro or one of its optimized ports refuses, or gets wrong.
 
-import math
-from collections.abc import Iterator
+The table of builtins lists the ports' limits. Each replacement computes the same values.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.expansion import Expansion
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.rules import KernelUse
 
-_MOST_PARTS = 10
-# Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of erfc.
-_ERFC_RATE = 0.3275911
-_ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
-
-
-class _SpelledOutGelu(ops.Activation):
-    def emit(self, *inputs: tf.Tensor) -> tf.Tensor:
-        x = inputs[0]
-        if self.name != "GELU":
-            return x * tf.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
-        t, series = 1 / (1 + _ERFC_RATE / math.sqrt(2) * tf.abs(x)), 0.0
-        for term in _ERFC_TERMS:
-            series = (series + term) * t
-        return tf.nn.relu(x) - 0.5 * tf.abs(x) * series * tf.exp(-0.5 * x * x)
+_MOST_CONCAT_INPUTS = 10
+# A dense layer may share one scale if that makes no channel's steps larger than this factor.
+_COARSEST_SHARING = 3
 
 
-def legalize_for_micro(graph: Graph) -> Iterator[str]:
-    for node in graph.each(ops.Activation | ops.Concat):
-        x, builtin = node.input, node.op.builtin
-        if builtin == "GELU" and not isinstance(node.op, _SpelledOutGelu):
-            node.op, node.exemption = _SpelledOutGelu(name=node.op.name), "float"
-            yield node.name
-        elif builtin == "RELU6" and node.output.quant and x.shape[-1]:
-            # Micro's own integer op ignores the output's grid.
+def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iterator[str]:
+    for node in graph.each(ops.Activation, ops.Dense, ops.Conv):
+        parts, op, x = Expansion(graph, node), node.op, node.input
+        if op.builtin == "RELU6" and x.quant and node.output.quant and node.rule and x.shape[-1]:
             ones = np.ones(x.shape[-1], np.float32)
-            node.op = ops.ChannelScale(kernel=ones, bias=0 * ones, activation="RELU6", as_conv=True)
-            yield node.name
-        elif len(node.inputs) > _MOST_PARTS:
-            first = graph.add(node.op, node.inputs[:_MOST_PARTS], f"{node.name}/part")
-            first.quant = node.output.quant
-            graph.update(node, node.op, [first, *node.inputs[_MOST_PARTS:]])
-            yield node.name
+            node.op = ops.ChannelScale(kernel=ones, bias=0 * ones, activation="RELU6")
+        elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
+            continue
+        elif isinstance(op, ops.Dense) and not _can_share_a_scale(op, graph.is_quantized):
+            parts.finish(_as_pointwise_conv(parts, op, x))
+        elif isinstance(op, ops.Conv) and not op.is_depthwise:
+            parts.finish(_one_conv_a_group(parts, op, x))
+        else:
+            continue  # How its weights are stored avoids the limit: see `quant/weights.py`.
+        yield node.name
+    for concat in graph.each(ops.Concat):
+        if len(concat.inputs) > _MOST_CONCAT_INPUTS:
+            _split_concat(graph, concat)
+            yield concat.name
+
+
+def breaks_a_port(node: Node) -> bool:
+    """Whether a port would fail on this integer kernel, if it had a scale for each channel."""
+    op, quant = node.op, node.output.quant
+    if not isinstance(op, ops.Linear) or not op.builtin or not quant:
+        return False
+    use = KernelUse(
+        activation_bits=quant.bits,
+        weight_bits=op.weight_bits if quant.bits == 8 else 8,
+        is_per_channel=op.channels > 1,
+        input_channels=node.input.shape[-1] or 0,
+        groups=op.groups if isinstance(op, ops.Conv) else 1,
+    )
+    return BUILTINS[op.builtin].breaks_a_port(use)
+
+
+def _can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
+    """A trained kernel must keep exactly the steps that it was trained with."""
+    peaks = np.abs(op.kernel).max(0)
+    limit = 1 if is_trained else _COARSEST_SHARING
+    return bool(peaks.max() <= limit * peaks.min(initial=np.inf, where=peaks > 0))
+
+
+def _as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
+    conv = ops.Conv(
+        kernel=op.kernel[None, None],
+        bias=op.bias,
+        activation=op.activation,
+        window=ops.Window.of((1, 1)),
+    )
+    if x.rank == 4:
+        return parts.add(conv, x)
+    row = parts.move(ops.Reshape(shape=(1, 1, -1, len(op.kernel))), x)
+    output = parts.node.output
+    return parts.reshape(parts.add(conv, row, quant=output.quant), output.shape)
+
+
+def _one_conv_a_group(parts: Expansion, op: ops.Conv, x: Tensor) -> Tensor:
+    depth, results = op.kernel.shape[-2], []
+    weights = zip(np.split(op.kernel, op.groups, -1), np.split(op.bias, op.groups), strict=True)
+    for group, (kernel, bias) in enumerate(weights):
+        own = parts.move(ops.Slice.along(x.rank, -1, group * depth, (group + 1) * depth), x)
+        conv = op.replace(kernel=kernel, bias=bias, groups=1)
+        results.append(parts.add(conv, own, quant=parts.node.output.quant))
+    return parts.add(ops.Concat(axis=x.rank - 1), *results)
+
+
+def _split_concat(graph: Graph, node: Node[ops.Concat]) -> None:
+    while len(node.inputs) > _MOST_CONCAT_INPUTS:
+        first, rest = node.inputs[:_MOST_CONCAT_INPUTS], node.inputs[_MOST_CONCAT_INPUTS:]
+        joined = Expansion(graph, node).add(node.op, *first, quant=node.output.quant)
+        graph.update(node, node.op, [joined, *rest])

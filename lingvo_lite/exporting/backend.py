@@ -1,0 +1,65 @@
+"""Turns a graph into the graph of its file, in which each node is one builtin op."""
+
+import functools
+
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.graph import rewrites
+from lingvo_lite.graph.ir import Graph, Node
+from lingvo_lite.graph.read_back import read_back
+from lingvo_lite.graph.rewrites.legalize_for_micro import legalize_for_micro
+from lingvo_lite.graph.rewrites.spell_out import spell_out_for_micro, spell_out_softplus
+from lingvo_lite.graph.writing import completion, decomposition
+from lingvo_lite.quant import placement, weights
+from lingvo_lite.quant.integers import IntegerConversion, runs_in_integers
+
+_LEGALIZED = "legalize for Micro"
+
+
+def open_up(graph: Graph, options: Options) -> rewrites.Changes:
+    """Makes every tensor that holds new values in the file a tensor of `graph`."""
+    read_back(graph, options.shapes(tensor.shape for tensor in graph.inputs))
+    spell_out_softplus(graph)
+    names = list(spell_out_for_micro(graph)) if options.target == "micro" else []
+    return {"spell out for Micro": names} if names else {}
+
+
+def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.Changes:
+    """Changes `graph` into what the writer takes, and returns the rewrites that applied.
+
+    The last `states` inputs and outputs are a stream's. They stay integers with `float_io` too.
+    """
+
+    def is_integer(node: Node) -> bool:
+        is_lookup = options.precision == "dynamic" and node.op.builtin == "GATHER"
+        return bool(options.bits or is_lookup) and runs_in_integers(node, options.target)
+
+    changes = open_up(graph, options)
+    placement.propagate(graph)
+    if options.target == "micro" and (names := list(legalize_for_micro(graph, is_integer))):
+        changes[_LEGALIZED] = names
+    changes = rewrites.lay_out(graph, changes)
+    placement.propagate(graph)
+    decomposition.decompose(graph, is_integer)
+    rewrites.apply(graph, [rewrites.cancel_layouts])
+    placement.propagate(graph)
+    decomposition.decompose_shuffles(graph)
+    if options.precision == "float16":
+        weights.round_to_float16(graph)
+    elif options.precision == "dynamic":
+        weights.round_for_dynamic(graph)
+    has_float_ports = options.float_io or not options.bits
+    count = functools.partial(_count_float_ports, has_float_ports, states if options.bits else 0)
+    IntegerConversion(
+        graph,
+        integer_nodes=set(filter(is_integer, graph.nodes())),
+        float_inputs=count(len(graph.inputs)),
+        float_outputs=count(len(graph.outputs)),
+        for_micro=options.target == "micro",
+    ).run()
+    completion.separate_outputs(graph)
+    completion.compute_open_sizes(graph)
+    return changes
+
+
+def _count_float_ports(has_any: bool, states: int, ports: int) -> int:
+    return ports - states if has_any else 0
