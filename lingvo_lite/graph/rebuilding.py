@@ -7,11 +7,11 @@ import keras
 from lingvo_lite import interface, ops
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import gather
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.primitive import OpLayer
 from lingvo_lite.layers.ranges import FloatMark, RangeLayer
 
 

@@ -178,15 +178,15 @@ def _makes_mask(operation: Any, args: tuple[Any, ...]) -> bool:
 def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     operation = op.operation
     lowering.refuse_unexportable(operation)
-    steps, quantizer = lowering.Steps(graph, operation.name), getattr(operation, "quantizer", None)
+    emit, quantizer = lowering.Emitter(graph, operation.name), getattr(operation, "quantizer", None)
     if isinstance(quantizer, Quantizer):
-        inputs = [steps.rounded(quantizer, "input", inputs[0]), *inputs[1:]]
+        inputs = [emit.rounded(quantizer, "input", inputs[0]), *inputs[1:]]
     args, kwargs = op.bind(_symbolic(inputs))
     specs = operation.compute_output_spec(*args, **kwargs)
     outputs = [_tensor_like(spec) for _, spec in interface.leaves(specs)]
     graph.add_node(op, inputs, outputs, operation.name)
     if isinstance(quantizer, Quantizer):
-        outputs = [steps.rounded(quantizer, "output", outputs[0]), *outputs[1:]]
+        outputs = [emit.rounded(quantizer, "output", outputs[0]), *outputs[1:]]
     return interface.fill(specs, outputs)
 
 

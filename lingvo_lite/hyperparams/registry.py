@@ -21,7 +21,9 @@ def is_registered(cls: type) -> bool:
 def path_of(cls: type) -> str:
     """Returns `<module>/<Name>`, with a module that stays the same when files move."""
     parts = cls.__module__.split(".")
-    if parts[0] == "lingvo_lite":
+    if parts[:2] == ["lingvo_lite", "quant"]:
+        parts = ["lingvo_lite", "layers"]  # Stored text names QDomain and LinearLayer so.
+    elif parts[0] == "lingvo_lite":
         parts = parts[:2]
     elif parts[:2] == ["keras", "src"]:
         parts = ["keras", parts[2]]

@@ -9,8 +9,8 @@ import numpy as np
 
 from lingvo_lite import hyperparams, layers, ops
 from lingvo_lite.graph.ir import Graph, Node
-from lingvo_lite.layers.linear import LinearLayer
-from lingvo_lite.layers.primitive import describe
+from lingvo_lite.graph.op_schema import describe
+from lingvo_lite.quant.linear_layer import LinearLayer
 
 _STEP_KEYS = ("delay_start_steps", "freeze_bn_step")
 

@@ -9,13 +9,13 @@ import keras
 from lingvo_lite import hyperparams, layers, ops
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.rebuilding import Builder
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.primitive import OpLayer
 from lingvo_lite.layers.qdomain import QDomain
 from lingvo_lite.layers.quantizer import make_range
 from lingvo_lite.layers.ranges import RangeLayer, rounding

@@ -1,5 +1,6 @@
 """Expresses the layers and `keras.ops` calls that we know in primitive ops."""
 
+import collections
 import inspect
 from typing import Any
 
@@ -8,13 +9,14 @@ import keras
 from lingvo_lite import interface, layers
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import keras_ops, own_layers, stock_layers
-from lingvo_lite.graph.lowering.steps import NoLowering, Steps, require
+from lingvo_lite.graph.lowering.emitter import Emitter, NoLowering, require
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
 
-__all__ = ["NoLowering", "Steps", "lower", "refuse_unexportable"]
+__all__ = ["Emitter", "NoLowering", "lower", "refuse_unexportable"]
 
-_LAYERS = stock_layers.LOWERINGS | own_layers.LOWERINGS
+# A live view, because `quant` adds the lowerings of its layers when it is imported.
+_LAYERS = collections.ChainMap(own_layers.LOWERINGS, stock_layers.LOWERINGS)
 _HARMLESS_OVERRIDES = {"Params", "__init__", "from_config", "get_config"}
 
 
@@ -23,9 +25,9 @@ def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
     lowering = _find(operation)
     data = [leaf for _, leaf in interface.leaves(args) if isinstance(leaf, Tensor)]
     require(isinstance(operation, PlainLayer) or all(tensor.is_float for tensor in data))
-    steps = Steps(graph, operation.name)
+    emit = Emitter(graph, operation.name)
     try:
-        call = inspect.signature(lowering).bind(steps, operation, *args, **kwargs)
+        call = inspect.signature(lowering).bind(emit, operation, *args, **kwargs)
     except TypeError:  # An argument that the lowering does not cover, such as a mask.
         raise NoLowering from None
     return lowering(*call.args, **call.kwargs)

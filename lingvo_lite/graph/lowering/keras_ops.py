@@ -7,7 +7,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Tensor
-from lingvo_lite.graph.lowering.steps import Steps, array, entry, require
+from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require
 
 LOWERINGS: dict[str, Any] = {}
 
@@ -34,92 +34,92 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 @entry(LOWERINGS, *_ACTIVATIONS)
-def _activation(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.activation(_ACTIVATIONS[type(call).__name__], x)
+def _activation(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.activation(_ACTIVATIONS[type(call).__name__], x)
 
 
 @entry(LOWERINGS, "LeakyRelu")
-def _leaky_relu(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.activation("LEAKY_RELU", x, call.negative_slope)
+def _leaky_relu(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.activation("LEAKY_RELU", x, call.negative_slope)
 
 
 @entry(LOWERINGS, "Gelu")
-def _gelu(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.activation("GELU_APPROXIMATE" if call.approximate else "GELU", x)
+def _gelu(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.activation("GELU_APPROXIMATE" if call.approximate else "GELU", x)
 
 
 @entry(LOWERINGS, "Softmax")
-def _softmax(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _softmax(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     require(isinstance(call.axis, int))
-    return steps.on_axis(x, call.axis, lambda x: steps.activation("SOFTMAX", x))
+    return emit.on_axis(x, call.axis, lambda x: emit.activation("SOFTMAX", x))
 
 
 @entry(LOWERINGS, "Add", "Multiply", "Subtract")
-def _arithmetic(steps: Steps, call: Any, a: Any, b: Any) -> Tensor:
+def _arithmetic(emit: Emitter, call: Any, a: Any, b: Any) -> Tensor:
     kind = type(call).__name__[:3].upper()
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return steps.binary(kind, a, b)
+        return emit.binary(kind, a, b)
     x, value = (a, _constant(b)) if isinstance(a, Tensor) else (b, _constant(a))
     if kind == "SUB":
-        return steps.affine(x, 1, -value) if x is a else steps.affine(x, -1, value)
-    return steps.affine(x, value, 0) if kind == "MUL" else steps.affine(x, 1, value)
+        return emit.affine(x, 1, -value) if x is a else emit.affine(x, -1, value)
+    return emit.affine(x, value, 0) if kind == "MUL" else emit.affine(x, 1, value)
 
 
 @entry(LOWERINGS, "Divide", "TrueDivide")
-def _divide(steps: Steps, call: Any, x: Any, divisor: Any) -> Tensor:
+def _divide(emit: Emitter, call: Any, x: Any, divisor: Any) -> Tensor:
     require(_constant(divisor).all())
-    return steps.affine(x, 1 / _constant(divisor), 0)
+    return emit.affine(x, 1 / _constant(divisor), 0)
 
 
 @entry(LOWERINGS, "Negative")
-def _negative(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.affine(x, -1, 0)
+def _negative(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.affine(x, -1, 0)
 
 
 @entry(LOWERINGS, "Square")
-def _square(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.binary("MUL", x, x)  # Unlike SQUARE, MUL has an integer kernel.
+def _square(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.binary("MUL", x, x)  # Unlike SQUARE, MUL has an integer kernel.
 
 
 @entry(LOWERINGS, "Maximum", "Minimum")
-def _extreme(steps: Steps, call: Any, a: Any, b: Any) -> Tensor:
+def _extreme(emit: Emitter, call: Any, a: Any, b: Any) -> Tensor:
     require(isinstance(a, Tensor) and isinstance(b, Tensor))
-    return steps.binary(type(call).__name__.upper(), a, b)
+    return emit.binary(type(call).__name__.upper(), a, b)
 
 
 @entry(LOWERINGS, "Mean", "Max", "Amax")
-def _reduce(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _reduce(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     require(getattr(call, "initial", None) is None)
     kind = "AVG" if type(call).__name__ == "Mean" else "MAX"
-    return steps(ops.Reduce(kind=kind, axes=_axes(call.axis, x.rank), keepdims=call.keepdims), x)
+    return emit(ops.Reduce(kind=kind, axes=_axes(call.axis, x.rank), keepdims=call.keepdims), x)
 
 
 @entry(LOWERINGS, "Argmax", "Argmin")
-def _arg_extreme(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _arg_extreme(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     # Keras's own form tells -0.0 from 0.0, with bit operations that TFLite lacks.
     require(isinstance(call.axis, int))
     kind, axes = type(call).__name__[3:].upper(), _axes(call.axis, x.rank)
-    return steps(ops.ArgExtreme(kind=kind, axes=axes, keepdims=call.keepdims), x)
+    return emit(ops.ArgExtreme(kind=kind, axes=axes, keepdims=call.keepdims), x)
 
 
 @entry(LOWERINGS, "Concatenate")
-def _concatenate(steps: Steps, call: Any, parts: Any) -> Tensor:
+def _concatenate(emit: Emitter, call: Any, parts: Any) -> Tensor:
     require(call.axis is not None and all(isinstance(part, Tensor) for part in parts))
-    return steps(ops.Concat(axis=call.axis % parts[0].rank), *parts)
+    return emit(ops.Concat(axis=call.axis % parts[0].rank), *parts)
 
 
 @entry(LOWERINGS, "Split")
-def _split(steps: Steps, call: Any, x: Tensor) -> list[Tensor]:
+def _split(emit: Emitter, call: Any, x: Tensor) -> list[Tensor]:
     points, size = call.indices_or_sections, x.shape[call.axis]
     if isinstance(points, int):
         require(size)
         points = range(0, size, size // points)[1:]
     edges = enumerate(itertools.pairwise((None, *map(int, points), None)))
-    return [steps(ops.Slice.along(x.rank, call.axis, *edge), x, step=str(i)) for i, edge in edges]
+    return [emit(ops.Slice.along(x.rank, call.axis, *edge), x, part=str(i)) for i, edge in edges]
 
 
 @entry(LOWERINGS, "GetItem")
-def _get_item(steps: Steps, call: Any, x: Tensor, key: Any) -> Tensor:
+def _get_item(emit: Emitter, call: Any, x: Tensor, key: Any) -> Tensor:
     parts = list(key) if isinstance(key, tuple) else [key]
     require(all(part is None or part is ... or type(part) in (int, slice) for part in parts))
     named = sum(part is not None and part is not ... for part in parts)
@@ -129,47 +129,47 @@ def _get_item(steps: Steps, call: Any, x: Tensor, key: Any) -> Tensor:
     bounds = tuple((cut.start, cut.stop, cut.step) for cut in cuts)
     require(all(bound is None or type(bound) is int for axis in bounds for bound in axis))
     if all(isinstance(part, slice) for part in parts):
-        return steps(ops.Slice(bounds=bounds), x)
-    y = steps(ops.Slice(bounds=bounds), x, step="slice")
+        return emit(ops.Slice(bounds=bounds), x)
+    y = emit(ops.Slice(bounds=bounds), x, part="slice")
     sizes = iter(y.shape)
     kept = [(1, part) if part is None else (next(sizes), part) for part in parts]
     require(all(size for size, part in kept if isinstance(part, int)))
-    return steps.reshape(y, [size for size, part in kept if not isinstance(part, int)])
+    return emit.reshape(y, [size for size, part in kept if not isinstance(part, int)])
 
 
 @entry(LOWERINGS, "Reshape")
-def _reshape(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _reshape(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     require(all(isinstance(size, int) for size in call.newshape))
     op = ops.Reshape(shape=tuple(call.newshape))
     whole_rows = op.output_shape((1, *x.shape[1:]))
     if x.shape[0] is None and op.shape[:1] == (-1,) and whole_rows[0] == 1:
         op = ops.Reshape(shape=(0, *op.shape[1:]))
-    return steps(op, x)
+    return emit(op, x)
 
 
 @entry(LOWERINGS, "ExpandDims")
-def _expand_dims(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _expand_dims(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     require(isinstance(call.axis, int))
     axis = call.axis % (x.rank + 1)
-    return steps.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    return emit.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @entry(LOWERINGS, "Squeeze")
-def _squeeze(steps: Steps, call: Any, x: Tensor) -> Tensor:
+def _squeeze(emit: Emitter, call: Any, x: Tensor) -> Tensor:
     require(call.axis is not None)
     axes = _axes(call.axis, x.rank)
     require(all(x.shape[axis] == 1 for axis in axes))
-    return steps.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+    return emit.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 @entry(LOWERINGS, "Transpose")
-def _transpose(steps: Steps, call: Any, x: Tensor) -> Tensor:
-    return steps.transpose(x, range(x.rank)[::-1] if call.axes is None else call.axes)
+def _transpose(emit: Emitter, call: Any, x: Tensor) -> Tensor:
+    return emit.transpose(x, range(x.rank)[::-1] if call.axes is None else call.axes)
 
 
 @entry(LOWERINGS, "Pad")
-def _pad(steps: Steps, call: Any, x: Tensor, constant_values: Any = None) -> Tensor:
+def _pad(emit: Emitter, call: Any, x: Tensor, constant_values: Any = None) -> Tensor:
     value = _constant(0 if constant_values is None else constant_values)
     require(call.mode == "constant" and value.ndim == 0)
     pads = np.broadcast_to(call.pad_width, (x.rank, 2)).tolist()
-    return steps(ops.Pad(pads=tuple(map(tuple, pads)), value=float(value)), x)
+    return emit(ops.Pad(pads=tuple(map(tuple, pads)), value=float(value)), x)

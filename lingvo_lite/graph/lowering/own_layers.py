@@ -5,34 +5,33 @@ from typing import Any
 
 from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Source, Tensor
-from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
-from lingvo_lite.layers.linear import LinearLayer
-from lingvo_lite.layers.primitive import OpLayer
+from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
+from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.layers.ranges import FloatMark, RangeLayer
 
 LOWERINGS: dict[type, Any] = {}
 
 
-def _mask(steps: Steps, x: Tensor, paddings: Tensor | None, fill: float = 0.0) -> Tensor:
-    return x if paddings is None else steps(ops.Mask(fill=fill), x, paddings, step="mask")
+def _mask(emit: Emitter, x: Tensor, paddings: Tensor | None, fill: float = 0.0) -> Tensor:
+    return x if paddings is None else emit(ops.Mask(fill=fill), x, paddings, part="mask")
 
 
-def _pool_paddings(steps: Steps, op: ops.PoolPaddings | None, paddings: Tensor) -> Tensor:
-    return paddings if op is None else steps(op, paddings, step="paddings")
+def _pool_paddings(emit: Emitter, op: ops.PoolPaddings | None, paddings: Tensor) -> Tensor:
+    return paddings if op is None else emit(op, paddings, part="paddings")
 
 
-def _child(steps: Steps, name: str, layer: Any, x: Tensor, paddings: Tensor | None) -> Any:
+def _child(emit: Emitter, name: str, layer: Any, x: Tensor, paddings: Tensor | None) -> Any:
     require(type(layer) in LOWERINGS)
-    return LOWERINGS[type(layer)](steps.within(name), layer, x, paddings)
+    return LOWERINGS[type(layer)](emit.within(name), layer, x, paddings)
 
 
 @entry(LOWERINGS, layers.BatchNormLayer)
-def _batch_norm(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
-    y = _normalise(steps, layer, x, paddings)
-    return _mask(steps, y, paddings if layer.params.set_padded_output_to_zero else None)
+def _batch_norm(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    y = _normalise(emit, layer, x, paddings)
+    return _mask(emit, y, paddings if layer.params.set_padded_output_to_zero else None)
 
 
-def _normalise(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None) -> Tensor:
+def _normalise(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None) -> Tensor:
     scale, shift = layer.scale_and_shift()
     op = ops.BatchNorm(
         scale=array(scale),
@@ -42,151 +41,147 @@ def _normalise(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None) -> 
         epsilon=layer.params.epsilon,
     )
     source = Source(layer, {name: getattr(layer, name, None) for name in ("gamma", "beta")})
-    return steps.trained(op, source, x, *([paddings] if paddings else []))
+    return emit.trained(op, source, x, *([paddings] if paddings else []))
 
 
-def _kernel_layer(
-    steps: Steps,
+def lower_kernel_layer(
+    emit: Emitter,
     layer: Any,
     make_op: Any,
     x: Tensor,
     paddings: Tensor | None = None,
     output_paddings: Tensor | None = None,
+    masks_output: bool = True,
 ) -> Tensor:
     """Appends a KernelLayer, whose op `make_op` makes from `kernel` and `bias`."""
     require(layer.bn is None or type(layer.bn) is layers.BatchNormLayer)
-    quantizer = None if steps.graph.for_training else layer.quantizer
+    quantizer = None if emit.graph.for_training else layer.quantizer
     is_folded = quantizer and not layer.normalises_first
 
     def normalise(y: Tensor, paddings: Tensor | None, place: str) -> Tensor:
         if layer.bn is not None and not is_folded:
-            y = _normalise(steps.within("bn"), layer.bn, y, paddings)
-        y = steps.rounded(quantizer, "linear", y)
-        y = steps.within("activation").activation(layer.activation, y)
-        return steps.rounded(quantizer, place, y)
+            y = _normalise(emit.within("bn"), layer.bn, y, paddings)
+        y = emit.rounded(quantizer, "linear", y)
+        y = emit.within("activation").activation(layer.activation, y)
+        return emit.rounded(quantizer, place, y)
 
     kernel, bias = layer.rounded_weights() if quantizer else layer.effective_weights(fold=False)
     op = make_op(kernel=array(kernel), bias=vector(bias, layer.output_channels))
     op = op.replace(weight_bits=layer.weight_bits)
-    x = steps.rounded(quantizer, "input", x)
+    x = emit.rounded(quantizer, "input", x)
     if layer.normalises_first:
         x = normalise(x, paddings, "middle")
     if isinstance(op, ops.Conv) and not op.window.is_pointwise:
-        x = _mask(steps, x, paddings)
-    y = steps.trained(op, Source(layer, {"w": layer.w, "b": layer.b, "g": layer.g}), x)
-    if not layer.rounds_output and (quantizer or steps.graph.for_training):
+        x = _mask(emit, x, paddings)
+    y = emit.trained(op, Source(layer, {"w": layer.w, "b": layer.b, "g": layer.g}), x)
+    if not layer.rounds_output and (quantizer or emit.graph.for_training):
         y.producer.exemption = "unrounded"
     if layer.normalises_first:
-        return _mask(steps, steps.rounded(quantizer, "output", y), output_paddings)
+        return _mask(emit, emit.rounded(quantizer, "output", y), output_paddings)
     y = normalise(y, output_paddings, "output")
-    return y if type(layer) is LinearLayer else _mask(steps, y, output_paddings)
-
-
-@entry(LOWERINGS, LinearLayer)
-def _linear(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
-    return _kernel_layer(steps, layer, layer.op.replace, x, output_paddings=paddings)
+    return _mask(emit, y, output_paddings) if masks_output else y
 
 
 @entry(LOWERINGS, RangeLayer)
-def _range(steps: Steps, layer: Any, x: Tensor, site: int = 0, averaged: bool = False) -> Tensor:
-    return steps.on_range(layer, x)
+def _range(emit: Emitter, layer: Any, x: Tensor, site: int = 0, averaged: bool = False) -> Tensor:
+    return emit.on_range(layer, x)
 
 
 @entry(LOWERINGS, FloatMark)
-def _float_mark(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _float_mark(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     x.producer.exemption = "float"
     return x
 
 
 @entry(LOWERINGS, layers.Conv2DLayer, layers.ConvNN2DLayer, layers.DepthwiseConv2DLayer)
-def _conv(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+def _conv(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
     def make_op(kernel: Any, bias: Any) -> ops.Conv:
         kernel = kernel.reshape(*layer.window.size, -1, layer.output_channels)
         groups = x.shape[-1] // kernel.shape[2]
         return ops.Conv(kernel=kernel, bias=bias, window=layer.window, groups=groups)
 
     if paddings is None:
-        return _kernel_layer(steps, layer, make_op, x)
-    output_paddings = _pool_paddings(steps, layer.paddings_op(), paddings)
-    return _kernel_layer(steps, layer, make_op, x, paddings, output_paddings), output_paddings
+        return lower_kernel_layer(emit, layer, make_op, x)
+    output_paddings = _pool_paddings(emit, layer.paddings_op(), paddings)
+    return lower_kernel_layer(emit, layer, make_op, x, paddings, output_paddings), output_paddings
 
 
 @entry(LOWERINGS, layers.SeparableConv2DLayer)
-def _separable(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
-    middle = _child(steps, layer.depthwise_conv.name, layer.depthwise_conv, x, paddings)
-    return _conv(steps, layer, *(middle if paddings else (middle,)))
+def _separable(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+    middle = _child(emit, layer.depthwise_conv.name, layer.depthwise_conv, x, paddings)
+    return _conv(emit, layer, *(middle if paddings else (middle,)))
 
 
 @entry(LOWERINGS, layers.DeconvLayer)
-def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _deconv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     make_op = functools.partial(ops.Deconv, strides=layer.strides, padding="SAME")
-    return _kernel_layer(steps, layer, make_op, x)
+    return lower_kernel_layer(emit, layer, make_op, x)
 
 
 @entry(LOWERINGS, layers.ProjectionLayer, layers.FCLayer)
-def _projection(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
-    return _kernel_layer(steps, layer, ops.Dense, x, paddings, paddings)
+def _projection(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    return lower_kernel_layer(emit, layer, ops.Dense, x, paddings, paddings)
 
 
 @entry(LOWERINGS, layers.InnerProductLayer)
-def _inner_product(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    flat = steps(layer.flatten_op(x.shape), x, step="flatten")
-    return _kernel_layer(steps, layer, ops.Dense, flat)
+def _inner_product(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    flat = emit(layer.flatten_op(x.shape), x, part="flatten")
+    return lower_kernel_layer(emit, layer, ops.Dense, flat)
 
 
 @entry(LOWERINGS, layers.FeedForwardNet)
-def _feed_forward(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+def _feed_forward(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Tensor:
     for index, (fc, dropout) in enumerate(zip(layer.fc, layer.dropout, strict=True)):
-        x = _child(steps, f"fc{index}", fc, x, paddings)
-        x = _dropout(steps.within(f"dropout{index}"), dropout, x)
+        x = _child(emit, f"fc{index}", fc, x, paddings)
+        x = _dropout(emit.within(f"dropout{index}"), dropout, x)
     return x
 
 
 @entry(LOWERINGS, layers.DropoutLayer)
-def _dropout(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _dropout(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(not layer.params.dropout_at_eval)
-    return steps.training_only(layer, x) if layer.params.keep_prob < 1 else x
+    return emit.training_only(layer, x) if layer.params.keep_prob < 1 else x
 
 
 @entry(LOWERINGS, layers.ActivationLayer)
-def _activation(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps.activation(layer.params.activation, x)
+def _activation(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit.activation(layer.params.activation, x)
 
 
 @entry(LOWERINGS, layers.PoolingLayer)
-def _pooling(steps: Steps, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
+def _pooling(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
     require(paddings is None or layer.op.builtin == "MAX_POOL_2D")
-    x = steps.rounded(layer.quantizer, "input", x)
+    x = emit.rounded(layer.quantizer, "input", x)
     if paddings is None:
-        return steps.rounded(layer.quantizer, "output", steps(layer.op, x))
-    output_paddings = _pool_paddings(steps, layer.paddings_op(), paddings)
-    pooled = steps(layer.op, _mask(steps, x, paddings, ops.LOWEST))
-    return _mask(steps, pooled, output_paddings), output_paddings
+        return emit.rounded(layer.quantizer, "output", emit(layer.op, x))
+    output_paddings = _pool_paddings(emit, layer.paddings_op(), paddings)
+    pooled = emit(layer.op, _mask(emit, x, paddings, ops.LOWEST))
+    return _mask(emit, pooled, output_paddings), output_paddings
 
 
 @entry(LOWERINGS, layers.ConcatLayer)
-def _concat(steps: Steps, layer: Any, parts: Any) -> Tensor:
+def _concat(emit: Emitter, layer: Any, parts: Any) -> Tensor:
     parts = [parts] if isinstance(parts, Tensor) else parts
     require(all(isinstance(part, Tensor) for part in parts))
-    return steps(layer.concat_op([part.shape for part in parts]), *parts)
+    return emit(layer.concat_op([part.shape for part in parts]), *parts)
 
 
 @entry(LOWERINGS, layers.SliceLayer)
-def _slice(steps: Steps, layer: Any, x: Tensor) -> list[Tensor]:
+def _slice(emit: Emitter, layer: Any, x: Tensor) -> list[Tensor]:
     cuts = layer.slice_ops(x.shape)
     require(cuts)
-    return [steps(cut, x, step=str(index)) for index, cut in enumerate(cuts)]
+    return [emit(cut, x, part=str(index)) for index, cut in enumerate(cuts)]
 
 
 @entry(LOWERINGS, layers.ChannelShuffleLayer)
-def _shuffle(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps(ops.Shuffle(groups=layer.params.groups), x)
+def _shuffle(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit(ops.Shuffle(groups=layer.params.groups), x)
 
 
 @entry(LOWERINGS, OpLayer)
-def _op_layer(steps: Steps, layer: OpLayer, inputs: Any) -> Tensor:
+def _op_layer(emit: Emitter, layer: OpLayer, inputs: Any) -> Tensor:
     op, tensors = layer.op, [inputs] if isinstance(inputs, Tensor) else inputs
     if isinstance(op, ops.Constant):
-        return steps(op)
+        return emit(op)
     weights = {{"kernel": "w", "bias": "b"}.get(k, k): v for k, v in layer.arrays.items()}
-    return steps.trained(op, Source(layer, weights), *tensors)
+    return emit.trained(op, Source(layer, weights), *tensors)

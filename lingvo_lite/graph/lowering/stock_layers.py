@@ -10,7 +10,7 @@ from keras import layers
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Source, Tensor
-from lingvo_lite.graph.lowering.steps import Steps, array, entry, require, vector
+from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
 
 LOWERINGS: dict[type, Any] = {}
 
@@ -23,14 +23,14 @@ _ACTIVATIONS = {
 } | {keras.activations.linear: "NONE"}  # fmt: skip
 
 
-def _in_layout(steps: Steps, layer: Any, x: Tensor, lower: Callable[[Tensor], Tensor]) -> Tensor:
-    return steps.on_axis(x, 1 if layer.data_format == "channels_first" else -1, lower)
+def _in_layout(emit: Emitter, layer: Any, x: Tensor, lower: Callable[[Tensor], Tensor]) -> Tensor:
+    return emit.on_axis(x, 1 if layer.data_format == "channels_first" else -1, lower)
 
 
-def _activate(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _activate(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     if layer.activation in _ACTIVATIONS:
-        return steps.activation(_ACTIVATIONS[layer.activation], x)
-    return steps.opaque(layers.Activation(layer.activation, dtype="float32"), x)
+        return emit.activation(_ACTIVATIONS[layer.activation], x)
+    return emit.opaque(layers.Activation(layer.activation, dtype="float32"), x)
 
 
 def _source(layer: Any) -> Source:
@@ -38,9 +38,9 @@ def _source(layer: Any) -> Source:
     return Source(layer, {"w": kernel, "b": layer.bias})
 
 
-def _linear(steps: Steps, layer: Any, x: Tensor, op: ops.Linear) -> Tensor:
-    y = _in_layout(steps, layer, x, lambda x: steps.trained(op, _source(layer), x))
-    return _activate(steps.within("activation"), layer, y)
+def _linear(emit: Emitter, layer: Any, x: Tensor, op: ops.Linear) -> Tensor:
+    y = _in_layout(emit, layer, x, lambda x: emit.trained(op, _source(layer), x))
+    return _activate(emit.within("activation"), layer, y)
 
 
 def _conv_op(layer: Any, kernel: np.ndarray, bias: Any, groups: int) -> ops.Conv:
@@ -60,17 +60,17 @@ def _depthwise_op(layer: Any, variable: Any, bias: Any) -> ops.Conv:
 
 
 @entry(LOWERINGS, layers.Conv1D, layers.Conv2D)
-def _conv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return _linear(steps, layer, x, _conv_op(layer, array(layer.kernel), layer.bias, layer.groups))
+def _conv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return _linear(emit, layer, x, _conv_op(layer, array(layer.kernel), layer.bias, layer.groups))
 
 
 @entry(LOWERINGS, layers.DepthwiseConv1D, layers.DepthwiseConv2D)
-def _depthwise(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return _linear(steps, layer, x, _depthwise_op(layer, layer.kernel, layer.bias))
+def _depthwise(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return _linear(emit, layer, x, _depthwise_op(layer, layer.kernel, layer.bias))
 
 
 @entry(LOWERINGS, layers.SeparableConv1D, layers.SeparableConv2D)
-def _separable(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _separable(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     first = _depthwise_op(layer, layer.depthwise_kernel, None)
     second = ops.Conv(
         kernel=array(layer.pointwise_kernel),
@@ -78,12 +78,12 @@ def _separable(steps: Steps, layer: Any, x: Tensor) -> Tensor:
         window=ops.Window.of((1,) * layer.rank),
     )
     source = Source(layer, {"w": layer.depthwise_kernel})
-    x = _in_layout(steps, layer, x, lambda x: steps.trained(first, source, x, step="depthwise"))
-    return _linear(steps, layer, x, second)
+    x = _in_layout(emit, layer, x, lambda x: emit.trained(first, source, x, part="depthwise"))
+    return _linear(emit, layer, x, second)
 
 
 @entry(LOWERINGS, layers.Conv1DTranspose, layers.Conv2DTranspose)
-def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _deconv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(layer.output_padding is None)
     taps = array(layer.kernel).swapaxes(-1, -2)
     # TFLite's op has no dilation, so the gaps become zeros in the kernel.
@@ -92,17 +92,17 @@ def _deconv(steps: Steps, layer: Any, x: Tensor) -> Tensor:
     kernel[tuple(slice(None, None, gap) for gap in layer.dilation_rate)] = taps
     bias, padding = vector(layer.bias, layer.filters), layer.padding.upper()
     op = ops.Deconv(kernel=kernel, bias=bias, strides=tuple(layer.strides), padding=padding)
-    return _linear(steps, layer, x, op)
+    return _linear(emit, layer, x, op)
 
 
 @entry(LOWERINGS, layers.Dense)
-def _dense(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _dense(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     op = ops.Dense(kernel=array(layer.kernel), bias=vector(layer.bias, layer.units))
-    return _activate(steps.within("activation"), layer, steps.trained(op, _source(layer), x))
+    return _activate(emit.within("activation"), layer, emit.trained(op, _source(layer), x))
 
 
 @entry(LOWERINGS, layers.BatchNormalization)
-def _batch_norm(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _batch_norm(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     channels = layer.moving_mean.shape[0]
     op = ops.BatchNorm(
         scale=vector(layer.gamma, channels, 1),
@@ -112,83 +112,83 @@ def _batch_norm(steps: Steps, layer: Any, x: Tensor) -> Tensor:
         epsilon=layer.epsilon,
     )
     source = Source(layer, {"gamma": layer.gamma, "beta": layer.beta})
-    return steps.on_axis(x, layer.axis, lambda x: steps.trained(op, source, x))
+    return emit.on_axis(x, layer.axis, lambda x: emit.trained(op, source, x))
 
 
 @entry(LOWERINGS, layers.Rescaling)
-def _rescaling(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _rescaling(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(keras.config.image_data_format() == "channels_last")
-    return steps.affine(x, layer.scale, layer.offset)
+    return emit.affine(x, layer.scale, layer.offset)
 
 
 @entry(LOWERINGS, layers.Normalization)
-def _normalization(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _normalization(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     mean = array(layer.mean)
     deviation = np.maximum(np.sqrt(array(layer.variance)), keras.config.epsilon())
     if layer.invert:
-        return steps.affine(x, deviation, mean)
-    return steps.affine(x, 1 / deviation, -mean / deviation)
+        return emit.affine(x, deviation, mean)
+    return emit.affine(x, 1 / deviation, -mean / deviation)
 
 
 @entry(LOWERINGS, layers.Activation)
-def _activation(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _activation(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(layer.activation in _ACTIVATIONS)
-    return _activate(steps, layer, x)
+    return _activate(emit, layer, x)
 
 
 @entry(LOWERINGS, layers.ReLU)
-def _relu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _relu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(layer.threshold == 0 and (layer.max_value is None or layer.negative_slope == 0))
     if layer.max_value is None:
         name = "LEAKY_RELU" if layer.negative_slope else "RELU"
-        return steps.activation(name, x, layer.negative_slope)
+        return emit.activation(name, x, layer.negative_slope)
     require(layer.max_value == 6)
-    return steps.activation("RELU6", x)
+    return emit.activation("RELU6", x)
 
 
 @entry(LOWERINGS, layers.LeakyReLU)
-def _leaky_relu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps.activation("LEAKY_RELU", x, layer.negative_slope)
+def _leaky_relu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit.activation("LEAKY_RELU", x, layer.negative_slope)
 
 
 @entry(LOWERINGS, layers.ELU)
-def _elu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _elu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(layer.alpha == 1)
-    return steps.activation("ELU", x)
+    return emit.activation("ELU", x)
 
 
 @entry(LOWERINGS, layers.PReLU)
-def _prelu(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _prelu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     slopes = array(layer.alpha)
     per_channel = slopes.size == slopes.shape[-1]
     op = ops.PRelu(slopes=slopes.ravel() if per_channel else slopes)
-    return steps.trained(op, Source(layer, {"slopes": layer.alpha}), x)
+    return emit.trained(op, Source(layer, {"slopes": layer.alpha}), x)
 
 
 @entry(LOWERINGS, layers.Softmax)
-def _softmax(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _softmax(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(isinstance(layer.axis, int))
-    return steps.on_axis(x, layer.axis, lambda x: steps.activation("SOFTMAX", x))
+    return emit.on_axis(x, layer.axis, lambda x: emit.activation("SOFTMAX", x))
 
 
 @entry(LOWERINGS, layers.MaxPooling1D, layers.MaxPooling2D)
 @entry(LOWERINGS, layers.AveragePooling1D, layers.AveragePooling2D)
-def _pool(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _pool(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     window = ops.Window.of(layer.pool_size, layer.strides, padding=layer.padding)
     op = ops.Pool(kind="MAX" if layer.pool_mode == "max" else "AVG", window=window)
-    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D)
 @entry(LOWERINGS, layers.GlobalAveragePooling1D, layers.GlobalAveragePooling2D)
-def _global_pool(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _global_pool(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     kind = (
         "MAX" if isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D) else "AVG"
     )
     op = ops.Reduce(kind=kind, axes=tuple(range(1, x.rank - 1)), keepdims=layer.keepdims)
     if layer.keepdims or layer.data_format == "channels_last":
-        return _in_layout(steps, layer, x, lambda x: steps(op, x))
-    return steps(op, steps.transpose(x, (0, *range(2, x.rank), 1), "to_last"))
+        return _in_layout(emit, layer, x, lambda x: emit(op, x))
+    return emit(op, emit.transpose(x, (0, *range(2, x.rank), 1), "to_last"))
 
 
 _MERGES = {
@@ -202,76 +202,76 @@ _MERGES = {
 
 
 @entry(LOWERINGS, *_MERGES)
-def _merge(steps: Steps, layer: Any, parts: list[Any]) -> Tensor:
+def _merge(emit: Emitter, layer: Any, parts: list[Any]) -> Tensor:
     # Keras lines up inputs of different rank in a way of its own.
     require(all(isinstance(part, Tensor) and part.rank == parts[0].rank for part in parts))
     kind = next(kind for cls, kind in _MERGES.items() if isinstance(layer, cls))
     if isinstance(layer, layers.Average):
-        return steps.affine(steps.within("sum").binary(kind, *parts), 1 / len(parts), 0)
-    return steps.binary(kind, *parts)
+        return emit.affine(emit.within("sum").binary(kind, *parts), 1 / len(parts), 0)
+    return emit.binary(kind, *parts)
 
 
 @entry(LOWERINGS, layers.Concatenate)
-def _concatenate(steps: Steps, layer: Any, parts: list[Any]) -> Tensor:
+def _concatenate(emit: Emitter, layer: Any, parts: list[Any]) -> Tensor:
     require(all(isinstance(part, Tensor) for part in parts))
-    return steps(ops.Concat(axis=layer.axis % parts[0].rank), *parts)
+    return emit(ops.Concat(axis=layer.axis % parts[0].rank), *parts)
 
 
 @entry(LOWERINGS, layers.ZeroPadding1D, layers.ZeroPadding2D)
-def _zero_padding(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _zero_padding(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     pads = map(tuple, np.reshape(layer.padding, (-1, 2)).tolist())
     op = ops.Pad(pads=((0, 0), *pads, (0, 0)))
-    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.Cropping1D, layers.Cropping2D)
-def _cropping(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _cropping(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     crops = [(0, 0), *np.reshape(layer.cropping, (-1, 2)).tolist(), (0, 0)]
     op = ops.Slice(bounds=tuple((front or None, -back or None, None) for front, back in crops))
-    return steps(op, x) if x.rank == 3 else _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return emit(op, x) if x.rank == 3 else _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.UpSampling1D)
-def _upsample_frames(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps(ops.Upsample(method="nearest", factors=(layer.size,)), x)
+def _upsample_frames(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit(ops.Upsample(method="nearest", factors=(layer.size,)), x)
 
 
 @entry(LOWERINGS, layers.UpSampling2D)
-def _upsample(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _upsample(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     require(layer.interpolation in ("nearest", "bilinear"))
     op = ops.Upsample(method=layer.interpolation, factors=tuple(layer.size))
-    return _in_layout(steps, layer, x, lambda x: steps(op, x))
+    return _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.Reshape)
-def _reshape(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps.reshape(x, layer.compute_output_shape(x.shape))
+def _reshape(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit.reshape(x, layer.compute_output_shape(x.shape))
 
 
 @entry(LOWERINGS, layers.Flatten)
-def _flatten(steps: Steps, layer: Any, x: Tensor) -> Tensor:
+def _flatten(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     if layer.data_format == "channels_first" and x.rank > 2:
-        x = steps.transpose(x, (0, *range(2, x.rank), 1), "to_last")
-    return steps(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
+        x = emit.transpose(x, (0, *range(2, x.rank), 1), "to_last")
+    return emit(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
 
 
 @entry(LOWERINGS, layers.TimeDistributed)
-def _time_distributed(steps: Steps, layer: Any, x: Tensor) -> Any:
+def _time_distributed(emit: Emitter, layer: Any, x: Tensor) -> Any:
     inner, sizes = layer.layer, x.shape[2:]
     if type(inner) is layers.Flatten and inner.data_format == "channels_last" and all(sizes):
-        return steps(ops.Reshape(shape=(0, 0, math.prod(filter(None, sizes)))), x)
+        return emit(ops.Reshape(shape=(0, 0, math.prod(filter(None, sizes)))), x)
     require(type(inner) in (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU))
     require(getattr(inner, "quantization_mode", None) is None)
-    return LOWERINGS[type(inner)](steps, inner, x)
+    return LOWERINGS[type(inner)](emit, inner, x)
 
 
 @entry(LOWERINGS, layers.Permute)
-def _permute(steps: Steps, layer: Any, x: Tensor) -> Tensor:
-    return steps.transpose(x, (0, *layer.dims))
+def _permute(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+    return emit.transpose(x, (0, *layer.dims))
 
 
 @entry(LOWERINGS, layers.Identity)
-def _identity(steps: Steps, layer: Any, x: Any) -> Any:
+def _identity(emit: Emitter, layer: Any, x: Any) -> Any:
     return x
 
 
@@ -280,5 +280,5 @@ def _identity(steps: Steps, layer: Any, x: Any) -> Any:
 @entry(LOWERINGS, layers.AlphaDropout, layers.GaussianDropout, layers.GaussianNoise)
 @entry(LOWERINGS, layers.RandomFlip, layers.RandomRotation, layers.RandomTranslation)
 @entry(LOWERINGS, layers.RandomBrightness, layers.RandomContrast, layers.RandomZoom)
-def _training_only(steps: Steps, layer: Any, x: Any) -> Any:
-    return steps.training_only(layer, x)
+def _training_only(emit: Emitter, layer: Any, x: Any) -> Any:
+    return emit.training_only(layer, x)

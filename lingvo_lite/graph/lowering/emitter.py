@@ -41,20 +41,20 @@ def entry(table: dict[Any, Any], *keys: Any) -> Callable[[Any], Any]:
     return register
 
 
-class Steps:
+class Emitter:
     """Appends the ops of one layer, under that layer's name."""
 
     def __init__(self, graph: Graph, name: str) -> None:
         self.graph, self.name = graph, name
 
-    def __call__(self, op: ops.Op, *inputs: Tensor, step: str = "") -> Tensor:
+    def __call__(self, op: ops.Op, *inputs: Tensor, part: str = "") -> Tensor:
         if isinstance(op, ops.Slice):
             op = op.resolved(inputs[0].shape)
-        return self.graph.add(op, inputs, f"{self.name}/{step}" if step else self.name)
+        return self.graph.add(op, inputs, f"{self.name}/{part}" if part else self.name)
 
-    def trained(self, op: ops.Op, source: Source, *inputs: Tensor, step: str = "") -> Tensor:
+    def trained(self, op: ops.Op, source: Source, *inputs: Tensor, part: str = "") -> Tensor:
         """Appends an op whose arrays are weights of a layer."""
-        y = self(op, *inputs, step=step)
+        y = self(op, *inputs, part=part)
         y.producer.source = source._replace(is_inference_only=self.graph.is_inference_only)
         return y
 
@@ -62,7 +62,7 @@ class Steps:
         """Appends the rounding that `layer` has learned, if any."""
         grid = layer.quant() if is_rounding() else None
         if grid:
-            x = self(ops.Requantize(), x, step="rounded")
+            x = self(ops.Requantize(), x, part="rounded")
             x.quant = grid
         return x
 
@@ -76,21 +76,21 @@ class Steps:
         op, inputs = TrainingOnly.capture(layer, (x,), {})
         return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
 
-    def within(self, name: str) -> "Steps":
-        return Steps(self.graph, f"{self.name}/{name}")
+    def within(self, name: str) -> "Emitter":
+        return Emitter(self.graph, f"{self.name}/{name}")
 
     def activation(self, name: str, x: Tensor, slope: float = 0.2) -> Tensor:
         """Appends an activation as the ops that a file runs it with."""
         if name == "NONE":
             return x
         if name in ("SWISH", "SILU"):
-            return self.binary("MUL", x, self(ops.Activation(name="SIGMOID"), x, step="sigmoid"))
+            return self.binary("MUL", x, self(ops.Activation(name="SIGMOID"), x, part="sigmoid"))
         if name == "SQUARED_RELU":
-            x = self(ops.Activation(name="RELU"), x, step="relu")
+            x = self(ops.Activation(name="RELU"), x, part="relu")
             return self.binary("MUL", x, x)
         if name == "HARD_SIGMOID":
             x = self.within("shift").affine(x, 1, 3)
-            return self.affine(self(ops.Activation(name="RELU6"), x, step="relu6"), 1 / 6, 0)
+            return self.affine(self(ops.Activation(name="RELU6"), x, part="relu6"), 1 / 6, 0)
         return self(ops.Activation(name=name, slope=float(slope)), x)
 
     def affine(self, x: Tensor, factor: Any, offset: Any) -> Tensor:
@@ -115,15 +115,15 @@ class Steps:
         return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
 
     def constant(self, value: Any) -> Tensor:
-        return self(ops.Constant(value=array(value)), step="constant")
+        return self(ops.Constant(value=array(value)), part="constant")
 
     def binary(self, kind: str, *inputs: Tensor) -> Tensor:
         return functools.reduce(lambda a, b: self(ops.Binary(kind=kind), a, b), inputs)
 
-    def transpose(self, x: Tensor, order: Sequence[int], step: str = "") -> Tensor:
+    def transpose(self, x: Tensor, order: Sequence[int], part: str = "") -> Tensor:
         order = tuple(axis % x.rank for axis in order)
         return (
-            x if order == tuple(range(x.rank)) else self(ops.Transpose(order=order), x, step=step)
+            x if order == tuple(range(x.rank)) else self(ops.Transpose(order=order), x, part=part)
         )
 
     def on_axis(self, x: Tensor, axis: int, lower: Callable[[Tensor], Tensor]) -> Tensor:
@@ -134,7 +134,7 @@ class Steps:
         y = lower(self.transpose(x, order, "to_last"))
         return self.transpose(y, np.argsort(order).tolist(), "back")
 
-    def reshape(self, x: Tensor, target: Sequence[int | None], step: str = "") -> Tensor:
+    def reshape(self, x: Tensor, target: Sequence[int | None], part: str = "") -> Tensor:
         """Appends a reshape to `target`, in which None is the input's unknown size."""
         copied = 0
         while copied < min(x.rank, len(target)) and x.shape[copied] == target[copied]:
@@ -143,4 +143,4 @@ class Steps:
             copied += 1
         rest = [size or -1 for size in target[copied:]]
         require(rest.count(-1) <= 1)
-        return self(ops.Reshape(shape=(0,) * copied + tuple(rest)), x, step=step)
+        return self(ops.Reshape(shape=(0,) * copied + tuple(rest)), x, part=part)

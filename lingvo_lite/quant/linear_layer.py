@@ -7,8 +7,11 @@ import keras
 import tensorflow as tf
 
 from lingvo_lite import hyperparams
+from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.lowering.emitter import Emitter, entry
+from lingvo_lite.graph.lowering.own_layers import LOWERINGS, lower_kernel_layer
+from lingvo_lite.graph.op_schema import revive
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
-from lingvo_lite.layers.primitive import revive
 
 
 class LinearLayer(KernelLayer):
@@ -28,7 +31,7 @@ class LinearLayer(KernelLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
-        self.op: Any = revive(json.loads(params.op))
+        self.op: Any = revive(json.loads(params.op), self.name)
         self._set_up_normalization(params.bn_params, comes_first=False)
         self._create_weights(
             (), self.op.kernel.shape, [self.op.channels], 0.0 if params.bias else None
@@ -75,3 +78,8 @@ class LinearLayer(KernelLayer):
         for name, weight in layer.by_role().items():
             weight.trainable, weight.regularizer, weight.constraint = rules[name]
         return layer
+
+
+@entry(LOWERINGS, LinearLayer)
+def _lower(emit: Emitter, layer: LinearLayer, x: Tensor, paddings: Tensor | None = None) -> Tensor:
+    return lower_kernel_layer(emit, layer, layer.op.replace, x, None, paddings, masks_output=False)

@@ -1,0 +1,50 @@
+"""A layer that runs one primitive op. `optimize` and `quantize` build their models from these."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.op_schema import describe, revive, weight_names
+from lingvo_lite.layers.base import PlainLayer
+from lingvo_lite.layers.ranges import grid_of, on_grid
+from lingvo_lite.ops.fake_quant import round_constant
+from lingvo_lite.tflite.builtins import BUILTINS, Scaling
+
+
+@keras.saving.register_keras_serializable("lingvo_lite")
+class OpLayer(PlainLayer):
+    """Takes the op's inputs as a tensor or a list. The op's arrays are its weights.
+
+    With `rounds_weights`, those are used as an int8 file holds a constant.
+    """
+
+    def __init__(self, op: Any, rounds_weights: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        op = op if isinstance(op, ops.Op) else revive(op, self.name)
+        self._op, self.rounds_weights = revive(describe(op), self.name), rounds_weights
+        self.arrays: dict[str, keras.Variable] = {}
+        for attribute, name in weight_names(op).items():
+            value = getattr(op, attribute)
+            start = keras.initializers.Constant(value)
+            self.arrays[attribute] = self.add_weight(value.shape, start, name=name)
+
+    def settings(self) -> dict[str, Any]:
+        return {"op": describe(self._op), "rounds_weights": self.rounds_weights}
+
+    @property
+    def op(self) -> ops.Op:
+        return self._op.replace(**{name: weight.numpy() for name, weight in self.arrays.items()})
+
+    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
+        specs = keras.tree.flatten(inputs)
+        shape = self._op.output_shape(*(tuple(spec.shape) for spec in specs))
+        return keras.KerasTensor(shape, self._op.dtype or specs[0].dtype)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        read = round_constant if self.rounds_weights else tf.convert_to_tensor
+        weights = {name: read(weight) for name, weight in self.arrays.items()}
+        tensors, rule = keras.tree.flatten(inputs), BUILTINS.get(self._op.builtin or "")
+        y = self._op.replace(**weights)(*tensors)
+        return on_grid(y, grid_of(tensors[0])) if rule and rule.scaling is Scaling.SAME else y
