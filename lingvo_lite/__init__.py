@@ -13,10 +13,10 @@ if typing.TYPE_CHECKING:
     from lingvo_lite.codegen.generating import generate_c
     from lingvo_lite.exporting.comparison import compare
     from lingvo_lite.exporting.export import export
-    from lingvo_lite.graph.rebuilding import optimize
     from lingvo_lite.hyperparams import Params, WeightInit
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
-    from lingvo_lite.layers.qdomain import QDomain
+    from lingvo_lite.quant.qdomain import QDomain
+    from lingvo_lite.quant.rebuilding import optimize
     from lingvo_lite.quant.trainable import quantize
     from lingvo_lite.runtime.runner import Runner
     from lingvo_lite.runtime.streams import Stream
@@ -42,7 +42,7 @@ __all__ = [
 # The module that defines each public function and class. The other names are subpackages.
 _HOMES = {
     "Params": "hyperparams",
-    "QDomain": "layers.qdomain",
+    "QDomain": "quant.qdomain",
     "Runner": "runtime.runner",
     "Stream": "runtime.streams",
     "WeightInit": "hyperparams",
@@ -50,7 +50,7 @@ _HOMES = {
     "export": "exporting.export",
     "generate_c": "codegen.generating",
     "load_lingvo_checkpoint": "layers.checkpoint",
-    "optimize": "graph.rebuilding",
+    "optimize": "quant.rebuilding",
     "quantize": "quant.trainable",
 }
 

@@ -14,7 +14,7 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.interface import Batch, fits
-from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import equalization
 from lingvo_lite.quant.simulation import Simulation
 from lingvo_lite.report.comparison import Comparison, LayerError

@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.interface import Batch, fits
-from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.runtime.runner import LoadedFile
 
 _SHARE_OF_PEAK = 1e-2

@@ -22,7 +22,7 @@ from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import Batch
-from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.errors import Error
 from lingvo_lite.report.export import Report

@@ -8,7 +8,6 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.graph.op_schema import describe, revive, weight_names
 from lingvo_lite.layers.base import PlainLayer
-from lingvo_lite.layers.ranges import grid_of, on_grid
 from lingvo_lite.ops.fake_quant import round_constant
 from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
@@ -17,7 +16,7 @@ from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 class OpLayer(PlainLayer):
     """Takes the op's inputs as a tensor or a list. The op's arrays are its weights.
 
-    With `rounds_weights`, those are used as an int8 file holds a constant.
+    With `rounds_weights`, those are fake-quantized as an int8 file quantizes a constant.
     """
 
     def __init__(self, op: Any, rounds_weights: bool = False, **kwargs: Any) -> None:
@@ -37,6 +36,10 @@ class OpLayer(PlainLayer):
     def op(self) -> ops.Op:
         return self._op.replace(**{name: weight.numpy() for name, weight in self.arrays.items()})
 
+    def keeps_scale(self) -> bool:
+        rule = BUILTINS.get(self._op.builtin or "")
+        return rule is not None and rule.scaling is Scaling.SAME
+
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         specs = keras.tree.flatten(inputs)
         shape = self._op.output_shape(*(tuple(spec.shape) for spec in specs))
@@ -45,6 +48,4 @@ class OpLayer(PlainLayer):
     def call(self, inputs: Any) -> tf.Tensor:
         read = round_constant if self.rounds_weights else tf.convert_to_tensor
         weights = {name: read(weight) for name, weight in self.arrays.items()}
-        tensors, rule = keras.tree.flatten(inputs), BUILTINS.get(self._op.builtin or "")
-        y = self._op.replace(**weights)(*tensors)
-        return on_grid(y, grid_of(tensors[0])) if rule and rule.scaling is Scaling.SAME else y
+        return self._op.replace(**weights)(*keras.tree.flatten(inputs))

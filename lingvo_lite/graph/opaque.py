@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from lingvo_lite import interface, ops
 from lingvo_lite.graph.ir import Tensor
-from lingvo_lite.layers.ranges import rounding
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 

@@ -11,15 +11,17 @@ from lingvo_lite import interface
 from lingvo_lite.graph import lowering
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.quantizer import Quantizer
-from lingvo_lite.layers.ranges import RangeLayer
+from lingvo_lite.layers.quantizable import LayerQuantizer
+from lingvo_lite.layers.wiring import links_unchanged
 
 OUTPUT_SUFFIX = ".output"
 """Ends the name of a layer that only names an output, where another layer has that name."""
 
 
 @interface.any_input_keys()
+@links_unchanged()
 def trace(model: keras.Model, example: Any = None, for_training: bool = False) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 
@@ -54,7 +56,8 @@ def trace(model: keras.Model, example: Any = None, for_training: bool = False) -
 
 
 def is_quantized(model: keras.Model) -> bool:
-    return any(isinstance(layer, RangeLayer) for layer in sublayers(model, recursive=True))
+    inside = sublayers(model, recursive=True)
+    return any(isinstance(layer, PlainLayer) and layer.is_observer for layer in inside)
 
 
 def require_model(model: Any) -> None:
@@ -179,14 +182,14 @@ def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     operation = op.operation
     lowering.refuse_unexportable(operation)
     emit, quantizer = lowering.Emitter(graph, operation.name), getattr(operation, "quantizer", None)
-    if isinstance(quantizer, Quantizer):
-        inputs = [emit.rounded(quantizer, "input", inputs[0]), *inputs[1:]]
+    if isinstance(quantizer, LayerQuantizer):
+        inputs = [emit.observed(quantizer, "input", inputs[0]), *inputs[1:]]
     args, kwargs = op.bind(_symbolic(inputs))
     specs = operation.compute_output_spec(*args, **kwargs)
     outputs = [_tensor_like(spec) for _, spec in interface.leaves(specs)]
     graph.add_node(op, inputs, outputs, operation.name)
-    if isinstance(quantizer, Quantizer):
-        outputs = [emit.rounded(quantizer, "output", outputs[0]), *outputs[1:]]
+    if isinstance(quantizer, LayerQuantizer):
+        outputs = [emit.observed(quantizer, "output", outputs[0]), *outputs[1:]]
     return interface.fill(specs, outputs)
 
 

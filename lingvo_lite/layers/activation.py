@@ -22,5 +22,8 @@ class ActivationLayer(BaseLayer):
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         return tuple(input_shape)
 
+    def keeps_scale(self) -> bool:
+        return bool(self.params.activation == "NONE")
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return ops.activate(self.params.activation, inputs)

@@ -9,7 +9,8 @@ import keras
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import registry, values, weight_init
 from lingvo_lite.hyperparams.checks import Checked, is_whole
-from lingvo_lite.layers.qdomain import qdomain_of
+from lingvo_lite.layers.quantizable import qdomain_of
+from lingvo_lite.layers.wiring import LinkedLayer
 
 FORMAT_VERSION = 1
 
@@ -54,8 +55,11 @@ def require_format(config: dict[str, Any]) -> None:
         )
 
 
-class PlainLayer(keras.layers.Layer):
+class PlainLayer(LinkedLayer):
     """A float32 layer that the package makes itself, built at once and from plain arguments."""
+
+    is_observer = False
+    """Whether it fake-quantizes activations, which makes its model a quantized one."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -75,7 +79,7 @@ class PlainLayer(keras.layers.Layer):
         return cls(**{key: value for key, value in config.items() if key != "format"})
 
 
-class BaseLayer(keras.layers.Layer, Checked):
+class BaseLayer(LinkedLayer, Checked):
     """A Keras layer whose whole configuration is `self.params`."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import BaseLayer
+from lingvo_lite.ops.folding import batch_norm_as_affine
 from lingvo_lite.ops.paddings import is_padded
 
 
@@ -83,9 +84,7 @@ class BatchNormLayer(BaseLayer):
         mean, variance = map(
             tf.convert_to_tensor, moments or (self.moving_mean, self.moving_variance)
         )
-        scale, shift = self.scale_and_shift()
-        factor = scale * tf.math.rsqrt(variance + self.params.epsilon)
-        return factor, shift - mean * factor
+        return batch_norm_as_affine(*self.scale_and_shift(), mean, variance, self.params.epsilon)
 
     def updates_statistics(self, training: bool | None) -> bool:
         return bool(training) and self.trainable and not self.params.freeze_bn_stats

@@ -9,6 +9,7 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.layers.batch_norm import BatchNormLayer
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
+from lingvo_lite.layers.quantizable import ScaleSource
 from lingvo_lite.layers.sequence import SequenceLayer
 from lingvo_lite.ops.linear import convolve, reshape, sizes_of
 
@@ -77,7 +78,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
         return [self._filter_shape[3]]
 
     @property
-    def rounds_output(self) -> bool:
+    def quantizes_output(self) -> bool:
         return not self.params.disable_activation_quantization
 
     @property
@@ -285,6 +286,10 @@ class SeparableConv2DLayer(Conv2DLayer):
         self._build_child(self.depthwise_conv, input_shape)
         middle = self.depthwise_conv.compute_output_shape(input_shape)
         self._create_weights(middle, shape, shape[3:], 0.0 if self.params.bias else None)
+        super().link_input(self.depthwise_conv.output_source())
+
+    def link_input(self, source: ScaleSource | None) -> None:
+        self.depthwise_conv.link_input(source)
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         self._read_channels(input_shape)

@@ -1,5 +1,6 @@
 """Layers that multiply by a matrix."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,8 +12,7 @@ from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
 from lingvo_lite.layers.dropout import DropoutLayer
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
-from lingvo_lite.layers.qdomain import define_qdomain
-from lingvo_lite.layers.ranges import grid_of, on_grid
+from lingvo_lite.layers.quantizable import ScaleSource, define_qdomain
 from lingvo_lite.ops.linear import multiply_last_axis
 
 
@@ -130,6 +130,18 @@ class FeedForwardNet(BaseLayer):
             self._build_child(fc, input_shape)
             input_shape = fc.compute_output_shape(input_shape)
             self._build_child(dropout, input_shape)
+        for earlier, later in itertools.pairwise(self.fc):
+            later.link_input(earlier.output_source())
+
+    def keeps_scale(self) -> bool:
+        return not self.fc
+
+    def link_input(self, source: ScaleSource | None) -> None:
+        if self.fc:
+            self.fc[0].link_input(source)
+
+    def output_source(self) -> ScaleSource | None:
+        return self.fc[-1].output_source()
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         for fc in self.fc:
@@ -189,5 +201,5 @@ class InnerProductLayer(KernelLayer):
         return multiply_last_axis(x, kernel)
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        flat = on_grid(self.flatten_op(tuple(inputs.shape))(inputs), grid_of(inputs))
+        flat = self.flatten_op(tuple(inputs.shape))(inputs)
         return self._forward(flat, training=training)

@@ -5,7 +5,6 @@ import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.layers.base import BaseLayer
-from lingvo_lite.layers.ranges import grid_of, on_grid
 
 
 class DropoutLayer(BaseLayer):
@@ -35,6 +34,9 @@ class DropoutLayer(BaseLayer):
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         return tuple(input_shape)
 
+    def keeps_scale(self) -> bool:
+        return True
+
     def noise_shape(self, rank: int) -> ops.Shape | None:
         p = self.params
         if not p.noise_shape_broadcast_dims:
@@ -49,5 +51,4 @@ class DropoutLayer(BaseLayer):
         if p.keep_prob == 1 or not (training or p.dropout_at_eval):
             return inputs
         shape = self.noise_shape(inputs.shape.rank)
-        dropped = keras.random.dropout(inputs, 1 - p.keep_prob, shape, self.seeds)
-        return on_grid(dropped, grid_of(inputs))
+        return keras.random.dropout(inputs, 1 - p.keep_prob, shape, self.seeds)

@@ -11,16 +11,21 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import weight_init
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
-from lingvo_lite.layers.qdomain import define_qdomain
-from lingvo_lite.layers.quantizer import Quantizer, activation_places
-from lingvo_lite.layers.ranges import grid_of, on_grid
+from lingvo_lite.layers.quantizable import (
+    LayerQuantizer,
+    QuantizerFactory,
+    ScaleSource,
+    define_qdomain,
+)
+from lingvo_lite.ops.fake_quant import is_rounding
+from lingvo_lite.ops.folding import fold_affine
 
 _INITIALIZERS = {
-    "constant": lambda spread, seed: keras.initializers.Constant(spread),
-    "uniform": lambda spread, seed: keras.initializers.RandomUniform(-spread, spread, seed),
-    "positive": lambda spread, seed: keras.initializers.RandomUniform(0, spread, seed),
-    "gaussian": lambda spread, seed: keras.initializers.RandomNormal(0, spread, seed),
-    "truncated": lambda spread, seed: keras.initializers.TruncatedNormal(0, spread, seed),
+    "constant": lambda scale, seed: keras.initializers.Constant(scale),
+    "uniform": lambda scale, seed: keras.initializers.RandomUniform(-scale, scale, seed),
+    "positive": lambda scale, seed: keras.initializers.RandomUniform(0, scale, seed),
+    "gaussian": lambda scale, seed: keras.initializers.RandomNormal(0, scale, seed),
+    "truncated": lambda scale, seed: keras.initializers.TruncatedNormal(0, scale, seed),
 }
 
 
@@ -58,7 +63,7 @@ class KernelLayer(BaseLayer):
         self.normalises_first = False
         """Whether batch norm and the activation come before the kernel."""
         self._folds = False
-        self.quantizer: Any = None
+        self.quantizer: LayerQuantizer | None = None
         try:
             self.regularizer = keras.regularizers.get(params.regularizer)
             weight_init.distribution(params.params_init, (1, 1))
@@ -84,9 +89,9 @@ class KernelLayer(BaseLayer):
     ) -> None:
         """Creates `w` of `shape`. `output_axes` are the sizes that make up the output channels."""
         p = self.params
-        family, spread = weight_init.distribution(p.params_init, shape)
+        family, scale = weight_init.distribution(p.params_init, shape)
         seed = self._seed() if p.params_init.seed is None else p.params_init.seed
-        self.w = self._weight("w", shape, _INITIALIZERS[family](spread, seed), self.regularizer)
+        self.w = self._weight("w", shape, _INITIALIZERS[family](scale, seed), self.regularizer)
         self._output_axes = tuple(output_axes)
         channels = math.prod(output_axes)
         if "weight_norm" in p and p.weight_norm:
@@ -96,25 +101,38 @@ class KernelLayer(BaseLayer):
         if self.bn is not None:
             self._build_child(self.bn, input_shape if self.normalises_first else (None, channels))
         if self.domain:
-            self.quantizer = Quantizer(self.domain, self._rounding_places())
+            self.quantizer = self._make_quantizer(self.domain)
 
     @property
-    def rounds_output(self) -> bool:
+    def quantizes_output(self) -> bool:
         return True
 
     @property
     def weight_bits(self) -> int:
-        """Of the kernel in an integer file."""
+        """The width of the kernel's values in an integer file."""
         return 8
 
-    def _rounding_places(self) -> dict[str, Any]:
-        if self.normalises_first and (self.bn is not None or self.activation != "NONE"):
-            places = activation_places(self.activation, "middle") | {"output": None}
-        else:
-            places = activation_places(self.activation, "output")
-        if not self.rounds_output:
-            del places["output"]
-        return {"input": None, **places}
+    def _activates_first(self) -> bool:
+        return self.normalises_first and (self.bn is not None or self.activation != "NONE")
+
+    def _make_quantizer(self, domain: hyperparams.Params) -> LayerQuantizer:
+        factory: QuantizerFactory = domain.Instantiate()
+        options = self._activates_first(), self.quantizes_output
+        return factory.kernel_quantizer(self.activation, *options)
+
+    def link_input(self, source: ScaleSource | None) -> None:
+        if self.quantizer:
+            self.quantizer.link_input(source)
+
+    def output_source(self) -> ScaleSource | None:
+        return self.quantizer.source_of("output") if self.quantizer else None
+
+    def _kernel_input_scale(self) -> tf.Tensor | None:
+        """Returns the scale of what the kernel reads, which decides the scale of the bias."""
+        if not self.quantizer or not is_rounding():
+            return None
+        source = self.quantizer.source_of("middle" if self._activates_first() else "input")
+        return source.scale_and_zero_point()[0] if source else None
 
     def _weight(self, name: str, shape: Sequence[int], start: Any, regularizer: Any = None) -> Any:
         # Not cast on reading, so that weight norm and folding keep full precision.
@@ -148,19 +166,23 @@ class KernelLayer(BaseLayer):
             kernel = (1 + tf.convert_to_tensor(self.g)) * tf.math.l2_normalize(kernel, input_axes)
         if fold and self.bn is not None and not self.normalises_first:
             factor, offset = self.bn.as_affine()
-            kernel *= tf.reshape(factor, self._output_axes)
-            bias = offset if bias is None else bias * factor + offset
+            flat, bias = fold_affine(
+                tf.reshape(kernel, [-1, factor.shape[0]]), bias, factor, offset
+            )
+            kernel = tf.reshape(flat, kernel.shape)
         return kernel, bias
 
-    def rounded_weights(
-        self, fold: bool = True, input_grid: Any = None, training: bool | None = None
+    def quantized_weights(
+        self, fold: bool = True, input_scale: tf.Tensor | None = None, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Returns the effective weights, on their integer grids if the layer has a qdomain."""
+        """Returns the effective weights, fake-quantized if the layer has a qdomain."""
         kernel, bias = self.effective_weights(fold)
         if not self.quantizer:
             return kernel, bias
         flat = tf.reshape(kernel, [-1, math.prod(self._output_axes)]), bias
-        rounded, bias = self.quantizer.round_weights(flat, input_grid, self.weight_bits, training)
+        rounded, bias = self.quantizer.fake_quantize_weights(
+            flat, input_scale, self.weight_bits, training
+        )
         return tf.reshape(rounded, kernel.shape), bias
 
     def _forward(
@@ -173,22 +195,22 @@ class KernelLayer(BaseLayer):
         if self.quantizer:
             if training:
                 self.quantizer.count_step()
-            x = self.quantizer.round_input(x, training)
-        x = _masked(x, paddings)
-        if not self.normalises_first:
-            y = self._activate(self._normalised(x, output_paddings, training), "output", training)
-            return _masked(y, output_paddings)
-        x = self._activate(self._batch_norm(x, paddings, training), "middle", training)
-        y = self._linear(_masked(x, paddings), False, training)
-        y = self.quantizer.round("output", y, training) if self.quantizer else y
-        return _masked(y, output_paddings)
+            x = self.quantizer.fake_quantize("input", x, training)
+        x = ops.mask(x, paddings)
+        if not self._activates_first():
+            y = self._activate(self._normalised(x, output_paddings, training), training)
+            return ops.mask(y, output_paddings)
+        x = self._activate(self._batch_norm(x, paddings, training), training)
+        y = self._linear(ops.mask(x, paddings), False, training)
+        y = self.quantizer.fake_quantize("output", y, training) if self.quantizer else y
+        return ops.mask(y, output_paddings)
 
     def _normalised(
         self, x: tf.Tensor, paddings: tf.Tensor | None, training: bool | None
     ) -> tf.Tensor:
         # While statistics come from the batch, normalising the one convolution's result gives the
         # outputs and gradients of folding, which would need a second convolution. That holds for
-        # rounded kernels too, since each channel has its own symmetric scale.
+        # quantized kernels too, since each channel has its own symmetric scale.
         if self.bn is not None and self._folds and not self.bn.updates_statistics(training):
             return self._linear(x, True, training)
         return self._batch_norm(self._linear(x, False, training), paddings, training)
@@ -202,17 +224,15 @@ class KernelLayer(BaseLayer):
         options = {} if frozen is None else {"frozen": frozen}
         return self.bn(x, paddings=paddings, training=training, **options)
 
-    def _activate(self, x: tf.Tensor, place: str, training: bool | None) -> tf.Tensor:
+    def _activate(self, x: tf.Tensor, training: bool | None) -> tf.Tensor:
         if self.quantizer:
-            return self.quantizer.activate(self.activation, x, place, training)
+            return self.quantizer.activate(x, training)
         return ops.activate(self.activation, x)
 
     def _linear(self, x: tf.Tensor, fold: bool, training: bool | None) -> tf.Tensor:
-        kernel, bias = self.rounded_weights(fold, grid_of(x), training)
+        has_bias = fold or self.b is not None
+        input_scale = self._kernel_input_scale() if has_bias else None
+        kernel, bias = self.quantized_weights(fold, input_scale, training)
         apply = self._apply_kernel_in_training if training else self._apply_kernel
         y = apply(x, tf.cast(kernel, x.dtype))
         return y if bias is None else y + tf.cast(bias, y.dtype)
-
-
-def _masked(x: tf.Tensor, paddings: tf.Tensor | None) -> tf.Tensor:
-    return on_grid(ops.mask(x, paddings), grid_of(x))

@@ -5,11 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
-from lingvo_lite.layers.qdomain import define_qdomain
-from lingvo_lite.layers.quantizer import Quantizer
-from lingvo_lite.layers.ranges import grid_of, on_grid
+from lingvo_lite.layers.quantizable import LayerQuantizer, ScaleSource, define_qdomain
 from lingvo_lite.layers.sequence import SequenceLayer
-from lingvo_lite.ops.fake_quant import round_activations
 
 
 class PoolingLayer(SequenceLayer):
@@ -45,8 +42,19 @@ class PoolingLayer(SequenceLayer):
             size, strides = self._pair("window_shape"), self._pair("window_stride")
             window = ops.Window.of(size, strides, padding=p.padding_algorithm)
             self.op = ops.Pool(kind=p.pooling_type, window=window)
-        places = ["input", "output"] if self.op.builtin == "MEAN" else ["input"]
-        self.quantizer: Any = self.domain and Quantizer(self.domain, dict.fromkeys(places))
+        self.quantizer: LayerQuantizer | None = None
+        if self.domain:
+            self.quantizer = self.domain.Instantiate().pooling_quantizer(self.op)
+
+    def keeps_scale(self) -> bool:
+        return self.op.kind == "MAX" and not self.quantizer
+
+    def link_input(self, source: ScaleSource | None) -> None:
+        if self.quantizer:
+            self.quantizer.link_input(source)
+
+    def output_source(self) -> ScaleSource | None:
+        return self.quantizer.source_of("output") if self.quantizer else None
 
     def build(self, input_shape: ops.Shape) -> None:
         """There are no weights of its own."""
@@ -61,21 +69,14 @@ class PoolingLayer(SequenceLayer):
         self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
     ) -> Any:
         self.compute_output_shape(inputs.shape)
-        x = self.quantizer.round_input(inputs, training) if self.quantizer else inputs
+        x = self._fake_quantize("input", inputs, training)
         if paddings is None:
-            return self._rounded(self.op(x), grid_of(x), training)
+            return self._fake_quantize("output", self.op(x), training)
         y, output_paddings = self._pool_sequence(x, paddings)
-        return self._rounded(y, grid_of(x), training), output_paddings
+        return self._fake_quantize("output", y, training), output_paddings
 
-    def _rounded(self, y: tf.Tensor, input_grid: Any, training: bool | None) -> tf.Tensor:
-        if self.op.kind == "MAX":
-            return on_grid(y, input_grid)
-        if not self.quantizer or not input_grid:
-            return y
-        if isinstance(self.op, ops.Reduce):
-            return self.quantizer.round("output", y, training)
-        scale, zero_point = input_grid
-        return on_grid(round_activations(y, scale, zero_point, halves_away=True), input_grid)
+    def _fake_quantize(self, name: str, x: tf.Tensor, training: bool | None) -> tf.Tensor:
+        return self.quantizer.fake_quantize(name, x, training) if self.quantizer else x
 
     def _pool_sequence(self, inputs: tf.Tensor, paddings: tf.Tensor) -> Any:
         self._require_paddings(inputs, paddings, [2])

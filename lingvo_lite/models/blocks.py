@@ -7,7 +7,7 @@ import keras
 from lingvo_lite import hyperparams, layers
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.base import define_inherited, inherit
-from lingvo_lite.layers.qdomain import define_qdomain, qdomain_of
+from lingvo_lite.layers.quantizable import define_qdomain, qdomain_of
 from lingvo_lite.quant import trainable
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.folding import batch_norm_as_affine
 
 
 class _Function(NamedTuple):
@@ -161,8 +162,9 @@ class BatchNorm(Op):
 
     def as_affine(self) -> tuple[Any, Any]:
         """Returns the factor and the offset that do the same."""
-        factor = self.scale / np.sqrt(self.variance.astype(np.float64) + self.epsilon)
-        return factor.astype(np.float32), (self.shift - self.mean * factor).astype(np.float32)
+        moments = self.mean, self.variance.astype(np.float64)
+        factor, offset = batch_norm_as_affine(self.scale, self.shift, *moments, self.epsilon)
+        return factor.astype(np.float32), offset.astype(np.float32)
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         factor, offset = self.as_affine()

@@ -1,5 +1,8 @@
-"""The integer grids of TFLite. Training and the file both take their scales from here."""
+"""TFLite's quantization. Training and the file both take their scales from here."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -7,6 +10,21 @@ import tensorflow as tf
 from lingvo_lite.tflite.quant_params import NARROWEST_RANGE, QuantParams
 
 _BIAS_LIMIT = 2.0**30  # Half of int32, which leaves room for the sum of products.
+_IS_ROUNDING = contextvars.ContextVar("is_rounding", default=True)
+
+
+@contextlib.contextmanager
+def rounding(is_on: bool) -> Iterator[None]:
+    """Decides for the block whether activations are fake-quantized. Weights always are."""
+    token = _IS_ROUNDING.set(is_on)
+    try:
+        yield
+    finally:
+        _IS_ROUNDING.reset(token)
+
+
+def is_rounding() -> bool:
+    return _IS_ROUNDING.get()
 
 
 def int8_params(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -21,7 +39,7 @@ def int8_params(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def round_activations(
     x: tf.Tensor, scale: Any, zero_point: Any, bits: int = 8, halves_away: bool = False
 ) -> tf.Tensor:
-    """Rounds to a grid. The gradient passes unchanged inside its range, and is 0 outside.
+    """Fake-quantizes `x`. The gradient passes unchanged inside the range, and is 0 outside.
 
     `halves_away` sends ties away from the integer 0, as TFLite's averaging does.
     """
@@ -38,7 +56,7 @@ def round_to(quant: QuantParams, x: tf.Tensor, halves_away: bool = False) -> tf.
 
 
 def round_constant(value: Any) -> tf.Tensor:
-    """Rounds to the grid that just covers `value`. The gradient passes unchanged."""
+    """Fake-quantizes `value` with its own min/max range. The gradient passes unchanged."""
     x = tf.convert_to_tensor(value)
     rounded = round_activations(x, *int8_params(tf.reduce_min(x), tf.reduce_max(x)))
     return x + tf.stop_gradient(rounded - x)

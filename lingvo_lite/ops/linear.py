@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from lingvo_lite.ops.base import Op, Shape, is_lifting
 from lingvo_lite.ops.elementwise import activate
+from lingvo_lite.ops.folding import fold_affine
 from lingvo_lite.tflite.window import Window
 
 
@@ -58,7 +59,8 @@ class Linear(Op):
         return np.asarray(terms.reshape(-1, self.channels).sum(0, np.float64), np.float32)
 
     def scaling_outputs(self, factor: np.ndarray, offset: Any = 0) -> "Linear":
-        return self.replace(kernel=self.kernel * factor, bias=self.bias * factor + offset)
+        kernel, bias = fold_affine(self.kernel, self.bias, factor, offset)
+        return self.replace(kernel=kernel, bias=bias)
 
     def scaling_inputs(self, factor: np.ndarray) -> "Linear":
         return self.replace(kernel=self.kernel * self.per_weight(factor))

@@ -12,10 +12,12 @@ from lingvo_lite.graph.lowering.emitter import Emitter, entry
 from lingvo_lite.graph.lowering.own_layers import LOWERINGS, lower_kernel_layer
 from lingvo_lite.graph.op_schema import revive
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
+from lingvo_lite.quant.layer_plan import LayerPlan
+from lingvo_lite.quant.quantizer import Quantizer
 
 
 class LinearLayer(KernelLayer):
-    """Trains any op with a kernel, whose shape `w` has. Layers around it round the activations.
+    """Trains any op with a kernel, whose shape `w` has. Observers around it quantize activations.
 
     Paddings only keep frames out of the batch statistics.
     """
@@ -42,8 +44,8 @@ class LinearLayer(KernelLayer):
     def weight_bits(self) -> int:
         return int(self.op.weight_bits)
 
-    def _rounding_places(self) -> dict[str, Any]:
-        return {}
+    def _make_quantizer(self, domain: hyperparams.Params) -> Quantizer:
+        return Quantizer(domain, LayerPlan())
 
     def by_role(self) -> dict[str, Any]:
         """Returns the weights that a gradient can change."""

@@ -1,4 +1,4 @@
-"""Makes a model that trains with the rounding of its int8 file."""
+"""Makes a model that trains with the fake quantization that matches its int8 file."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,19 +12,19 @@ from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.rebuilding import Builder
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.qdomain import QDomain
-from lingvo_lite.layers.quantizer import make_range
-from lingvo_lite.layers.ranges import RangeLayer, rounding
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement
 from lingvo_lite.quant.kernels import Kernels
+from lingvo_lite.quant.observers import RangeLayer, make_observer
+from lingvo_lite.quant.qdomain import QDomain
+from lingvo_lite.quant.rebuilding import Builder
 
 DomainOf = Callable[[Node], hyperparams.Params | None]
 
-# The others would merge or move weights that the user may want to find again, or to keep fixed.
+# Other rewrites would merge or move weights that the user may want to find again or keep fixed.
 _REWRITES = (
     rewrites.cancel_layouts,
     rewrites.cancel_slices,
@@ -45,7 +45,7 @@ def quantize(
     freeze_ranges_step: int | None = None,
     ema_decay: float = 0.99,
 ) -> keras.Model:
-    """Returns a copy of `model` that rounds as its int8 file will. Compile and fit it as usual.
+    """Returns a copy of `model` that quantizes as its int8 file will. Compile and fit it as usual.
 
     The copy is a flat Functional model in float32. A kernel keeps its layer's name, and takes in
     the batch norm after it. `model` is not changed.
@@ -56,7 +56,7 @@ def quantize(
             the first training step does.
         weight_bits: 8, or 4 for the kernels of convolutions.
         float_layers: Names of the layers, or nested models, that stay in float.
-        delay_start_steps: Training steps that run without rounding.
+        delay_start_steps: Training steps that run without fake quantization.
         freeze_bn_step: From this step on, batch norm keeps its statistics.
         freeze_ranges_step: From this step on, activations keep their ranges.
         ema_decay: Share of an activation's range that a step keeps.
@@ -74,7 +74,7 @@ def quantize(
     )
     QDomain(domain)
     tracing.require_model(model)
-    float_layers = [name.partition("/")[0] for name in float_layers]  # As `compare` names steps.
+    float_layers = [name.partition("/")[0] for name in float_layers]  # `compare` adds parts.
     require_names(float_layers, [layer.name for layer in sublayers(model, recursive=True)])
 
     def domain_of(node: Node) -> hyperparams.Params | None:
@@ -92,7 +92,7 @@ def require_names(names: Sequence[str], known: Sequence[str]) -> None:
 
 
 def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> keras.Model:
-    """Like `quantize`, with settings for each node. One without any stays in float."""
+    """Like `quantize`, with settings for each node. A node without settings stays in float."""
     given = gather(samples)
     with float32_compute(model), rounding(False):
         graph = tracing.trace(model, given[0] if given else None, for_training=True)
@@ -147,9 +147,9 @@ class _TrainableBuilder(Builder):
         self._ranges: dict[placement.Group, RangeLayer] = {}
         self._domain: Any = None
         self._shared: dict[Any, keras.layers.Layer] = {}
-        gridded = {tensor for group in groups for tensor in group.tensors}
+        quantized = {tensor for group in groups for tensor in group.tensors}
         for node in graph.nodes():
-            if node.exemption == "unrounded" and node.output not in gridded:
+            if node.exemption == "unrounded" and node.output not in quantized:
                 node.exemption = "float"
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
@@ -165,9 +165,9 @@ class _TrainableBuilder(Builder):
         fixed = group.fixed and group.fixed.fixed
         if any(_is_paddings(tensor) for tensor in group.tensors):
             fixed = (1 / 255, -128)
-        # A probability that is rounded to 0 has no gradient in a cross-entropy.
+        # A probability that is quantized to 0 has no gradient in a cross-entropy.
         is_probability = fixed and any(tensor in self.graph.outputs for tensor in group.tensors)
-        layer = make_range(
+        layer = make_observer(
             (node and self._domains.get(node)) or self._default,
             sites=len(group.sites),
             fixed=fixed,
@@ -200,7 +200,7 @@ class _TrainableBuilder(Builder):
         return self._shared[node.source.layer]
 
     def blank_copy(self, original: Any) -> Any:
-        """A user's own convolution rounds its weights itself."""
+        """A user's own convolution fake-quantizes its weights itself."""
         if not isinstance(original, layers.BaseConv2DLayer):
             return super().blank_copy(original)
         params = original.params.Copy().Set(disable_activation_quantization=True)

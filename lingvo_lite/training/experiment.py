@@ -13,8 +13,8 @@ from lingvo_lite.exporting import export
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.qdomain import QDomain
 from lingvo_lite.quant import trainable
+from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream

@@ -10,7 +10,7 @@ from lingvo_lite import ops
 from lingvo_lite.graph import op_schema
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.op_schema import STORED_OPS, StoredOp
-from tests.helpers import ROOT, assert_close, chain, noise
+from tests.helpers import ROOT, assert_close, noise
 
 SCALE = {"op": "ChannelScale", "kernel": {"array": [3]}, "bias": {"array": [3]}}
 
@@ -52,7 +52,9 @@ def test_code_can_be_renamed_reordered_and_extended(tmp_path, monkeypatch):
             return (x * self.factor + self.offset) * self.added_later
 
     x, kernel, bias = noise(2, 3), noise(3, seed=1), noise(3, seed=2)
-    model = chain((3,), OpLayer(ops.ChannelScale(kernel=kernel, bias=bias)))
+    model = keras.Sequential(
+        [keras.Input((3,)), OpLayer(ops.ChannelScale(kernel=kernel, bias=bias))]
+    )
     model.save(tmp_path / "model.keras")
     config = model.layers[-1].get_config()
     fields = {"kernel": "factor", "bias": "offset", "activation": "activation"}

@@ -10,7 +10,8 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Source, Tensor
 from lingvo_lite.graph.opaque import Opaque, TrainingOnly
-from lingvo_lite.layers.ranges import RangeLayer, is_rounding
+from lingvo_lite.layers.quantizable import LayerQuantizer
+from lingvo_lite.tflite.quant_params import QuantParams
 
 
 class NoLowering(Exception):
@@ -55,20 +56,20 @@ class Emitter:
     def trained(self, op: ops.Op, source: Source, *inputs: Tensor, part: str = "") -> Tensor:
         """Appends an op whose arrays are weights of a layer."""
         y = self(op, *inputs, part=part)
-        y.producer.source = source._replace(is_inference_only=self.graph.is_inference_only)
+        if y.producer:
+            y.producer.source = source._replace(is_inference_only=self.graph.is_inference_only)
         return y
 
-    def on_range(self, layer: RangeLayer, x: Tensor) -> Tensor:
-        """Appends the rounding that `layer` has learned, if any."""
-        grid = layer.quant() if is_rounding() else None
-        if grid:
+    def quantized(self, x: Tensor, quant: QuantParams | None) -> Tensor:
+        """Appends the quantization that training has learned for `x`, if there is any."""
+        if quant:
             x = self(ops.Requantize(), x, part="rounded")
-            x.quant = grid
+            x.quant = quant
         return x
 
-    def rounded(self, quantizer: Any, place: str, x: Tensor) -> Tensor:
-        has_place = quantizer and place in quantizer.ranges
-        return self.on_range(quantizer.ranges[place], x) if has_place else x
+    def observed(self, quantizer: LayerQuantizer | None, name: str, x: Tensor) -> Tensor:
+        """Appends what a layer's own quantizer has learned for its tensor `name`."""
+        return self.quantized(x, quantizer.learned(name) if quantizer else None)
 
     def training_only(self, layer: keras.layers.Layer, x: Any) -> Any:
         if not self.graph.for_training or self.graph.is_inference_only or not isinstance(x, Tensor):

@@ -7,7 +7,6 @@ from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
 from lingvo_lite.graph.op_layer import OpLayer
-from lingvo_lite.layers.ranges import FloatMark, RangeLayer
 
 LOWERINGS: dict[type, Any] = {}
 
@@ -61,36 +60,25 @@ def lower_kernel_layer(
     def normalise(y: Tensor, paddings: Tensor | None, place: str) -> Tensor:
         if layer.bn is not None and not is_folded:
             y = _normalise(emit.within("bn"), layer.bn, y, paddings)
-        y = emit.rounded(quantizer, "linear", y)
+        y = emit.observed(quantizer, "linear", y)
         y = emit.within("activation").activation(layer.activation, y)
-        return emit.rounded(quantizer, place, y)
+        return emit.observed(quantizer, place, y)
 
-    kernel, bias = layer.rounded_weights() if quantizer else layer.effective_weights(fold=False)
+    kernel, bias = layer.quantized_weights() if quantizer else layer.effective_weights(fold=False)
     op = make_op(kernel=array(kernel), bias=vector(bias, layer.output_channels))
     op = op.replace(weight_bits=layer.weight_bits)
-    x = emit.rounded(quantizer, "input", x)
+    x = emit.observed(quantizer, "input", x)
     if layer.normalises_first:
         x = normalise(x, paddings, "middle")
     if isinstance(op, ops.Conv) and not op.window.is_pointwise:
         x = _mask(emit, x, paddings)
     y = emit.trained(op, Source(layer, {"w": layer.w, "b": layer.b, "g": layer.g}), x)
-    if not layer.rounds_output and (quantizer or emit.graph.for_training):
+    if y.producer and not layer.quantizes_output and (quantizer or emit.graph.for_training):
         y.producer.exemption = "unrounded"
     if layer.normalises_first:
-        return _mask(emit, emit.rounded(quantizer, "output", y), output_paddings)
+        return _mask(emit, emit.observed(quantizer, "output", y), output_paddings)
     y = normalise(y, output_paddings, "output")
     return _mask(emit, y, output_paddings) if masks_output else y
-
-
-@entry(LOWERINGS, RangeLayer)
-def _range(emit: Emitter, layer: Any, x: Tensor, site: int = 0, averaged: bool = False) -> Tensor:
-    return emit.on_range(layer, x)
-
-
-@entry(LOWERINGS, FloatMark)
-def _float_mark(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
-    x.producer.exemption = "float"
-    return x
 
 
 @entry(LOWERINGS, layers.Conv2DLayer, layers.ConvNN2DLayer, layers.DepthwiseConv2DLayer)
@@ -151,9 +139,9 @@ def _activation(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 @entry(LOWERINGS, layers.PoolingLayer)
 def _pooling(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None = None) -> Any:
     require(paddings is None or layer.op.builtin == "MAX_POOL_2D")
-    x = emit.rounded(layer.quantizer, "input", x)
+    x = emit.observed(layer.quantizer, "input", x)
     if paddings is None:
-        return emit.rounded(layer.quantizer, "output", emit(layer.op, x))
+        return emit.observed(layer.quantizer, "output", emit(layer.op, x))
     output_paddings = _pool_paddings(emit, layer.paddings_op(), paddings)
     pooled = emit(layer.op, _mask(emit, x, paddings, ops.LOWEST))
     return _mask(emit, pooled, output_paddings), output_paddings

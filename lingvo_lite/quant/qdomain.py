@@ -1,9 +1,9 @@
 """The settings of quantization-aware training."""
 
-from typing import Any
-
-from lingvo_lite import hyperparams
+from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.quant import layer_plan
+from lingvo_lite.quant.quantizer import Quantizer
 
 
 class QDomain(Checked):
@@ -14,7 +14,7 @@ class QDomain(Checked):
         p = super().Params()
         p.Define("weight_bits", 8, "8, or 4 for the kernels of convolutions.")
         p.Define("ema_decay", 0.99, "Share of an activation's range that a step keeps.")
-        p.Define("delay_start_steps", 0, "Training steps that run without rounding.")
+        p.Define("delay_start_steps", 0, "Training steps that run without fake quantization.")
         p.Define("freeze_bn_step", None, "From this step on, batch norm keeps its statistics.")
         p.Define("freeze_ranges_step", None, "From this step on, activations keep their ranges.")
         p.Define("float_layers", (), "Names of the layers and blocks that stay in float.")
@@ -32,18 +32,11 @@ class QDomain(Checked):
         holds = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         self._require(holds, "float_layers", "must be a list of layer names.")
 
+    def kernel_quantizer(
+        self, activation: str, activates_first: bool, quantizes_output: bool
+    ) -> Quantizer:
+        plan = layer_plan.for_kernel(activation, activates_first, quantizes_output)
+        return Quantizer(self.params, plan)
 
-def define_qdomain(p: hyperparams.Params) -> None:
-    domains = hyperparams.Params()
-    domains.Define("default", None, "QDomain Params, for quantization-aware training.")
-    p.Define("qdomain", domains, "Quantization.")
-
-
-def qdomain_of(owner: Checked) -> Any:
-    """Returns the checked `qdomain.default` of a layer or block, or None."""
-    domain = owner.params.qdomain.default if "qdomain" in owner.params else None
-    if domain is not None:
-        holds = isinstance(domain, hyperparams.Params) and "cls" in domain and domain.cls is QDomain
-        owner._require(holds, "qdomain.default", "must be ll.QDomain.Params(), or None.")
-        QDomain(domain)
-    return domain
+    def pooling_quantizer(self, op: ops.Op) -> Quantizer:
+        return Quantizer(self.params, layer_plan.for_op(op))

@@ -1,62 +1,43 @@
-"""Rounds activations as an int8 file will, on grids that follow them in training."""
+"""Layers that mark how a tensor is stored: as int8 with an observed range, or in float."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite import hyperparams
+from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.graph.lowering.emitter import Emitter, entry
+from lingvo_lite.graph.lowering.own_layers import LOWERINGS
 from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import PlainLayer
-from lingvo_lite.ops.fake_quant import int8_params, round_activations
+from lingvo_lite.ops.fake_quant import int8_params, is_rounding, round_activations
 from lingvo_lite.tflite.quant_params import QuantParams
 
-_IS_ROUNDING = contextvars.ContextVar("is_rounding", default=True)
 
-
-@contextlib.contextmanager
-def rounding(is_on: bool) -> Iterator[None]:
-    """Decides for the block whether activations are rounded. Weights always are."""
-    token = _IS_ROUNDING.set(is_on)
-    try:
-        yield
-    finally:
-        _IS_ROUNDING.reset(token)
-
-
-def is_rounding() -> bool:
-    return _IS_ROUNDING.get()
-
-
-def grid_of(x: Any) -> Any:
-    """Returns the scale and zero point that `x` lies on, or None.
-
-    They travel on the tensor, as a Keras mask does, since a bias is rounded by its input's scale.
-    """
-    return getattr(x, "_lingvo_lite_grid", None)
-
-
-def on_grid(x: tf.Tensor, grid: Any) -> tf.Tensor:
-    if grid is not None:
-        x._lingvo_lite_grid = grid
-    return x
+def make_observer(domain: hyperparams.Params, **settings: Any) -> "RangeLayer":
+    schedule = {"delay": domain.delay_start_steps, "freeze": domain.freeze_ranges_step}
+    return RangeLayer(decay=domain.ema_decay, **schedule, **settings)
 
 
 @keras.saving.register_keras_serializable("lingvo_lite")
 class RangeLayer(PlainLayer):
-    """Rounds the tensors that share one grid. Each is a `site`, with a range of its own.
+    """An observer: it fake-quantizes tensors that share a scale, and follows the range of each.
+
+    Saved models hold the name of this class and those of its arguments.
 
     Args:
-        sites: How many tensors there are. The grid covers them all.
-        decay: Share of a range that a training step keeps.
-        delay: Training steps that run without rounding.
+        sites: How many tensors there are. The scale covers them all.
+        decay: Share of a min/max range that a training step keeps.
+        delay: Training steps that run without fake quantization.
         freeze: The step from which the ranges stay, or None.
         fixed: A scale and zero point, in place of learning them.
-        in_training: Whether to round in training too.
+        in_training: Whether to fake-quantize in training too.
     """
+
+    is_observer = True
 
     def __init__(
         self,
@@ -81,21 +62,28 @@ class RangeLayer(PlainLayer):
         return {name: getattr(self, name) for name in names}
 
     def calibrate(self, extremes: Sequence[tuple[float, float]]) -> None:
-        """Starts from each site's least and greatest value."""
+        """Starts from each tensor's least and greatest value."""
         lows, highs = np.array(extremes, np.float32).T
         self.low.assign(lows)
         self.high.assign(highs)
         self.seen.assign(np.full(self.sites, 1 / (1 - self.decay), np.float32))
 
+    def forget(self) -> None:
+        """Drops the learned range, so that the layer passes its input on outside training."""
+        self.seen.assign(tf.zeros_like(self.seen))
+
+    def output_source(self) -> "RangeLayer":
+        return self
+
     def has_range(self) -> tf.Tensor:
         return tf.constant(True) if self.fixed else tf.reduce_max(self.seen) > 0
 
     def quant(self) -> QuantParams | None:
-        """Returns the grid, or None if the layer has seen nothing yet."""
-        scale, zero_point = self._scale_and_zero_point()
+        """Returns the quantization parameters, or None if the layer has seen nothing yet."""
+        scale, zero_point = self.scale_and_zero_point()
         return QuantParams(float(scale), int(zero_point)) if self.has_range() else None
 
-    def _scale_and_zero_point(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def scale_and_zero_point(self) -> tuple[tf.Tensor, tf.Tensor]:
         if self.fixed:
             return tf.constant(self.fixed[0], tf.float32), tf.constant(self.fixed[1], tf.float32)
         return int8_params(tf.reduce_min(self.low), tf.reduce_max(self.high))
@@ -106,22 +94,21 @@ class RangeLayer(PlainLayer):
     def call(
         self, inputs: tf.Tensor, site: int = 0, averaged: bool = False, training: bool | None = None
     ) -> tf.Tensor:
-        """`averaged` says that the inputs are means of points on this grid."""
+        """`site` numbers the tensor. `averaged` marks means of values with this same scale."""
         if not is_rounding():
             return inputs
         if training:
             self._observe(tf.stop_gradient(inputs), site)
-        grid = self._scale_and_zero_point()
         if training and not self.in_training:
-            return on_grid(inputs, grid)
+            return inputs
 
         def rounded() -> tf.Tensor:
-            return round_activations(inputs, *grid, halves_away=averaged)
+            return round_activations(inputs, *self.scale_and_zero_point(), halves_away=averaged)
 
         if not self.delay if training else self.fixed:
-            return on_grid(rounded(), grid)
+            return rounded()
         is_on = self.steps[site] > self.delay if training else self.has_range()
-        return on_grid(tf.cond(is_on, rounded, lambda: tf.identity(inputs)), grid)
+        return tf.cond(is_on, rounded, lambda: tf.identity(inputs))
 
     def _observe(self, x: tf.Tensor, site: int) -> None:
         own = tf.one_hot(site, self.sites)
@@ -144,8 +131,25 @@ class RangeLayer(PlainLayer):
 class FloatMark(PlainLayer):
     """Passes its input on, and tells `export` that the layer before it stays in float."""
 
+    def keeps_scale(self) -> bool:
+        return True
+
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return inputs
+
+
+@entry(LOWERINGS, RangeLayer)
+def _lower_observer(
+    emit: Emitter, layer: RangeLayer, x: Tensor, site: int = 0, averaged: bool = False
+) -> Tensor:
+    return emit.quantized(x, layer.quant() if is_rounding() else None)
+
+
+@entry(LOWERINGS, FloatMark)
+def _lower_float_mark(emit: Emitter, layer: FloatMark, x: Tensor) -> Tensor:
+    if x.producer:
+        x.producer.exemption = "float"
+    return x

@@ -1,6 +1,6 @@
 """Turns a flat graph back into a Functional model."""
 
-from typing import Any
+from typing import Any, cast
 
 import keras
 
@@ -12,14 +12,14 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import gather
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.layers.ranges import FloatMark, RangeLayer
+from lingvo_lite.quant.observers import FloatMark, RangeLayer
 
 
 def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
     """Returns the inference model that `export` would write: `model` after all rewrites.
 
     The result is a Functional float32 model that matches `model(x, training=False)` up to
-    rounding, and has its own weights. `model` is not changed.
+    float32 rounding, and has its own weights. `model` is not changed.
 
     Args:
         model: Any built Keras 3 model.
@@ -86,7 +86,8 @@ class Builder:
 
     def symbol(self, tensor: Tensor, reader: Node) -> Any:
         if tensor not in self.symbols:  # A constant. Keras wants every layer to have an input.
-            layer = OpLayer(tensor.op, name=self.name(tensor.producer.name), trainable=False)
+            node = cast(Node, tensor.producer)
+            layer = OpLayer(node.op, name=self.name(node.name), trainable=False)
             self.symbols[tensor] = self.finished(tensor, layer(self.symbols[self.graph.inputs[0]]))
         return self.symbols[tensor]
 
