@@ -26,29 +26,29 @@ class Kernels:
     """Leaves no batch norm in the graph. It is folded for measuring, and kept for training."""
 
     def __init__(self, graph: Graph) -> None:
-        self._unfolded = {node: node.op for node in graph.each(ops.Linear)}
+        self._unfolded: dict[Node, ops.Linear] = {node: node.op for node in graph.each(ops.Linear)}
         self._norms: dict[Node, tuple[ops.BatchNorm, Any]] = {}
-        self._layers: dict[Any, LinearLayer] = {}
+        self._made: dict[Any, LinearLayer] = {}
         calls = collections.Counter(map(_identity_of, graph.nodes()))
         norms = list(graph.each(ops.BatchNorm))
         pairs = {norm: self._pair(graph, norm) for norm in norms}
         counts = collections.Counter(pairs.values())
         for norm, pair in pairs.items():
             # Tied weights stay tied only if the two layers are always called together.
-            if pair and calls[pair[0]] == calls[pair[1]] == counts[pair]:
-                self._join(graph, norm.input.producer, norm)
+            kernel = norm.input.made_by(ops.Linear)
+            if kernel and pair and calls[pair[0]] == calls[pair[1]] == counts[pair]:
+                self._join(graph, kernel, norm)
             else:
                 self._stand_alone(norm)
         self._calls = collections.Counter(map(_identity_of, graph.each(ops.Linear)))
 
     def _pair(self, graph: Graph, norm: Node) -> tuple[Any, Any] | None:
-        x = norm.input
-        can_join = isinstance(x.op, ops.Linear) and x.op.activation == "NONE"
-        if not can_join or not graph.is_private(x):
+        kernel = norm.input.made_by(ops.Linear)
+        if not kernel or kernel.op.activation != "NONE" or not graph.is_private(norm.input):
             return None
-        return _identity_of(x.producer), _identity_of(norm)
+        return _identity_of(kernel), _identity_of(norm)
 
-    def _join(self, graph: Graph, node: Node, norm: Node) -> None:
+    def _join(self, graph: Graph, node: Node[ops.Linear], norm: Node[ops.BatchNorm]) -> None:
         self._norms[node] = norm.op, norm.source
         node.exemption = norm.exemption or node.exemption
         graph.update(
@@ -56,18 +56,20 @@ class Kernels:
         )
         graph.replace(norm.output, node.output)
 
-    def _stand_alone(self, node: Node) -> None:
-        ones = np.ones_like(node.op.scale)
+    def _stand_alone(self, norm: Node[ops.BatchNorm]) -> None:
+        """Turns a batch norm that follows no kernel into one that follows a kernel of ones."""
+        node: Node = norm
+        ones = np.ones_like(norm.op.scale)
         self._unfolded[node] = ops.ChannelScale(kernel=ones, bias=0 * ones)
-        self._norms[node] = node.op, node.source
-        node.op = self._unfolded[node].scaling_outputs(*node.op.as_affine())
+        self._norms[node] = norm.op, norm.source
+        node.op = self._unfolded[node].scaling_outputs(*norm.op.as_affine())
 
     def layer(self, node: Node, domain: Any, claim_name: Callable[[str], str]) -> LinearLayer:
         """Returns the layer for `node`, without its activation."""
         key = _identity_of(node)
-        if key not in self._layers:
-            self._layers[key] = self._make(node, domain, claim_name(node.name))
-        return self._layers[key]
+        if key not in self._made:
+            self._made[key] = self._make(node, domain, claim_name(node.name))
+        return self._made[key]
 
     def _make(self, node: Node, domain: Any, name: str) -> LinearLayer:
         op, (norm, norm_source) = self._unfolded[node], self._norms.get(node, (None, None))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from lingvo_lite import hyperparams
+from lingvo_lite import hyperparams, ops
 from lingvo_lite.graph.ir import Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, entry
 from lingvo_lite.graph.lowering.own_layers import LOWERINGS, lower_kernel_layer
@@ -33,7 +33,12 @@ class LinearLayer(KernelLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
-        self.op: Any = revive(json.loads(params.op), self.name)
+        op = revive(json.loads(params.op), self.name)
+        if not isinstance(op, ops.Linear):
+            self._fail(
+                f"its op is a {type(op).__name__}, which has no kernel. The file is damaged."
+            )
+        self.op = op
         self._set_up_normalization(params.bn_params, comes_first=False)
         self._create_weights(
             (), self.op.kernel.shape, [self.op.channels], 0.0 if params.bias else None

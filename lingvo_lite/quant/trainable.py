@@ -209,7 +209,7 @@ class _TrainableBuilder(Builder):
 
     def copied_weights(self, layer: keras.layers.Layer) -> list[Any]:
         own = isinstance(layer, layers.BaseConv2DLayer) and layer.quantizer
-        left_out = set(map(id, own.weights if own else []))
+        left_out = set(map(id, own.weights if isinstance(own, keras.layers.Layer) else []))
         return [weight for weight in layer.weights if id(weight) not in left_out]
 
 
