@@ -1,8 +1,7 @@
-"""Lowerings of Keras's own layers."""
+"""Lowerings of Keras's own layers: each function expresses one kind of layer in our ops."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +11,7 @@ from lingvo_lite import ops
 from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
 
-LOWERINGS: dict[type, Any] = {}
+LOWERINGS: dict[type, Callable[..., object]] = {}
 
 _ACTIVATIONS = {
     getattr(keras.activations, name): name.upper()
@@ -23,27 +22,32 @@ _ACTIVATIONS = {
 } | {keras.activations.linear: "NONE"}  # fmt: skip
 
 
-def _in_layout(emit: Emitter, layer: Any, x: Tensor, lower: Callable[[Tensor], Tensor]) -> Tensor:
+def _in_layout(
+    emit: Emitter, layer: layers.Layer, x: Tensor, lower: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Applies `lower`, which expects channels last, to `x` in the layer's own data format."""
     return emit.on_axis(x, 1 if layer.data_format == "channels_first" else -1, lower)
 
 
-def _activate(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _activate(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     if layer.activation in _ACTIVATIONS:
         return emit.activation(_ACTIVATIONS[layer.activation], x)
     return emit.opaque(layers.Activation(layer.activation, dtype="float32"), x)
 
 
-def _source(layer: Any) -> Source:
+def _source(layer: layers.Layer) -> Source:
     kernel = layer.pointwise_kernel if hasattr(layer, "pointwise_kernel") else layer.kernel
     return Source(layer, {"w": kernel, "b": layer.bias})
 
 
-def _linear(emit: Emitter, layer: Any, x: Tensor, op: ops.Linear) -> Tensor:
+def _linear(emit: Emitter, layer: layers.Layer, x: Tensor, op: ops.Linear) -> Tensor:
     y = _in_layout(emit, layer, x, lambda x: emit.trained(op, _source(layer), x))
     return _activate(emit.within("activation"), layer, y)
 
 
-def _conv_op(layer: Any, kernel: np.ndarray, bias: Any, groups: int) -> ops.Conv:
+def _conv_op(
+    layer: layers.Layer, kernel: np.ndarray, bias: keras.Variable | None, groups: int
+) -> ops.Conv:
     is_causal = layer.padding == "causal"
     padding = "VALID" if is_causal else layer.padding
     window = ops.Window.of(layer.kernel_size, layer.strides, layer.dilation_rate, padding)
@@ -54,23 +58,25 @@ def _conv_op(layer: Any, kernel: np.ndarray, bias: Any, groups: int) -> ops.Conv
     )
 
 
-def _depthwise_op(layer: Any, variable: Any, bias: Any) -> ops.Conv:
-    *size, channels, _ = variable.shape
-    return _conv_op(layer, array(variable).reshape(*size, 1, -1), bias, channels)
+def _depthwise_op(
+    layer: layers.Layer, kernel: keras.Variable, bias: keras.Variable | None
+) -> ops.Conv:
+    *size, channels, _ = kernel.shape
+    return _conv_op(layer, array(kernel).reshape(*size, 1, -1), bias, channels)
 
 
 @entry(LOWERINGS, layers.Conv1D, layers.Conv2D)
-def _conv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _conv(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     return _linear(emit, layer, x, _conv_op(layer, array(layer.kernel), layer.bias, layer.groups))
 
 
 @entry(LOWERINGS, layers.DepthwiseConv1D, layers.DepthwiseConv2D)
-def _depthwise(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _depthwise(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     return _linear(emit, layer, x, _depthwise_op(layer, layer.kernel, layer.bias))
 
 
 @entry(LOWERINGS, layers.SeparableConv1D, layers.SeparableConv2D)
-def _separable(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _separable(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     first = _depthwise_op(layer, layer.depthwise_kernel, None)
     second = ops.Conv(
         kernel=array(layer.pointwise_kernel),
@@ -83,7 +89,7 @@ def _separable(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Conv1DTranspose, layers.Conv2DTranspose)
-def _deconv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _deconv(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     require(layer.output_padding is None)
     taps = array(layer.kernel).swapaxes(-1, -2)
     # TFLite's op has no dilation, so the gaps become zeros in the kernel.
@@ -96,13 +102,13 @@ def _deconv(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Dense)
-def _dense(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _dense(emit: Emitter, layer: layers.Dense, x: Tensor) -> Tensor:
     op = ops.Dense(kernel=array(layer.kernel), bias=vector(layer.bias, layer.units))
     return _activate(emit.within("activation"), layer, emit.trained(op, _source(layer), x))
 
 
 @entry(LOWERINGS, layers.BatchNormalization)
-def _batch_norm(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _batch_norm(emit: Emitter, layer: layers.BatchNormalization, x: Tensor) -> Tensor:
     channels = layer.moving_mean.shape[0]
     op = ops.BatchNorm(
         scale=vector(layer.gamma, channels, 1),
@@ -116,13 +122,13 @@ def _batch_norm(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Rescaling)
-def _rescaling(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _rescaling(emit: Emitter, layer: layers.Rescaling, x: Tensor) -> Tensor:
     require(keras.config.image_data_format() == "channels_last")
     return emit.affine(x, layer.scale, layer.offset)
 
 
 @entry(LOWERINGS, layers.Normalization)
-def _normalization(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _normalization(emit: Emitter, layer: layers.Normalization, x: Tensor) -> Tensor:
     mean = array(layer.mean)
     deviation = np.maximum(np.sqrt(array(layer.variance)), keras.config.epsilon())
     if layer.invert:
@@ -131,13 +137,13 @@ def _normalization(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Activation)
-def _activation(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _activation(emit: Emitter, layer: layers.Activation, x: Tensor) -> Tensor:
     require(layer.activation in _ACTIVATIONS)
     return _activate(emit, layer, x)
 
 
 @entry(LOWERINGS, layers.ReLU)
-def _relu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _relu(emit: Emitter, layer: layers.ReLU, x: Tensor) -> Tensor:
     require(layer.threshold == 0 and (layer.max_value is None or layer.negative_slope == 0))
     if layer.max_value is None:
         name = "LEAKY_RELU" if layer.negative_slope else "RELU"
@@ -147,18 +153,18 @@ def _relu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.LeakyReLU)
-def _leaky_relu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _leaky_relu(emit: Emitter, layer: layers.LeakyReLU, x: Tensor) -> Tensor:
     return emit.activation("LEAKY_RELU", x, layer.negative_slope)
 
 
 @entry(LOWERINGS, layers.ELU)
-def _elu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _elu(emit: Emitter, layer: layers.ELU, x: Tensor) -> Tensor:
     require(layer.alpha == 1)
     return emit.activation("ELU", x)
 
 
 @entry(LOWERINGS, layers.PReLU)
-def _prelu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _prelu(emit: Emitter, layer: layers.PReLU, x: Tensor) -> Tensor:
     slopes = array(layer.alpha)
     per_channel = slopes.size == slopes.shape[-1]
     op = ops.PRelu(slopes=slopes.ravel() if per_channel else slopes)
@@ -166,14 +172,14 @@ def _prelu(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Softmax)
-def _softmax(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _softmax(emit: Emitter, layer: layers.Softmax, x: Tensor) -> Tensor:
     require(isinstance(layer.axis, int))
     return emit.on_axis(x, layer.axis, lambda x: emit.activation("SOFTMAX", x))
 
 
 @entry(LOWERINGS, layers.MaxPooling1D, layers.MaxPooling2D)
 @entry(LOWERINGS, layers.AveragePooling1D, layers.AveragePooling2D)
-def _pool(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _pool(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     window = ops.Window.of(layer.pool_size, layer.strides, padding=layer.padding)
     op = ops.Pool(kind="MAX" if layer.pool_mode == "max" else "AVG", window=window)
     return _in_layout(emit, layer, x, lambda x: emit(op, x))
@@ -181,10 +187,9 @@ def _pool(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 @entry(LOWERINGS, layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D)
 @entry(LOWERINGS, layers.GlobalAveragePooling1D, layers.GlobalAveragePooling2D)
-def _global_pool(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
-    kind = (
-        "MAX" if isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D) else "AVG"
-    )
+def _global_pool(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
+    is_max = isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D)
+    kind = "MAX" if is_max else "AVG"
     op = ops.Reduce(kind=kind, axes=tuple(range(1, x.rank - 1)), keepdims=layer.keepdims)
     if layer.keepdims or layer.data_format == "channels_last":
         return _in_layout(emit, layer, x, lambda x: emit(op, x))
@@ -202,8 +207,8 @@ _MERGES = {
 
 
 @entry(LOWERINGS, *_MERGES)
-def _merge(emit: Emitter, layer: Any, parts: list[Any]) -> Tensor:
-    # Keras lines up inputs of different rank in a way of its own.
+def _merge(emit: Emitter, layer: layers.Layer, parts: list[Tensor]) -> Tensor:
+    # Keras broadcasts inputs of different ranks by its own rule, which differs from NumPy's.
     require(all(isinstance(part, Tensor) and part.rank == parts[0].rank for part in parts))
     kind = next(kind for cls, kind in _MERGES.items() if isinstance(layer, cls))
     if isinstance(layer, layers.Average):
@@ -212,51 +217,51 @@ def _merge(emit: Emitter, layer: Any, parts: list[Any]) -> Tensor:
 
 
 @entry(LOWERINGS, layers.Concatenate)
-def _concatenate(emit: Emitter, layer: Any, parts: list[Any]) -> Tensor:
+def _concatenate(emit: Emitter, layer: layers.Concatenate, parts: list[Tensor]) -> Tensor:
     require(all(isinstance(part, Tensor) for part in parts))
     return emit(ops.Concat(axis=layer.axis % parts[0].rank), *parts)
 
 
 @entry(LOWERINGS, layers.ZeroPadding1D, layers.ZeroPadding2D)
-def _zero_padding(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _zero_padding(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     pads = map(tuple, np.reshape(layer.padding, (-1, 2)).tolist())
     op = ops.Pad(pads=((0, 0), *pads, (0, 0)))
     return _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.Cropping1D, layers.Cropping2D)
-def _cropping(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _cropping(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     crops = [(0, 0), *np.reshape(layer.cropping, (-1, 2)).tolist(), (0, 0)]
     op = ops.Slice(bounds=tuple((front or None, -back or None, None) for front, back in crops))
     return emit(op, x) if x.rank == 3 else _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.UpSampling1D)
-def _upsample_frames(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _upsample_frames(emit: Emitter, layer: layers.UpSampling1D, x: Tensor) -> Tensor:
     return emit(ops.Upsample(method="nearest", factors=(layer.size,)), x)
 
 
 @entry(LOWERINGS, layers.UpSampling2D)
-def _upsample(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _upsample(emit: Emitter, layer: layers.UpSampling2D, x: Tensor) -> Tensor:
     require(layer.interpolation in ("nearest", "bilinear"))
     op = ops.Upsample(method=layer.interpolation, factors=tuple(layer.size))
     return _in_layout(emit, layer, x, lambda x: emit(op, x))
 
 
 @entry(LOWERINGS, layers.Reshape)
-def _reshape(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _reshape(emit: Emitter, layer: layers.Reshape, x: Tensor) -> Tensor:
     return emit.reshape(x, layer.compute_output_shape(x.shape))
 
 
 @entry(LOWERINGS, layers.Flatten)
-def _flatten(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _flatten(emit: Emitter, layer: layers.Flatten, x: Tensor) -> Tensor:
     if layer.data_format == "channels_first" and x.rank > 2:
         x = emit.transpose(x, (0, *range(2, x.rank), 1), "to_last")
     return emit(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
 
 
 @entry(LOWERINGS, layers.TimeDistributed)
-def _time_distributed(emit: Emitter, layer: Any, x: Tensor) -> Any:
+def _time_distributed(emit: Emitter, layer: layers.TimeDistributed, x: Tensor) -> object:
     inner, sizes = layer.layer, x.shape[2:]
     if type(inner) is layers.Flatten and inner.data_format == "channels_last" and all(sizes):
         return emit(ops.Reshape(shape=(0, 0, math.prod(filter(None, sizes)))), x)
@@ -266,12 +271,12 @@ def _time_distributed(emit: Emitter, layer: Any, x: Tensor) -> Any:
 
 
 @entry(LOWERINGS, layers.Permute)
-def _permute(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
+def _permute(emit: Emitter, layer: layers.Permute, x: Tensor) -> Tensor:
     return emit.transpose(x, (0, *layer.dims))
 
 
 @entry(LOWERINGS, layers.Identity)
-def _identity(emit: Emitter, layer: Any, x: Any) -> Any:
+def _identity(emit: Emitter, layer: layers.Identity, x: object) -> object:
     return x
 
 
@@ -280,5 +285,5 @@ def _identity(emit: Emitter, layer: Any, x: Any) -> Any:
 @entry(LOWERINGS, layers.AlphaDropout, layers.GaussianDropout, layers.GaussianNoise)
 @entry(LOWERINGS, layers.RandomFlip, layers.RandomRotation, layers.RandomTranslation)
 @entry(LOWERINGS, layers.RandomBrightness, layers.RandomContrast, layers.RandomZoom)
-def _training_only(emit: Emitter, layer: Any, x: Any) -> Any:
+def _training_only(emit: Emitter, layer: layers.Layer, x: object) -> object:
     return emit.training_only(layer, x)
