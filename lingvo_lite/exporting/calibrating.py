@@ -44,7 +44,7 @@ def calibrate_stream(
     """Like `calibrate`, for the tensors that only the graph of a streaming step has."""
     frames, count = options.stream_frames or 1, len(clips[0])
     states = graph.inputs[count:]
-    observed = [tensor for group in groups for tensor in group.sites]
+    observed = [tensor for group in groups for tensor in group.observed]
     next_states = graph.outputs[len(graph.outputs) - len(states) :]
     probe = Probe(graph, observed + next_states, Options("float32", options.batch_size))
     steps = sum(clip[0].shape[1] // frames for clip in clips)

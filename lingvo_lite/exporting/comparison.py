@@ -114,9 +114,9 @@ class _Comparer:
                 costs[tensor] += cost
 
         def error(tensor: Tensor, reference: list[Values]) -> Error:
-            grid = file.quant(self._indices[tensor])
+            quant = file.quant(self._indices[tensor])
             sides = (joined([values[tensor] for values in side]) for side in (got, reference))
-            return Error.between(next(sides), next(sides), grid.scale if grid else None)
+            return Error.between(next(sides), next(sides), quant.scale if quant else None)
 
         totals, total_cost = (
             {tensor: error(tensor, want) for tensor in tensors},

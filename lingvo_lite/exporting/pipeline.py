@@ -74,7 +74,7 @@ class Pipeline:
         groups = placement.place(self.graph, self._options.bits or 8)
         if self._calibrates_inside:
             return groups
-        return [group for group in groups if not any(map(_is_inside_a_layer, group.sites))]
+        return [group for group in groups if not any(map(_is_inside_a_layer, group.observed))]
 
     def _note(self, changes: rewrites.Changes) -> None:
         for title, names in changes.items():
@@ -101,7 +101,7 @@ class Pipeline:
         whole_clip = set(graph.tensors())
         self._open_up()
         groups = self._place() if options.bits and clips else []
-        if inner := [group for group in groups if set(group.sites) - whole_clip]:
+        if inner := [group for group in groups if set(group.observed) - whole_clip]:
             calibrating.calibrate_stream(graph, inner, clips, options)
 
     def _name_states(self) -> None:

@@ -44,8 +44,8 @@ class StreamReference:
 
     def _on_longer_clip(self, graph: Graph, batch: Batch) -> Batch:
         timeline = self._timeline
-        grids = {t: t.quant for t in graph.tensors() if t.quant and graph.is_quantized}
-        simulation, extra = Simulation(graph, grids), self._lead - self._start
+        params = {t: t.quant for t in graph.tensors() if t.quant and graph.is_quantized}
+        simulation, extra = Simulation(graph, params), self._lead - self._start
 
         def step(node: Node, inputs: list[Any]) -> Any:
             if node in timeline.heads:

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, Literal, NamedTuple, TypeAlias, TypeGuard, overload
+from typing import Generic, Literal, NamedTuple, TypeGuard, overload
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from lingvo_lite import ops
 from lingvo_lite.interface import Interface, UniqueNames
+from lingvo_lite.ops.fake_quant import Value
 from lingvo_lite.tflite.builtins import BUILTINS, Builtin, Scaling
 from lingvo_lite.tflite.quant_params import QuantParams
 
@@ -21,7 +22,6 @@ OpT_co = TypeVar("OpT_co", bound=ops.Op, default=ops.Op, covariant=True)
 OpT = TypeVar("OpT", bound=ops.Op)
 OtherOpT = TypeVar("OtherOpT", bound=ops.Op)
 
-Value: TypeAlias = tf.Tensor | np.ndarray
 Compute = Callable[["Node", list[tf.Tensor]], tf.Tensor | Sequence[tf.Tensor]]
 """Takes a node and the values of its inputs, and returns the value of each of its outputs."""
 

@@ -105,6 +105,13 @@ class BaseLayer(LinkedLayer, Checked):
             raise ValueError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
         is_quantized = "qdomain" in params and params.qdomain.default is not None
         policy = "float32" if is_quantized else _policy_name(params.dtype)
+        try:
+            policy = policy and keras.dtype_policies.get(policy)
+        except ValueError:
+            raise ValueError(
+                f"{kind} {params.name!r}: dtype={params.dtype!r} is no Keras dtype policy. Use "
+                "one such as 'float32' or 'mixed_float16'."
+            ) from None
         super().__init__(name=params.name, dtype=policy)
         self.params = params.Copy()
         self.domain = qdomain_of(self)

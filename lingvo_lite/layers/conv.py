@@ -51,7 +51,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
         p.Define("bn_decay", 0.999, "Share of the moving statistics that a step keeps.")
         p.Define("bn_epsilon", 0.001, "Added to the variance.")
         p.Define("conv_last", False, "Batch norm and activation come before the convolution.")
-        p.Define("disable_activation_quantization", False, "A qdomain leaves the output unrounded.")
+        p.Define("disable_activation_quantization", False, "A qdomain leaves the output in float.")
         define_normalization(p)
         return p
 

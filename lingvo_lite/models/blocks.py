@@ -33,7 +33,8 @@ class Block(Checked):
     @classmethod
     def _instantiate(cls, params: hyperparams.Params) -> keras.Model:
         block, shape = cls(params, prefix=""), params.input_shape
-        block._require(params.name, "name", "must not be empty. Set one.")
+        is_named = isinstance(params.name, str) and params.name
+        block._require(is_named, "name", "must be text that is not empty. Set one.")
         holds = isinstance(shape, list | tuple) and all(n is None or is_whole(n, 1) for n in shape)
         block._require(holds, "input_shape", "must be the sizes of one example, like (28, 28, 1).")
         inputs = keras.Input(tuple(shape), name="input")
@@ -72,6 +73,8 @@ class Block(Checked):
         raise NotImplementedError
 
     def _run(self, template: hyperparams.Params, default_name: str, x: Any) -> Any:
+        if not isinstance(template.name, str):
+            self._fail(f"a layer inside has name={template.name!r}, which must be text.")
         name = self._prefix + (template.name or default_name)
         p = inherit(self.params, template).Set(name=name)
         if issubclass(p.cls, Block):

@@ -3,11 +3,14 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.tflite.quant_params import NARROWEST_RANGE, QuantParams
+
+Value: TypeAlias = tf.Tensor | np.ndarray
 
 _BIAS_LIMIT = 2.0**30  # Half of int32, which leaves room for the sum of products.
 _IS_ROUNDING = contextvars.ContextVar("is_rounding", default=True)
@@ -71,11 +74,16 @@ def weight_scales(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tf.Ten
     return tf.maximum(scales, tf.abs(bias) / (input_scale * _BIAS_LIMIT))
 
 
+def round_to_step(x: Value, step: Value) -> tf.Tensor:
+    """Returns the nearest multiples of `step`. Training and the file both round weights so."""
+    return tf.round(x / step) * step
+
+
 def round_weights(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tuple[Any, Any]:
     """Returns the kernel and bias as the file will hold them. Gradients pass unchanged."""
 
     def rounded(x: Any, step: tf.Tensor) -> tf.Tensor:
-        return x + tf.stop_gradient(tf.round(x / step) * step - x)
+        return x + tf.stop_gradient(round_to_step(x, step) - x)
 
     scales = weight_scales(kernel, bias, input_scale, bits)
     if bias is not None and input_scale is not None:

@@ -115,7 +115,7 @@ def choose_params(
     """Returns, for the tensors of each group, parameters that cover all its observed values."""
     chosen: dict[Tensor, QuantParams] = {}
     for group in groups:
-        lows, highs = zip(*(found[tensor].extremes for tensor in group.sites), strict=True)
+        lows, highs = zip(*(found[tensor].extremes for tensor in group.observed), strict=True)
         fixed = group.fixed and group.fixed.fixed_quant(bits)
         quant = Calibrated(**vars(fixed or QuantParams.covering(min(lows), max(highs), bits)))
         chosen |= dict.fromkeys(group.tensors, quant)

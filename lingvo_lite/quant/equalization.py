@@ -43,10 +43,10 @@ def equalize(graph: Graph, found: dict[Tensor, Statistics]) -> list[str]:
     return changed
 
 
-def _room(spread: Statistics) -> np.ndarray:
+def _room(statistics: Statistics) -> np.ndarray:
     """Returns how far each channel can grow inside the tensor's range."""
-    low, high = spread.extremes
-    used = np.maximum(spread.lows / (low or 1), spread.highs / (high or 1))
+    low, high = statistics.extremes
+    used = np.maximum(statistics.lows / (low or 1), statistics.highs / (high or 1))
     return np.asarray(1 / np.where(used > 0, np.maximum(used, 1e-6), 1), np.float32)
 
 

@@ -20,7 +20,7 @@ class Group:
     """Tensors that must share their parameters, because ops between them only move values."""
 
     tensors: list[Tensor]
-    sites: list[Tensor]
+    observed: list[Tensor]
     """The ones that hold new values. Each needs an observer; the others only pass values on."""
     fixed: Builtin | None
     """The op that prescribes the parameters, if one does."""
@@ -34,7 +34,7 @@ def place(graph: Graph, bits: int = 8) -> list[Group]:
         tensor
         for group in groups
         if not group.fixed
-        for tensor in group.sites
+        for tensor in group.observed
         if (rule := _rule_of(tensor)) and rule.fixed
     ]
     for tensor in clashing:
@@ -90,11 +90,11 @@ def _groups(graph: Graph, bits: int) -> list[Group]:
         is_inner = not graph.for_training and not ports.intersection(tied)
         if is_inner and _meets_only(tied, lambda node, _: not _has_kernel(node, bits)):
             continue
-        sites = [tensor for tensor in tied if _is_observed(tensor, ports)]
-        rules = [_rule_of(tensor) for tensor in sites if not _is_interpolated(tensor)]
+        observed = [tensor for tensor in tied if _is_observed(tensor, ports)]
+        rules = [_rule_of(tensor) for tensor in observed if not _is_interpolated(tensor)]
         agree = len({rule and rule.fixed for rule in rules}) == 1
         fixed = rules[0] if agree and rules[0] and rules[0].fixed else None
-        groups.append(Group(tied, sites, fixed))
+        groups.append(Group(tied, observed, fixed))
     return groups
 
 

@@ -14,10 +14,10 @@ from lingvo_lite.tflite.quant_params import QuantParams
 
 
 class Simulation:
-    """Rounds the tensors that have one of `grids`, and the kernels between two such."""
+    """Fake-quantizes each tensor in `params`, and each kernel between two such tensors."""
 
-    def __init__(self, graph: Graph, grids: Mapping[Tensor, QuantParams]) -> None:
-        self._graph, self._grids = graph, grids
+    def __init__(self, graph: Graph, params: Mapping[Tensor, QuantParams]) -> None:
+        self._graph, self._params = graph, params
 
     def run(self, batch: Batch, step: Any = None) -> list[tf.Tensor]:
         return self._graph.run(self.rounded_inputs(batch), step or self.step)
@@ -30,14 +30,14 @@ class Simulation:
         return list(map(self._round, node.outputs, results))
 
     def rounded_op(self, node: Node) -> Any:
-        op, grids = node.op, self._grids
-        is_integer = node.exemption != "float" and {*node.inputs, node.output} <= grids.keys()
+        op, params = node.op, self._params
+        is_integer = node.exemption != "float" and {*node.inputs, node.output} <= params.keys()
         if not isinstance(op, ops.Linear) or not is_integer:
             return op
-        weights = round_weights(op.kernel, op.bias, grids[node.input].scale, op.weight_bits)
+        weights = round_weights(op.kernel, op.bias, params[node.input].scale, op.weight_bits)
         kernel, bias = map(np.asarray, weights)
         return op.replace(kernel=kernel, bias=bias)
 
     def _round(self, tensor: Tensor, value: Any) -> Any:
         averaged = bool(tensor.producer and tensor.producer.interpolates)
-        return round_to(self._grids[tensor], value, averaged) if tensor in self._grids else value
+        return round_to(self._params[tensor], value, averaged) if tensor in self._params else value

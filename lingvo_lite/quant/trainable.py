@@ -143,7 +143,7 @@ class _TrainableBuilder(Builder):
         super().__init__(graph)
         self._kernels, self._domains, self._found = kernels, domains, found
         self._default = next(filter(None, domains.values()), QDomain.Params())
-        self._groups = {site: group for group in groups for site in group.sites}
+        self._groups = {tensor: group for group in groups for tensor in group.observed}
         self._ranges: dict[placement.Group, RangeLayer] = {}
         self._domain: Any = None
         self._shared: dict[Any, keras.layers.Layer] = {}
@@ -159,7 +159,7 @@ class _TrainableBuilder(Builder):
         if group not in self._ranges:
             self._ranges[group] = self._range(group, node)
         options = {"averaged": True} if node and node.interpolates else {}
-        return self._ranges[group](symbol, site=group.sites.index(tensor), **options)
+        return self._ranges[group](symbol, site=group.observed.index(tensor), **options)
 
     def _range(self, group: placement.Group, node: Node | None) -> RangeLayer:
         fixed = group.fixed and group.fixed.fixed
@@ -169,13 +169,13 @@ class _TrainableBuilder(Builder):
         is_probability = fixed and any(tensor in self.graph.outputs for tensor in group.tensors)
         layer = make_observer(
             (node and self._domains.get(node)) or self._default,
-            sites=len(group.sites),
+            sites=len(group.observed),
             fixed=fixed,
             in_training=not is_probability,
             name=self.name(f"{node.name if node else 'input'}/range"),
         )
         if self._found:
-            layer.calibrate([self._found[site].extremes for site in group.sites])
+            layer.calibrate([self._found[tensor].extremes for tensor in group.observed])
         return layer
 
     def call(self, node: Node, inputs: list[Any]) -> Any:

@@ -81,7 +81,7 @@ def _bits(node: Node[ops.Linear]) -> int:
 
 
 def _rounded(values: np.ndarray, step: np.ndarray) -> np.ndarray:
-    return np.asarray(np.rint(values / step) * step, np.float32)
+    return np.asarray(fake_quant.round_to_step(values, step), np.float32)
 
 
 def _with_subgraphs(graph: Graph) -> list[Node]:

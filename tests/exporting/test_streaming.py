@@ -79,10 +79,11 @@ def test_an_int8_stream_is_within_a_step_of_the_whole_file(name, is_trained, pat
     report = ll.export(model, path, "int8", x, stream_frames=4)
     assert not report.float_ops and "QUANTIZE" not in report.ops
     file = ModelFile.read(path)
-    grids = [[vars(file.quant(i)) for i in side] for side in (file.main.inputs, file.main.outputs)]
-    assert grids[0][1:] == grids[1][1:]
+    params = [[vars(file.quant(i)) for i in side] for side in (file.main.inputs, file.main.outputs)]
+    assert params[0][1:] == params[1][1:]
     assert (
-        np.abs(ll.Stream(path)(x[:1]) - ll.Runner(whole)(x[:1])).max() < 1.01 * grids[1][0]["scale"]
+        np.abs(ll.Stream(path)(x[:1]) - ll.Runner(whole)(x[:1])).max()
+        < 1.01 * params[1][0]["scale"]
     )
 
 
