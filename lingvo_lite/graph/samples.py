@@ -1,5 +1,6 @@
 """Inputs for calibration and for the check: the user's, or random ones."""
 
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -43,7 +44,7 @@ class Samples:
     """At most MAX_EXAMPLES real inputs, checked against a graph."""
 
     def __init__(self, batches: Sequence[object], graph: Graph) -> None:
-        self._graph = graph
+        self._shapes = [tensor.shape for tensor in graph.inputs]
         conformed = [conform(batch, graph.input_interface, graph.inputs) for batch in batches]
         # Only batches of equal sizes can be joined: sequences may differ in length.
         runs = itertools.groupby(conformed, lambda batch: [x.shape[1:] for x in batch])
@@ -63,14 +64,11 @@ class Samples:
                 if tensor.is_float and not np.isfinite(array).all():
                     raise ValueError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
 
-    def __bool__(self) -> bool:
-        return bool(self._runs)
-
     def batches(
         self, shapes: Sequence[ops.Shape] | None = None, rows: int = MAX_EXAMPLES
     ) -> list[Batch]:
         """Returns about the first `rows` examples, in batches of the sizes that `shapes` fix."""
-        shapes = shapes or [tensor.shape for tensor in self._graph.inputs]
+        shapes = shapes or self._shapes
         batches: list[Batch] = []
         for run in self._runs:
             count = len(np.atleast_1d(run[0]))
@@ -85,16 +83,34 @@ class Samples:
                 break
         return batches
 
-    def two_parts(self) -> tuple[Batch, Batch]:
-        """Returns a batch to fit on and one to validate on, each drawn from all the samples."""
-        run = max(self._runs, key=lambda run: run[0].size)
-        if any(tensor.shape[:1] != (None,) for tensor in self._graph.inputs):
-            batches = self.batches()
-            return batches[0], batches[-1]
-        count = len(run[0])
-        most = np.clip(8 * _ELEMENTS_PER_BATCH * count // run[0].size, 4, 256)
-        picked = np.linspace(0, count - 1, max(2, min(count, most))).astype(int)
-        return [x[picked[::2]] for x in run], [x[picked[1::2]] for x in run]
+    def split(self, share: float, most: int) -> tuple["Samples", "Samples"]:
+        """Returns the examples to keep and those to set aside, which are drawn from all over.
+
+        About `share` of them are set aside, and at most `most`. Whole batches stay together if the
+        model fixes its batch size. With a single example or batch, nothing is set aside.
+        """
+        size = self._shapes[0][0] if self._shapes[0] else None
+        is_whole = [len({x.shape[:1] for x in run}) > 1 or not run[0].ndim for run in self._runs]
+        units = [
+            1 if whole else -(-len(run[0]) // (size or 1))
+            for run, whole in zip(self._runs, is_whole, strict=True)
+        ]
+        total = sum(units)
+        count = min(max(1, round(share * total)), max(1, most // (size or 1)), max(0, total - 1))
+        is_aside = np.zeros(total, bool)
+        is_aside[((np.arange(count) + 0.5) * total / max(count, 1)).astype(int)] = True
+        kept, aside = copy.copy(self), copy.copy(self)
+        kept._runs, aside._runs = [], []
+        marks = np.split(is_aside, np.cumsum(units)[:-1]) if units else []
+        for run, whole, marked in zip(self._runs, is_whole, marks, strict=True):
+            for part, picked in ((kept, ~marked), (aside, marked)):
+                if picked.any():
+                    picks = ... if whole else picked.repeat(size or 1)[: len(run[0])]
+                    part._runs.append([x[picks] for x in run])
+        return kept, aside
+
+    def __len__(self) -> int:
+        return sum(len(np.atleast_1d(run[0])) for run in self._runs)
 
 
 def random_batch(
