@@ -2,6 +2,7 @@
 
 import functools
 
+from lingvo_lite import ops
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites
 from lingvo_lite.graph.ir import Graph, Node
@@ -35,6 +36,9 @@ def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.C
 
     changes = open_up(graph, options)
     placement.propagate(graph)
+    for node in graph.each(ops.Linear):
+        if node.integer_weights and is_integer(node):
+            node.op = node.op.replace(kernel=node.integer_weights[0], bias=node.integer_weights[1])
     if options.target == "micro" and (names := list(legalize_for_micro(graph, is_integer))):
         changes[_LEGALIZED] = names
     changes = rewrites.lay_out(graph, changes)

@@ -1,7 +1,9 @@
 """Gives a graph its quantization parameters from samples, and lowers the error without training."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,32 +12,56 @@ from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.probe import Probe
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.rewrites import Changes
+from lingvo_lite.graph.samples import Samples
 from lingvo_lite.interface import Batch
-from lingvo_lite.quant import bias_correction, calibration, equalization
+from lingvo_lite.quant import calibration
+from lingvo_lite.quant.equalization import equalize
 from lingvo_lite.quant.placement import Group
+from lingvo_lite.quant.refined_rounding import refine_rounding
+from lingvo_lite.quant.statistics import Statistics
+from lingvo_lite.report import progress
+from lingvo_lite.tflite.quant_params import QuantParams
 
 EQUALIZED = "equalize channels"
+_VALUES_TO_VALIDATE_ON = 1 << 20
 _WIDE = 128
 _SHARING_STEPS = 3
 _MOST_STREAMED_STEPS = 4096
 
 
-def calibrate(
-    graph: Graph, groups: Sequence[Group], batches: Sequence[Batch], options: Options
-) -> Changes:
-    """Gives parameters to each tensor of `groups` that has none. Returns the refinements kept."""
-    in_float = Options("float32", options.batch_size)
+def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: Options) -> Changes:
+    """Gives parameters to each tensor of `groups` that has none. Returns the refinements kept.
+
+    Some samples are first kept out of the ranges and the fits, to choose the refinements by. Those
+    that are chosen are then fitted again, on all samples.
+    """
+    shapes = options.shapes(tensor.shape for tensor in graph.inputs)
+    fitting, validation = (p.batches(shapes) for p in samples.split(1 / 4, _validated(graph)))
     tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-    found = calibration.observe(Probe(graph, tensors, in_float).values(batches))
-    changes: Changes = {}
-    if options.bits == 8 and not graph.is_quantized:
-        refinement = _Refinement(graph, groups, found, batches[-32:], in_float)
-        changes |= refinement.attempt(EQUALIZED, equalization.equalize)
-        changes |= refinement.share_scales()
-        changes |= refinement.attempt("correct biases", bias_correction.correct_biases)
-        found = refinement.found
+    probe = Probe(graph, tensors, Options("float32", options.batch_size))
+    found = calibration.observe(probe.values(progress.track(fitting, "Calibrating")))
+    wanted: dict[Tensor, list[np.ndarray]] = {tensor: [] for tensor in graph.outputs}
+
+    def keeping_outputs() -> Iterator[tuple[Tensor, np.ndarray]]:
+        for tensor, values in probe.values(validation):
+            if tensor in wanted:
+                wanted[tensor].append(values)
+            yield tensor, values
+
+    unseen = calibration.observe(keeping_outputs())
+    recipe = _Recipe(equalizes=False, refines_rounding=not graph.is_quantized)
+    if options.bits == 8 and not graph.is_quantized and validation:
+        recipe = _Validation(graph, groups, found, validation, wanted, options).best_recipe()
+    found |= {tensor: found[tensor] | statistics for tensor, statistics in unseen.items()}
+    changes = recipe.apply(graph, found, options)
     _assign(calibration.choose_params(groups, found, options.bits or 8))
     return changes
+
+
+def _validated(graph: Graph) -> int:
+    """Returns how many samples to validate on at most. A large input says more by itself."""
+    size = sum(math.prod(n or 64 for n in tensor.shape[1:]) for tensor in graph.inputs)
+    return max(8, min(128, _VALUES_TO_VALIDATE_ON // size))
 
 
 def calibrate_stream(
@@ -61,65 +87,86 @@ def calibrate_stream(
     _assign(calibration.choose_params(groups, calibration.observe(values()), options.bits or 8))
 
 
-def _assign(chosen: dict[Tensor, calibration.QuantParams]) -> None:
+def _assign(chosen: dict[Tensor, QuantParams]) -> None:
     for tensor, quant in chosen.items():
         tensor.quant = tensor.quant or quant
 
 
-class _Refinement:
-    """Tries each refinement, and keeps it if it lowers the error of the outputs."""
+class _Recipe(NamedTuple):
+    """Which refinements to apply."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        groups: Sequence[Group],
-        found: dict[Tensor, calibration.Statistics],
-        batches: Sequence[Batch],
-        in_float: Options,
-    ) -> None:
-        self._graph, self._groups, self.found, self._batches = graph, groups, found, batches
-        self._options = dataclasses.replace(in_float, precision="int8")
-        self._wanted = self._outputs(graph, in_float)
-        self._least_error = self._error()
+    equalizes: bool
+    refines_rounding: bool
 
-    def attempt(
-        self, title: str, refine: Callable[[Graph, dict[Tensor, calibration.Statistics]], list[str]]
-    ) -> Changes:
-        old_ops, old_found = {node: node.op for node in self._graph.nodes()}, dict(self.found)
-        names = refine(self._graph, self.found)
-        if names and (error := self._error()) < self._least_error:
-            self._least_error = error
-            return {title: names}
-        self.found = old_found
-        for node, op in old_ops.items():
-            node.op = op
-        return {}
+    def apply(self, graph: Graph, found: dict[Tensor, Statistics], options: Options) -> Changes:
+        changes = {EQUALIZED: equalize(graph, found) if self.equalizes else []}
+        if options.bits == 8 and not graph.is_quantized:
+            changes["share scales"] = _share_scales(graph, found)
+        if self.refines_rounding:
+            changes["correct biases"] = refine_rounding(graph, found, options.target)
+        return {title: names for title, names in changes.items() if names}
 
-    def share_scales(self) -> Changes:
-        """Gives the factors of a wide lone batch norm one scale, which saves 16 bytes a channel."""
-        names = []
-        for node in self._graph.each(ops.ChannelScale):
-            kernel, inputs = node.op.kernel, self.found[node.input]
-            step = np.abs(kernel).max() / 127
-            if not node.rule or node.op.channels < _WIDE or not step:
-                continue
-            rounded, (low, high) = np.round(kernel / step) * step, self.found[node.output].extremes
-            worst = (np.abs(rounded - kernel) * np.maximum(-inputs.lows, inputs.highs)).max()
-            if worst <= _SHARING_STEPS * (high - low) / 255:
-                node.op = node.op.replace(kernel=rounded)
-                names.append(node.name)
-        self._least_error = self._error() if names else self._least_error
-        return {"share scales": names} if names else {}
 
-    def _outputs(self, graph: Graph, options: Options) -> list[np.ndarray]:
-        probe = Probe(graph, graph.outputs, options)
-        results = zip(*map(probe, self._batches), strict=True)
-        return [np.concatenate([y.ravel() for y in parts]).astype(np.float64) for parts in results]
+@dataclasses.dataclass
+class _Validation:
+    """Runs the file that a recipe gives, on samples that neither its ranges nor its fit saw."""
 
-    def _error(self) -> float:
-        """Returns the outputs' noise, each as a share of its signal."""
-        trial, twins = self._graph.copy()
-        chosen = calibration.choose_params(self._groups, self.found, 8)
+    graph: Graph
+    groups: Sequence[Group]
+    found: dict[Tensor, Statistics]
+    batches: Sequence[Batch]
+    wanted: dict[Tensor, list[np.ndarray]]
+    options: Options
+
+    def best_recipe(self) -> _Recipe:
+        # On few samples the errors are noisy, so each recipe starts with a handicap. Equalizing
+        # needs a clear lead, because it fails on rare inputs. Refined rounding seldom harms.
+        handicaps_db = {
+            _Recipe(equalizes=False, refines_rounding=True): 0.0,
+            _Recipe(equalizes=False, refines_rounding=False): 0.5,
+            _Recipe(equalizes=True, refines_rounding=True): 1.0,
+        }
+        errors = {
+            recipe: self._error(recipe) * 10 ** (handicaps_db[recipe] / 10)
+            for recipe in progress.track(list(handicaps_db), "Validating")
+        }
+        return min(errors, key=errors.__getitem__)
+
+    def _error(self, recipe: _Recipe) -> float:
+        """Returns the sum of the outputs' noise, each as a share of its signal."""
+        trial, twins = self.graph.copy()
+        found = {twins[tensor]: statistics for tensor, statistics in self.found.items()}
+        changes = recipe.apply(trial, found, self.options)
+        if recipe.equalizes and EQUALIZED not in changes:
+            return math.inf
+        by_original = {tensor: found[twins[tensor]] for tensor in self.found}
+        chosen = calibration.choose_params(self.groups, by_original, 8)
         _assign({twins[tensor]: quant for tensor, quant in chosen.items()})
-        pairs = zip(self._outputs(trial, self._options), self._wanted, strict=True)
-        return float(sum(np.square(a - b).sum() / (np.square(b).sum() or 1) for a, b in pairs))
+        outputs = [tensor for tensor in self.wanted if tensor.is_float]
+        if not outputs:
+            return 0.0
+        options = Options("int8", self.options.batch_size, self.options.float_io)
+        runs = map(Probe(trial, [twins[tensor] for tensor in outputs], options), self.batches)
+        total = 0.0
+        for tensor, parts in zip(outputs, zip(*runs, strict=True), strict=True):
+            got, want = (
+                np.concatenate(side, None, dtype=float) for side in (parts, self.wanted[tensor])
+            )
+            total += np.square(got - want).sum() / (np.square(want).sum() or 1)
+        return total
+
+
+def _share_scales(graph: Graph, found: dict[Tensor, Statistics]) -> list[str]:
+    """Gives the factors of a wide lone batch norm one scale, which saves 16 bytes a channel."""
+    names = []
+    for node in graph.each(ops.ChannelScale):
+        kernel, inputs = node.op.kernel, found[node.input]
+        step = np.abs(kernel).max() / 127
+        if not node.rule or node.op.channels < _WIDE or not step:
+            continue
+        rounded, (low, high) = np.round(kernel / step) * step, found[node.output].extremes
+        worst = (np.abs(rounded - kernel) * np.maximum(-inputs.lows, inputs.highs)).max()
+        if worst <= _SHARING_STEPS * (high - low) / 255:
+            node.integer_weights = rounded, node.op.bias
+            names.append(node.name)
+    return names

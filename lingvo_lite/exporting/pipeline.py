@@ -52,8 +52,7 @@ class Pipeline:
             self._open_up()
         groups = self._place() if options.bits else []
         if groups and self._samples:
-            batches = self._samples.batches(self.shapes)
-            self.changes |= calibrating.calibrate(graph, groups, batches, options)
+            self.changes |= calibrating.calibrate(graph, groups, self._samples, options)
         if calibrating.EQUALIZED in self.changes:
             self._metadata["equalized"] = True
 

@@ -1,6 +1,6 @@
 """Shows the values of a graph's tensors, by running it as a file on LiteRT."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.writing import write
 from lingvo_lite.interface import Batch
 from lingvo_lite.runtime.runner import LoadedFile
+
+_VALUES_AT_ONCE = 1 << 21
 
 
 class Probe:
@@ -25,6 +27,20 @@ class Probe:
     def __call__(self, batch: Batch) -> Batch:
         return self._loaded.run_once(batch)
 
-    def values(self, batches: Sequence[Batch]) -> Iterator[tuple[Tensor, np.ndarray]]:
+    def values(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, np.ndarray]]:
+        """Yields each tensor with its values. Those of many small runs come as one array."""
+        runs: list[Batch] = []
         for batch in batches:
-            yield from zip(self._tensors, self(batch), strict=True)
+            run = list(map(np.atleast_1d, self(batch)))
+            if runs and [y.shape for y in run] != [y.shape for y in runs[0]]:
+                yield from self._joined(runs)
+            runs.append(run)
+            if len(runs) * sum(y.size for y in run) >= _VALUES_AT_ONCE:
+                yield from self._joined(runs)
+        yield from self._joined(runs)
+
+    def _joined(self, runs: list[Batch]) -> Iterator[tuple[Tensor, np.ndarray]]:
+        """Yields the values in `runs`, and empties that list."""
+        for tensor, parts in zip(self._tensors, zip(*runs, strict=True), strict=False):
+            yield tensor, parts[0] if len(parts) == 1 else np.concatenate(parts)
+        runs.clear()

@@ -78,6 +78,8 @@ class Node(Generic[OpT_co]):
     exemption: Literal["float", "unrounded"] | None = None
     """With "float", the node is never quantized. With "unrounded", its result is quantized only
     if an integer op reads it."""
+    integer_weights: tuple[np.ndarray, np.ndarray] | None = None
+    """A kernel and a bias that calibration has rounded, for use if the node runs in integers."""
     weight_scales: np.ndarray | None = None
     """Set once the kernel is stored as integers: one scale, or one for each output channel."""
 

@@ -9,9 +9,12 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites.fold_scales_forward import absorbing
-from lingvo_lite.quant.calibration import Statistics
+from lingvo_lite.quant.statistics import Statistics
 
 _LARGEST_FACTOR = 64
+_LEAST_HEADROOM = 1.3
+_USUAL_CREST = 6
+"""The ratio of its peak to its root mean square that a busy channel has."""
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
 
 
@@ -44,10 +47,14 @@ def equalize(graph: Graph, found: dict[Tensor, Statistics]) -> list[str]:
 
 
 def _room(statistics: Statistics) -> np.ndarray:
-    """Returns how far each channel can grow inside the tensor's range."""
+    """Returns how far each channel can grow, and still fit the tensor's range on new inputs."""
     low, high = statistics.extremes
     used = np.maximum(statistics.lows / (low or 1), statistics.highs / (high or 1))
-    return np.asarray(1 / np.where(used > 0, np.maximum(used, 1e-6), 1), np.float32)
+    # A channel that is rarely active has shown few of its values, and may go much further.
+    peaks = np.maximum(-statistics.lows, statistics.highs)
+    crest = peaks / np.sqrt(statistics.mean_squares + 1e-30)
+    expected = used * np.maximum(_LEAST_HEADROOM, crest / _USUAL_CREST)
+    return np.asarray(1 / np.where(used > 0, expected.clip(1e-6, 1), 1), np.float32)
 
 
 def _noise(

@@ -26,7 +26,7 @@ def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iter
             node.op = ops.ChannelScale(kernel=ones, bias=0 * ones, activation="RELU6")
         elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
             continue
-        elif isinstance(op, ops.Dense) and not _can_share_a_scale(op, graph.is_quantized):
+        elif isinstance(op, ops.Dense) and not can_share_a_scale(op, graph.is_quantized):
             parts.finish(_as_pointwise_conv(parts, op, x))
         elif isinstance(op, ops.Conv) and not op.is_depthwise:
             parts.finish(_one_conv_a_group(parts, op, x))
@@ -54,7 +54,7 @@ def breaks_a_port(node: Node) -> bool:
     return BUILTINS[op.builtin].breaks_a_port(use)
 
 
-def _can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
+def can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
     """A trained kernel must keep exactly the steps that it was trained with."""
     peaks = np.abs(op.kernel).max(0)
     limit = 1 if is_trained else _COARSEST_SHARING
