@@ -57,7 +57,9 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
 
 def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
     """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
-    rewrites.lay_out(graph, rewrites.simplify(graph))
+    # The graph must lose the same channels as the file, and samples let it lose more.
+    evidence = Samples(given, graph) if loaded.file.metadata.get("flushed") else None
+    rewrites.lay_out(graph, rewrites.simplify(graph, evidence))
     _require_match(graph, loaded)
     samples = Samples(given, graph)
     rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)

@@ -19,6 +19,7 @@ from lingvo_lite.exporting.stream_check import StreamReference
 from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import Batch
@@ -81,6 +82,7 @@ def export(
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
+        doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         pipeline = Pipeline(graph, options, real)
         pipeline.prepare()
         timeline = Timeline.aligned(graph) if stream_frames else None
@@ -106,7 +108,9 @@ def export(
             check_conversions(pipeline.unopened, trials[0][0])
             for inputs, outputs in trials:
                 gate.check(inputs, outputs)
-    notes = _judge(errors, precision, tolerance)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    notes = doubts + _judge(errors, precision, tolerance)
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:

@@ -39,7 +39,9 @@ class Pipeline:
     def prepare(self) -> None:
         """Simplifies the whole-clip graph, and gives it its quantization parameters."""
         graph, options = self.graph, self._options
-        self.changes = rewrites.simplify(graph)
+        self.changes = rewrites.simplify(graph, self._samples)
+        if self._samples and rewrites.FLUSHED in self.changes:
+            self._metadata["flushed"] = True
         if options.bits and not self._samples and not any(t.quant for t in graph.tensors()):
             is_untrained = graph.is_quantized and options.bits == 8
             raise ValueError(

@@ -57,7 +57,7 @@ class Opaque(ops.Op):
     def __call__(self, *inputs: Any) -> list[Any]:
         args, kwargs = self.bind(inputs)
         with keras.StatelessScope():  # Whatever the layer assigns is thrown away.
-            result = self.operation(*args, **kwargs, **inference_arguments(self.operation))
+            result = self.operation(*args, **(inference_arguments(self.operation) | kwargs))
         return [leaf for _, leaf in interface.leaves(result)]
 
     def trace(self, *inputs: tf.Tensor) -> list[tf.Tensor]:

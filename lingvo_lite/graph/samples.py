@@ -2,42 +2,19 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.graph.gathering import MAX_EXAMPLES, can_be_split, join
+from lingvo_lite.graph.gathering import gather as gather
 from lingvo_lite.graph.ir import Graph, Tensor, Value
-from lingvo_lite.interface import Batch, conform, fill, leaves
+from lingvo_lite.interface import Batch, conform
 
-MAX_EXAMPLES = 1024
 _ELEMENTS_PER_BATCH = 1 << 19
-
-
-def gather(samples: object) -> list[object]:
-    """Returns the batches of a data set, without labels, or `samples` as the only batch."""
-    if samples is None:
-        return []
-    if isinstance(samples, keras.utils.PyDataset):
-        count = samples.num_batches or MAX_EXAMPLES
-        elements: Iterable[object] = (samples[index] for index in range(count))
-    elif isinstance(samples, tf.data.Dataset | Iterator):
-        elements = samples
-    else:
-        return [samples]
-    batches, examples = [], 0
-    for element in elements:
-        x = keras.utils.unpack_x_y_sample_weight(element)[0] if type(element) is tuple else element
-        arrays = [np.asarray(leaf) for _, leaf in leaves(x)]
-        batches.append(fill(x, arrays))
-        examples += len(np.atleast_1d(arrays[0]))
-        if examples >= MAX_EXAMPLES:
-            break
-    if not batches:
-        raise ValueError("`samples` is an empty data set. Give a few hundred real inputs.")
-    return batches
+_FEWEST = 3
 
 
 class Samples:
@@ -46,9 +23,17 @@ class Samples:
     def __init__(self, batches: Sequence[object], graph: Graph) -> None:
         self._shapes = [tensor.shape for tensor in graph.inputs]
         conformed = [conform(batch, graph.input_interface, graph.inputs) for batch in batches]
+        self.altered: dict[str, tuple[float, int, str]] = {}
+        """For each integer input that cannot hold its samples: a value, its cast, and the type."""
+        for batch, arrays in zip(batches, conformed, strict=True):
+            given = graph.input_interface.flatten(batch)
+            for name, value, cast in zip(graph.input_interface.names, given, arrays, strict=True):
+                if cast.dtype.kind in "iu" and (raw := np.ravel(value)).dtype.kind in "iuf":
+                    for index in np.flatnonzero(raw != cast.ravel())[:1]:
+                        self.altered[name] = raw[index], cast.flat[index], cast.dtype.name
         # Only batches of equal sizes can be joined: sequences may differ in length.
         runs = itertools.groupby(conformed, lambda batch: [x.shape[1:] for x in batch])
-        self._runs = [_thinned(list(map(_join, zip(*run, strict=True)))) for _, run in runs]
+        self._runs = [_thinned(list(map(join, zip(*run, strict=True)))) for _, run in runs]
         for run in self._runs:
             for name, tensor, array in zip(
                 graph.input_interface.names, graph.inputs, run, strict=True
@@ -90,7 +75,7 @@ class Samples:
         model fixes its batch size. With a single example or batch, nothing is set aside.
         """
         size = self._shapes[0][0] if self._shapes[0] else None
-        is_whole = [len({x.shape[:1] for x in run}) > 1 or not run[0].ndim for run in self._runs]
+        is_whole = [not can_be_split(run) for run in self._runs]
         units = [
             1 if whole else -(-len(run[0]) // (size or 1))
             for run, whole in zip(self._runs, is_whole, strict=True)
@@ -109,6 +94,22 @@ class Samples:
                     part._runs.append([x[picks] for x in run])
         return kept, aside
 
+    def of_input(self, index: int) -> list[np.ndarray]:
+        """Returns all examples for one input, in several arrays if their shapes differ."""
+        return [run[index] for run in self._runs]
+
+    def few(self) -> list[Batch]:
+        """Returns batches for a quick test: the most extreme examples, and others from all over."""
+        runs = self._runs[:: -(-len(self._runs) // _FEWEST)]
+        chosen = copy.copy(self)
+        chosen._runs = []
+        for run in runs:
+            size = len(runs) * sum(x[:1].size for x in run if x.ndim)
+            count = max(-(-_FEWEST // len(runs)), _ELEMENTS_PER_BATCH // max(size, 1))
+            picks = _telling(run, count) if can_be_split(run) else ...
+            chosen._runs.append([x[picks] for x in run])
+        return chosen.batches()
+
     def __len__(self) -> int:
         return sum(len(np.atleast_1d(run[0])) for run in self._runs)
 
@@ -126,27 +127,32 @@ def random_batch(
     return batch
 
 
-def probe(graph: Graph, scale: float = 1) -> dict[Tensor, Value]:
+def probe(graph: Graph) -> dict[Tensor, Value]:
     """Returns every tensor's value on noise, or an empty dict if the graph does not run on it."""
     noise = random_batch(graph, [tensor.shape for tensor in graph.inputs])
-    noise = [x * scale if x.dtype.kind == "f" else x for x in noise]
     try:
         return graph.values(noise)
     except (ValueError, tf.errors.OpError):
         return {}
 
 
-def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
 def _thinned(arrays: Batch) -> Batch:
     """Picks at most MAX_EXAMPLES at even distances, since data is often sorted by class."""
-    counts = {x.shape[:1] for x in arrays}
-    if len(counts) > 1 or not arrays[0].ndim or len(arrays[0]) <= MAX_EXAMPLES:
+    if not can_be_split(arrays) or len(arrays[0]) <= MAX_EXAMPLES:
         return arrays
     picked = np.linspace(0, len(arrays[0]) - 1, MAX_EXAMPLES).astype(int)
     return [x[picked] for x in arrays]
+
+
+def _telling(arrays: Batch, count: int) -> np.ndarray:
+    """Returns the indices of `count` examples, among them each input's widest."""
+    total = len(arrays[0])
+    if total <= count:
+        return np.arange(total)
+    rows = [x.reshape(total, -1) for x in arrays if x.dtype.kind == "f"]
+    widest = [np.ptp(x, axis=1).argmax() for x in rows]
+    spread = np.linspace(0, total - 1, max(1, count - len(widest))).astype(int)
+    return np.unique([*widest, *spread])
 
 
 def _examples(x: np.ndarray, start: int, count: int) -> np.ndarray:

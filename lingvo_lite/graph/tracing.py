@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from lingvo_lite import interface
-from lingvo_lite.graph import lowering
+from lingvo_lite.graph import lowering, refusals
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.base import PlainLayer
@@ -30,6 +30,7 @@ def trace(model: keras.Model, example: Any = None, for_training: bool = False) -
         example: Inputs, which tell the types and nesting that a subclassed model takes.
         for_training: Keep what only training needs.
     """
+    refusals.require_finite_weights(model)
     declared = _declared_inputs(model, example)
     specs = [spec for _, spec in interface.leaves(declared)]
     inputs = [_tensor_like(spec) for spec in specs]
@@ -52,6 +53,7 @@ def trace(model: keras.Model, example: Any = None, for_training: bool = False) -
             result = result[0]  # As Keras does when the model is called.
         names = [name.removesuffix(OUTPUT_SUFFIX) for name in names]
     graph.output_interface = interface.Interface.of(result, names)
+    refusals.require_finite_scales(graph)
     return graph
 
 
@@ -138,6 +140,8 @@ def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if kwargs.get("training") is True and refusals.differs_in_training(operation):
+        return _keep_whole(graph, *Opaque.capture(operation, args, kwargs))
     kwargs = {
         key: value
         for key, value in kwargs.items()

@@ -10,7 +10,7 @@ from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.samples import gather
+from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant.observers import FloatMark, RangeLayer
 
@@ -23,7 +23,8 @@ def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
 
     Args:
         model: Any built Keras 3 model.
-        samples: Inputs, needed only for a subclassed model that does not know its own.
+        samples: Real inputs. With them, more of the weights that training has let die are removed.
+            A subclassed model that does not know its inputs needs them.
 
     Example:
         >>> x = keras.Input((8, 8, 1), name="image")
@@ -32,9 +33,10 @@ def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
         ['image', 'conv']
     """
     tracing.require_model(model)
+    given = gather(samples)
     with float32_compute(model):
-        graph = tracing.trace(model, next(iter(gather(samples)), None))
-        rewrites.lay_out(graph, rewrites.simplify(graph))
+        graph = tracing.trace(model, given[0] if given else None)
+        rewrites.lay_out(graph, rewrites.simplify(graph, Samples(given, graph)))
     return Builder(graph).model()
 
 

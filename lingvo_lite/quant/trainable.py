@@ -12,6 +12,7 @@ from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
@@ -96,6 +97,9 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
     given = gather(samples)
     with float32_compute(model), rounding(False):
         graph = tracing.trace(model, given[0] if given else None, for_training=True)
+        real = Samples(given, graph)
+        for note in sample_warnings(model, graph, real):
+            warnings.warn(note, stacklevel=3)
         domains = {node: domain_of(node) for node in graph.nodes()}
         for node, domain in domains.items():
             node.exemption = node.exemption if domain else "float"
@@ -103,7 +107,7 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         kernels = Kernels(graph)
         rewrites.apply(graph, _REWRITES)
         groups = placement.place(graph)
-        found = calibration.measure(graph, Samples(given, graph).batches())
+        found = calibration.measure(graph, real.batches())
     _warn_of_losses(model)
     if names := [
         node.name for node in graph.each(Opaque) if domains[node] and node.op.hides_kernels

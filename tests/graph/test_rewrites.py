@@ -124,8 +124,8 @@ def test_constant_channels_go_through_depthwise_add_and_concat(path):
     first, second, depthwise = conv(1), conv(3), layers.DepthwiseConv2D(3)
     both = side_by_side(layers.Add(), keras.Sequential([first, ReLU()]), second)
     model = chain(IMAGE, both, depthwise, lambda x: layers.Concatenate()([x, x]), conv(1, 2))
-    scale_filters(first, [0, 1, 2], 1e-9)
-    scale_filters(second, [1, 2, 3], 1e-9)
+    scale_filters(first, [0, 1, 2], 0)
+    scale_filters(second, [1, 2, 3], 0)
     assert kernel_shapes(model) == [(4, 2), (4, 2), (1, 2), (4, 2)]
     assert "prune channels" in assert_exports(model, path).rewrites
 

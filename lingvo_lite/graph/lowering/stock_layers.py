@@ -10,6 +10,7 @@ from keras import layers
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
+from lingvo_lite.graph.rewrites.offsets import is_large
 
 LOWERINGS: dict[type, Callable[..., object]] = {}
 
@@ -133,6 +134,8 @@ def _normalization(emit: Emitter, layer: layers.Normalization, x: Tensor) -> Ten
     deviation = np.maximum(np.sqrt(array(layer.variance)), keras.config.epsilon())
     if layer.invert:
         return emit.affine(x, deviation, mean)
+    if is_large(mean / deviation):
+        return emit.affine(emit.within("centered").affine(x, 1, -mean), 1 / deviation, 0)
     return emit.affine(x, 1 / deviation, -mean / deviation)
 
 

@@ -18,6 +18,9 @@ from lingvo_lite.graph.rewrites.merge_siblings import merge_siblings
 from lingvo_lite.graph.rewrites.move_shuffles import move_shuffles
 from lingvo_lite.graph.rewrites.prune_channels import prune_channels
 from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
+from lingvo_lite.graph.samples import Samples
+
+FLUSHED = "flush weights"
 
 Rewrite = Callable[[Graph], Iterator[str]]
 Changes = dict[str, list[str]]
@@ -38,12 +41,16 @@ _EXACT = (
 )
 
 
-def simplify(graph: Graph) -> Changes:
-    """Applies every rewrite that makes inference cheaper, and returns what each one changed."""
+def simplify(graph: Graph, samples: Samples | None = None) -> Changes:
+    """Applies every rewrite that makes inference cheaper, and returns what each one changed.
+
+    With `samples`, it also removes vanishing weights that make no difference on them.
+    """
     settle_quantization(graph)
     changes = apply(graph, _EXACT)
-    if flushed := apply(graph, [flush_weights, prune_channels]):
-        changes = apply(graph, _EXACT, changes | flushed)
+    names = list(dict.fromkeys(flush_weights(graph, samples)))
+    if pruned := apply(graph, [prune_channels], {FLUSHED: names} if names else None):
+        changes = apply(graph, _EXACT, changes | pruned)
     return changes
 
 

@@ -1,16 +1,18 @@
 """Folds batch norm, and any other per-channel scale and bias, into the kernel before it.
 
 This is safe when nothing else reads the kernel's result and no activation stands between the two.
-The scale may also follow a Concat of such results.
+The scale may also follow a Concat of such results. It stays where folding would lose precision.
 """
 
 from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.rewrites import offsets
 
 Fusing = TypeVar("Fusing", bound=ops.Linear | ops.Binary)
 """An op that can apply an activation to its own result."""
@@ -18,7 +20,7 @@ Fusing = TypeVar("Fusing", bound=ops.Linear | ops.Binary)
 
 def fold_scales(graph: Graph) -> Iterator[str]:
     for norm in graph.each(ops.BatchNorm):
-        factor, offset = norm.op.as_affine()
+        factor, offset = _as_affine(norm)
         graph.update(norm, ops.ChannelScale(kernel=factor, bias=offset), [norm.input])
     for binary in graph.each(ops.Binary):
         _as_channel_scale(graph, binary)
@@ -27,14 +29,29 @@ def fold_scales(graph: Graph) -> Iterator[str]:
         linears = [found for part in parts if (found := open_producer(graph, part, ops.Linear))]
         if len(linears) < len(parts):
             continue
-        start = 0
-        for linear in linears:
-            own = slice(start, start + linear.op.channels)
-            folded = linear.op.scaling_outputs(scale.kernel[own], scale.bias[own])
-            linear.op = folded.replace(activation=scale.activation)
-            start = own.stop
+        ends = np.cumsum([linear.op.channels for linear in linears])[:-1]
+        shares = list(
+            zip(linears, np.split(scale.kernel, ends), np.split(scale.bias, ends), strict=True)
+        )
+        if not all(offsets.folds_backward(linear.op, *affine) for linear, *affine in shares):
+            continue
+        for linear, factor, offset in shares:
+            linear.op = linear.op.scaling_outputs(factor, offset).replace(
+                activation=scale.activation
+            )
         graph.replace(node.output, node.input)
         yield node.name
+
+
+def _as_affine(norm: Node[ops.BatchNorm]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the factor and the offset. Keras multiplies first too, even beside a large mean."""
+    op = norm.op
+    factor, offset = op.as_affine()
+    if not offsets.is_large(offset):
+        return factor, offset
+    # The last bit of the factor then shows in the result, so it is computed in Keras's way.
+    factor = np.asarray(tf.math.rsqrt(op.variance + np.float32(op.epsilon))) * op.scale
+    return factor, op.shift - op.mean * factor
 
 
 def _as_channel_scale(graph: Graph, node: Node[ops.Binary]) -> None:

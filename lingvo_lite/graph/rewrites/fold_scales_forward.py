@@ -2,7 +2,8 @@
 
 This is safe when only kernels read the result, directly or through pooling and flattening. A bias
 cannot go into a kernel that reads padding, because it would then be added to the padded zeros too.
-A negative scale cannot move past a maximum, which it would turn into a minimum.
+A negative scale cannot move past a maximum, which it would turn into a minimum. A large offset
+stays, because the kernel would round it, and so does the scale that completes it.
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,18 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.rewrites import offsets
 
 
 def fold_scales_forward(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.ChannelScale):
         if node.op.activation != "NONE":
             continue
-        folded = absorbing(graph, node.output, node.op.kernel, node.op.bias)
+        factor, offset = node.op.kernel, node.op.bias
+        centering = node.input.made_by(ops.ChannelScale)
+        if centering and offsets.is_large(centering.op.bias * factor):
+            continue
+        folded = absorbing(graph, node.output, factor, offset, keeps_precision=True)
         if folded:
             for reader, op in folded.items():
                 reader.op = op
@@ -31,11 +37,13 @@ def absorbing(
     factor: np.ndarray,
     offset: np.ndarray,
     passed: dict[Tensor, np.ndarray] | None = None,
+    keeps_precision: bool = False,
 ) -> dict[Node, ops.Op] | None:
     """Returns new ops for the kernels after `tensor`, which act on `tensor * factor + offset`.
 
     Returns None if some reader cannot take over the factor and the offset. `passed` is filled with
-    the per-channel factors of each tensor between `tensor` and those kernels.
+    the per-channel factors of each tensor between `tensor` and those kernels. With
+    `keeps_precision`, a kernel does not take over what it would round more coarsely.
     """
     if graph.is_pinned(tensor):
         return None
@@ -45,12 +53,15 @@ def absorbing(
     for reader in tensor.readers:
         op = reader.op
         if isinstance(op, ops.Linear) and not (offset.any() and op.reads_border(tensor.shape)):
+            if keeps_precision and not offsets.folds_forward(factor, offset, op):
+                return None
             folded[reader] = op.scaling_inputs(factor).replace(bias=op.bias + op.response(offset))
             continue
         sources = reader.channel_sources() if _commutes(op, factor, offset) else None
         if not sources:
             return None
-        further = absorbing(graph, reader.output, factor[sources[0]], offset[sources[0]], passed)
+        moved = factor[sources[0]], offset[sources[0]]
+        further = absorbing(graph, reader.output, *moved, passed, keeps_precision)
         if not further:
             return None
         folded |= further

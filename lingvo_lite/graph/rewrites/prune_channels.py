@@ -72,14 +72,17 @@ def _varying(graph: Graph, sources: _Sources, links: _Links) -> _PerChannel:
 
 
 def _constants(graph: Graph, sources: _Sources, links: _Links) -> _PerChannel:
-    """Returns the value of each constant channel that a kernel reads, and NaN for the others."""
+    """Returns the value of each constant channel that a kernel reads, and NaN for the others.
+
+    Zero weights alone prove that a channel is constant. The run on noise only reads its value.
+    """
     varies = _varying(graph, sources, links)
     wanted = {node.input for node in links if not varies[node.input].all()}
     values = probe(graph) if wanted else {}
     constants = {}
     for tensor in wanted & values.keys():
         positions = np.asarray(values[tensor]).reshape(-1, len(varies[tensor]))
-        is_uniform = np.isclose(positions, positions[0], 1e-6, 0).all(0)
+        is_uniform = np.isclose(positions, positions[0], 2.0**-22, 0).all(0)
         constants[tensor] = np.where(is_uniform & ~varies[tensor], positions[0], np.nan)
     return constants
 
