@@ -142,7 +142,8 @@ def _is_adapted(layer: keras.layers.Normalization) -> bool:
 def _against_rescaling(layer: keras.layers.Rescaling, arrays: list[np.ndarray]) -> str | None:
     scale, offset = np.mean(layer.scale), np.mean(layer.offset)
     peak = max(np.abs(x).max() for x in arrays)
-    if 0 < scale < 0.02 and peak <= 1:
+    # Pixels that were scaled already, or standardized, stay below 3.
+    if 0 < scale < 0.02 and peak < 3:
         return f"it divides by {1 / scale:.4g}, but they reach only {peak:.3g} before that"
     if (scale, offset) in ((2, -1), (255, 0)) and peak > _CONTRADICTION:
         return f"it is made for values from 0 to 1, but they reach {peak:.3g}"
