@@ -60,6 +60,7 @@ def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.C
         float_outputs=count(len(graph.outputs)),
         for_micro=options.target == "micro",
     ).run()
+    completion.read_bytes_directly(graph, options.target == "micro")
     completion.separate_outputs(graph)
     completion.compute_open_sizes(graph)
     return changes

@@ -15,6 +15,7 @@ from lingvo_lite.exporting.conversion_check import check_conversions
 from lingvo_lite.exporting.gate import Gate
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.pipeline import Pipeline
+from lingvo_lite.exporting.preprocessor import preprocessor_notes
 from lingvo_lite.exporting.stream_check import StreamReference
 from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Graph
@@ -83,6 +84,7 @@ def export(
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
+        doubts += preprocessor_notes(model, graph)
         pipeline = Pipeline(graph, options, real)
         pipeline.prepare()
         timeline = Timeline.aligned(graph) if stream_frames else None

@@ -10,7 +10,7 @@ from lingvo_lite.graph.rewrites.stream import stream
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import UniqueNames
-from lingvo_lite.quant import placement
+from lingvo_lite.quant import placement, raw_inputs
 
 
 class Pipeline:
@@ -22,6 +22,8 @@ class Pipeline:
         """Of the model's inputs, with the file's batch size."""
         self.changes: rewrites.Changes = {}
         self.states = 0
+        self.raw_input_layers: list[str] = []
+        """The layers that normalize raw inputs, or make a spectrogram of them."""
         self.unopened = graph
         """The graph as it was before the converter's ops replaced its unknown layers."""
         self._port_names = graph.input_interface.names, graph.output_interface.names
@@ -39,6 +41,7 @@ class Pipeline:
     def prepare(self) -> None:
         """Simplifies the whole-clip graph, and gives it its quantization parameters."""
         graph, options = self.graph, self._options
+        self._protect_raw_inputs()
         self.changes = rewrites.simplify(graph, self._samples)
         if self._samples and rewrites.FLUSHED in self.changes:
             self._metadata["flushed"] = True
@@ -58,12 +61,21 @@ class Pipeline:
         if calibrating.EQUALIZED in self.changes:
             self._metadata["equalized"] = True
 
+    def _protect_raw_inputs(self) -> None:
+        graph, options = self.graph, self._options
+        if options.bits and not (graph.is_quantized and options.bits == 8):
+            batches = self._samples.batches([tensor.shape for tensor in graph.inputs])
+            found = raw_inputs.protect(graph, batches, options.float_io)
+            self.raw_input_layers = list(dict.fromkeys(self.raw_input_layers + found))
+
     def _open_up(self) -> None:
         graph = self.graph
         has_unknown_layers = any(graph.each(Opaque))
         self.unopened = graph.copy()[0]
         self._note(backend.open_up(graph, self._options))
         if has_unknown_layers and not self._options.stream_frames:
+            if any(node.op.hides_kernels for node in self.unopened.each(Opaque)):
+                self._protect_raw_inputs()
             before = {node: node.op for node in graph.nodes()}
             self._note(rewrites.simplify(graph))
             for node in graph.each(ops.Linear):

@@ -35,6 +35,8 @@ class Tensor:
     readers: "list[Node]" = dataclasses.field(default_factory=list, repr=False)
     quant: QuantParams | None = None
     """The scale and zero point, if the file stores this tensor as integers."""
+    is_kept: bool = False
+    """Whether no rewrite may fold it away, since the ops around it must be rounded separately."""
 
     @property
     def rank(self) -> int:
@@ -236,6 +238,7 @@ class Graph:
         new.readers += old.readers
         old.readers = []
         new.quant = new.quant or old.quant
+        new.is_kept |= old.is_kept
         self.outputs = [new if tensor is old else tensor for tensor in self.outputs]
         if old.producer and not self._is_needed(old.producer):
             self._release(old.producer, old.producer.inputs)
@@ -255,8 +258,9 @@ class Graph:
         return len(tensor.readers) == 1 and not self.is_pinned(tensor)
 
     def is_pinned(self, tensor: Tensor) -> bool:
-        """Whether `tensor` must keep its values: it is an input, an output or quantized."""
-        return tensor.producer is None or tensor.quant is not None or tensor in self.outputs
+        """Whether `tensor` must keep its values: it is a port, quantized, or marked as kept."""
+        is_port = tensor.producer is None or tensor in self.outputs
+        return is_port or tensor.quant is not None or tensor.is_kept
 
     def is_trained(self, node: Node) -> bool:
         """Whether the model was trained with fake quantization on the result of `node`."""

@@ -136,6 +136,23 @@ class Requantize(Op):
         return self
 
 
+BYTES = {"uint8": -128, "int8": 0}
+"""The types that int8 holds exactly with a scale of 1, each with its zero point."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Cast(Op):
+    """Turns integers into floats."""
+
+    builtin = "CAST"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.cast(inputs[0], tf.float32)
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Constant(Op):
     value: np.ndarray

@@ -105,6 +105,30 @@ class Upsample(Op):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Resize(Op):
+    """Brings images to a height and width, 'nearest' or 'bilinear'."""
+
+    method: str
+    size: tuple[int, int]
+    rounds: bool = False
+    """Whether the results are whole numbers, as Keras makes them for an image of integers."""
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        y = tf.image.resize(inputs[0], self.size, self.method)
+        return tf.round(y) if self.rounds else y
+
+    @property
+    def builtin(self) -> str:
+        return "RESIZE_NEAREST_NEIGHBOR" if self.method == "nearest" else "RESIZE_BILINEAR"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], *self.size, shapes[0][3])
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return {1, 2}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ArgExtreme(Reduce):
     """The int32 position of the 'MAX' or 'MIN' along one axis."""
 

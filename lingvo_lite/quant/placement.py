@@ -11,6 +11,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites.settle_quantization import common_quant
+from lingvo_lite.quant.indices import keep_indices_exact
 from lingvo_lite.tflite.quant_params import QuantParams
 from lingvo_lite.tflite.rules import Builtin
 
@@ -28,8 +29,13 @@ class Group:
 
 def place(graph: Graph, bits: int = 8) -> list[Group]:
     """Returns the groups that need quantization parameters and have none yet."""
+    exact = keep_indices_exact(graph)
+    for cast in graph.each(ops.Cast):
+        is_rounded = cast.exemption != "float" and cast.output not in exact
+        if is_rounded and cast.input.dtype in ops.BYTES and not cast.output.quant:
+            cast.output.quant = QuantParams(1.0, ops.BYTES[cast.input.dtype])
     propagate(graph)
-    groups = _groups(graph, bits)
+    groups = _groups(graph, bits, exact)
     clashing = [
         tensor
         for group in groups
@@ -44,7 +50,7 @@ def place(graph: Graph, bits: int = 8) -> list[Group]:
         moved = graph.add(ops.Requantize(), [tensor], f"{name}/requantize")
         for reader in readers:
             reader.inputs = [moved if x is tensor else x for x in reader.inputs]
-    return _groups(graph, bits) if clashing else groups
+    return _groups(graph, bits, exact) if clashing else groups
 
 
 def propagate(graph: Graph) -> None:
@@ -74,7 +80,7 @@ def _inherited(node: Node) -> QuantParams | None:
     return quant
 
 
-def _groups(graph: Graph, bits: int) -> list[Group]:
+def _groups(graph: Graph, bits: int, exact: set[Tensor]) -> list[Group]:
     members = {tensor: [tensor] for tensor in graph.tensors() if tensor.is_float}
     for node in graph.nodes():
         for tensor in node.shared_inputs and node.shared_inputs + node.outputs[1:]:
@@ -85,6 +91,8 @@ def _groups(graph: Graph, bits: int) -> list[Group]:
     ports, groups = {*graph.inputs, *graph.outputs}, []
     for tied in {id(tied): tied for tied in members.values()}.values():
         if all(tensor.quant for tensor in tied) or _meets_only(tied, _is_exempt):
+            continue
+        if exact.intersection(tied):
             continue
         # A model that trains with fake quantization cannot know which ops will lack a kernel.
         is_inner = not graph.for_training and not ports.intersection(tied)

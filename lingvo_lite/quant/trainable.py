@@ -17,7 +17,7 @@ from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.quant import calibration, placement
+from lingvo_lite.quant import calibration, placement, raw_inputs
 from lingvo_lite.quant.kernels import Kernels
 from lingvo_lite.quant.observers import RangeLayer, make_observer
 from lingvo_lite.quant.qdomain import QDomain
@@ -103,11 +103,15 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         domains = {node: domain_of(node) for node in graph.nodes()}
         for node, domain in domains.items():
             node.exemption = node.exemption if domain else "float"
+        batches = real.batches()
+        by_choice = {node for node in domains if node.exemption == "float"}
+        raw_inputs.protect(graph, batches, has_float_inputs=True)
         rewrites.apply(graph, [rewrites.cancel_layouts])
         kernels = Kernels(graph)
         rewrites.apply(graph, _REWRITES)
         groups = placement.place(graph)
-        found = calibration.measure(graph, real.batches())
+        domains |= {node: None for node in set(domains) - by_choice if node.exemption == "float"}
+        found = calibration.measure(graph, batches)
     _warn_of_losses(model)
     if names := [
         node.name for node in graph.each(Opaque) if domains[node] and node.op.hides_kernels
@@ -158,7 +162,7 @@ class _TrainableBuilder(Builder):
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
         if tensor not in self._groups:
-            return symbol
+            return super().finished(tensor, symbol)  # Bytes have a scale that is not learned.
         group, node = self._groups[tensor], tensor.producer
         if group not in self._ranges:
             self._ranges[group] = self._range(group, node)

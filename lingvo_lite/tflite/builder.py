@@ -43,10 +43,11 @@ class FileBuilder:
     def tensor(
         self, shape: Shape, dtype: str, quant: QuantParams | None = None, name: str | None = None
     ) -> int:
-        """Adds a tensor. With `quant`, it holds integers in place of `dtype`."""
+        """Adds a tensor. With `quant`, it holds integers in place of a float `dtype`."""
+        stored = quant.dtype.name if quant and dtype != "uint8" else dtype
         tensor = schema.TensorT(
             shape=np.array([1 if size is None else size for size in shape], np.int32),
-            type=getattr(schema.TensorType, (quant.dtype.name if quant else dtype).upper()),
+            type=getattr(schema.TensorType, stored.upper()),
             name=name and name.encode(),
         )
         if None in shape:

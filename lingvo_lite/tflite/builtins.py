@@ -101,6 +101,7 @@ BUILTINS = {
     "RELU6": Builtin(FREE, None, (1, "1.5"), (2, "1.14"), (3, "2.5"), micro=FLOAT, c=TO_INT8),
     "RELU_0_TO_1": Builtin(FREE, None, (1, "2.10"), (1, "2.10"), micro=()),
     "RELU_N1_TO_1": Builtin(FREE, None, (1, "1.5"), (1, "1.5"), micro=()),
+    "ROUND": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
     "RSQRT": Builtin(FREE, None, (1, "1.10"), (2, "2.5"), micro=TO_INT8),
     "TANH": Builtin(
         FIXED, None, (1, "1.14"), (2, "1.14"), (3, "2.3"), c=TO_INT8, fixed=(1 / 128, 0),

@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import interface, layers
+from lingvo_lite import interface, layers, ops
 from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.lowering import keras_ops, own_layers, stock_layers
+from lingvo_lite.graph.lowering import integer_inputs, keras_ops, own_layers, stock_layers
 from lingvo_lite.graph.lowering.emitter import Emitter, NoLowering, require
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
@@ -24,13 +24,36 @@ def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
     """Adds the ops for one call and returns its results, or raises NoLowering."""
     lowering = _find(operation)
     data = [leaf for _, leaf in interface.leaves(args) if isinstance(leaf, Tensor)]
-    require(isinstance(operation, PlainLayer) or all(tensor.is_float for tensor in data))
     emit = Emitter(graph, operation.name)
+    if not isinstance(operation, PlainLayer) and not all(tensor.is_float for tensor in data):
+        require(not any(isinstance(leaf, Tensor) for _, leaf in interface.leaves(kwargs)))
+        args, kwargs = _with_floats(emit, operation, args, kwargs)
     try:
         call = inspect.signature(lowering).bind(emit, operation, *args, **kwargs)
     except TypeError:  # An argument that the lowering does not cover, such as a mask.
         raise NoLowering from None
     return lowering(*call.args, **call.kwargs)
+
+
+def _with_floats(
+    emit: Emitter, operation: keras.Operation, args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """Returns arguments in which a cast to float replaces each tensor of integers."""
+    given = [leaf for _, leaf in interface.leaves(args)]
+    integers = [x for x in given if isinstance(x, Tensor) and not x.is_float]
+    require(all("int" in x.dtype for x in integers))
+    if isinstance(operation, keras.layers.Resizing):
+        require(integers[0].dtype in ops.BYTES)
+        kwargs = kwargs | {"rounds": True}
+    else:
+        specs = [keras.KerasTensor(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in given]
+        result = operation.compute_output_spec(*interface.fill(args, specs), **kwargs)
+        dtype = getattr(result, "dtype", "")
+        require(all(integer_inputs.computes_in_float(operation, x, dtype) for x in integers))
+    floats = (
+        integer_inputs.as_float(emit, x, lower) if isinstance(x, Tensor) else x for x in given
+    )
+    return interface.fill(args, floats), kwargs
 
 
 def _find(operation: Any) -> Any:

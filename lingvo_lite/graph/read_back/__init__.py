@@ -19,7 +19,8 @@ def read_back(graph: Graph, shapes: Sequence[ops.Shape]) -> None:
     """
     for tensor, shape in zip(graph.inputs, shapes, strict=True):
         tensor.shape = shape
-    for node in graph.nodes():
+    floats = {node: [x.is_float for x in node.inputs] for node in graph.nodes()}
+    for node, were_floats in floats.items():
         if unknown := node.as_a(Opaque):
             expansion = Expansion(graph, node)
             results = read_ops(expansion, convert(unknown), node.inputs, unknown.op.weight_bits)
@@ -29,6 +30,12 @@ def read_back(graph: Graph, shapes: Sequence[ops.Shape]) -> None:
                 new.shape = tuple(a or b for a, b in zip(new.shape, old.shape, strict=True))
             expansion.finish(*results)
         elif not isinstance(node.op, BuiltinOp):
+            # Keras declares a float result for some layers that pass integers on as they are.
+            for place, (x, was_float) in enumerate(zip(node.inputs, were_floats, strict=True)):
+                if was_float and not x.is_float:
+                    x.readers.remove(node)
+                    node.inputs[place] = Expansion(graph, node).add(ops.Cast(), x)
+                    node.inputs[place].readers.append(node)
             node.output.shape = node.op.output_shape(*(tensor.shape for tensor in node.inputs))
             _require_whole_reshape(node)
 

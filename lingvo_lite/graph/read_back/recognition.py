@@ -107,6 +107,10 @@ def _activation(call: _Call) -> Recognized:
     return ops.Activation(name=_ACTIVATIONS[call.name]), call.inputs
 
 
+def _cast(call: _Call) -> Recognized:
+    return (ops.Cast(), call.inputs) if "int" in call.inputs[0].dtype else None
+
+
 def _reshape(call: _Call) -> Recognized:
     if len(call.inputs) < 2 or (shape := call.constant(1)) is None or not shape.all():
         return None
@@ -143,6 +147,7 @@ _ACTIVATIONS = {
     if function.builtin and name not in ("LEAKY_RELU", "SOFTMAX")
 }
 _RECOGNIZERS: dict[str, Callable[[_Call], Recognized]] = {
+    "CAST": _cast,
     "CONCATENATION": _concat,
     "CONV_2D": _conv,
     "DEPTHWISE_CONV_2D": _conv,

@@ -21,6 +21,27 @@ def separate_outputs(graph: Graph) -> None:
         taken.add(tensor)
 
 
+def read_bytes_directly(graph: Graph, for_micro: bool) -> None:
+    """Replaces the cast of a byte input to float, and its way back to int8, by one QUANTIZE."""
+    graph.nodes()
+    for source in graph.inputs:
+        casts = source.readers
+        # The input gets a scale of 1, which would change what any other op does with it.
+        if source.dtype not in ops.BYTES or not all(cast.as_a(ops.Cast) for cast in casts):
+            continue
+        readers = [reader for cast in casts for reader in cast.output.readers]
+        quantizers = [
+            node
+            for node in readers
+            if node.as_a(ops.Requantize) and node.output.quant and node.output.quant.bits == 8
+        ]
+        for node in quantizers:
+            node.inputs = [source]
+        for cast in casts if quantizers or for_micro else []:
+            cast.op = ops.Requantize()  # Micro can dequantize bytes, but cannot cast them.
+    graph.nodes()
+
+
 def compute_open_sizes(graph: Graph) -> None:
     """Gives a second input, its output's shape, to each op that cannot take that as a constant."""
     for node in graph.each(ops.Reshape, ops.Deconv, ops.Upsample):

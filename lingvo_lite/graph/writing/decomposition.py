@@ -26,6 +26,9 @@ def decompose(graph: Graph, is_integer: Callable[[Node], bool]) -> None:
             graph.update(node, valid, [_pad(parts, op.window, node.input)])
         elif isinstance(op, ops.Pool) and len(op.window.size) == 1:
             parts.finish(_pool_frames(parts, op, node.input, node.output.shape))
+        elif isinstance(op, ops.Resize) and op.rounds and not is_integer(node):
+            resized = parts.add(op.replace(rounds=False), node.input)
+            parts.finish(parts.builtin("ROUND", resized, shape=resized.shape))
         elif isinstance(op, ops.PRelu):
             parts.finish(_prelu(parts, op, node.input))
         elif isinstance(op, ops.ArgExtreme) and op.keepdims:

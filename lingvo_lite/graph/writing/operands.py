@@ -38,7 +38,7 @@ def _constants(node: Node) -> list[np.ndarray]:
     match node.op:
         case ops.Reshape() | ops.Deconv() if not is_computed:
             return [_integers(sizes)]
-        case ops.Upsample() if not is_computed:
+        case ops.Upsample() | ops.Resize() if not is_computed:
             return [_integers(sizes[1:3])]
         case ops.Transpose(order=order):
             return [_integers(order)]
@@ -86,7 +86,7 @@ def _options(node: Node) -> dict[str, object]:
             return {"outputType": schema.TensorType.INT32}
         case ops.Reduce():
             return {"keepDims": op.keepdims}
-        case ops.Upsample():
+        case ops.Upsample() | ops.Resize():
             return {"halfPixelCenters": True}
         case ops.Concat():
             return {"axis": op.axis}

@@ -12,6 +12,7 @@ from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.writing import operands
 from lingvo_lite.tflite.builder import FileBuilder, make_options
 from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.quant_params import QuantParams
 
 FEWEST_HALVED = 64
 """A smaller constant saves fewer bytes in float16 than the op that converts it takes."""
@@ -136,5 +137,8 @@ class _GraphWriter:
 
     def _define(self, tensor: Tensor, name: str | None) -> int:
         name = None if self._builder.index else name  # A loop's own op names its layer.
-        self._indices[tensor] = self._builder.tensor(tensor.shape, tensor.dtype, tensor.quant, name)
+        quant = tensor.quant
+        if tensor.dtype in ops.BYTES and any(node.as_a(ops.Requantize) for node in tensor.readers):
+            quant = QuantParams(1.0, 0)
+        self._indices[tensor] = self._builder.tensor(tensor.shape, tensor.dtype, quant, name)
         return self._indices[tensor]
