@@ -1,5 +1,7 @@
 """Runs a file against the Keras model that it came from."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 import keras
@@ -7,15 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.exporting import traits
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.opaque import inference_arguments
 from lingvo_lite.graph.samples import Samples, random_batch
 from lingvo_lite.interface import Batch
-from lingvo_lite.report.errors import Error
+from lingvo_lite.report.grading import Grade, grade
 from lingvo_lite.runtime import independence
 from lingvo_lite.runtime.runner import LoadedFile
 
-CHECKED_ROWS = 32
+CHECKED_EXAMPLES = 32
+_LARGE_SIDE = 512
 
 
 class Reference:
@@ -28,8 +32,14 @@ class Reference:
         shapes: Sequence[ops.Shape],
         samples: Samples,
         reach: int = 0,
+        most: int = CHECKED_EXAMPLES,
     ) -> None:
-        """Where noise may have any length, it gets `reach` more positions."""
+        """Takes the graph as it was traced, and uses at most `most` of the samples.
+
+        Where noise may have any length, it gets `reach` more positions.
+        """
+        self._most = most
+        self._gives_classes = [traits.gives_classes(model, output) for output in graph.outputs]
         self._model, self._graph, self._open_size = model, graph, 64 + reach
         self.has_independent_rows = False
         if all(shape[:1] in ((1,), (None,)) for shape in shapes):
@@ -51,19 +61,30 @@ class Reference:
             ) from None
 
     def _prepare(self, shapes: Sequence[ops.Shape], samples: Samples) -> None:
-        self.inputs = samples.batches(shapes, CHECKED_ROWS) or [
+        self.inputs = samples.batches(shapes, self._most) or [
             random_batch(self._graph, shapes, self._open_size)
         ]
-        self.outputs = [self._run(batch) for batch in self.inputs]
+        self.outputs = self.run_model()
         if not samples and not all(np.isfinite(y).all() for y in self.outputs[0]):
             self.inputs = [random_batch(self._graph, shapes, self._open_size, positive=True)]
             self.outputs = [self._run(self.inputs[0])]
+        if shapes[0][:1] == (None,) and traits.keeps_examples_apart(self._graph):
+            self.has_independent_rows = True
+            return
         batch, outputs = self.inputs[0], self.outputs[0]
         if shapes[0][:1] == (None,) and len(batch[0]) == 1:
             batch = [np.concatenate([x, x]) for x in batch]
             outputs = self._run(batch)
         if batch[0].shape[:1] > (1,):
             self.has_independent_rows = independence.are_independent(self._run, batch, outputs)
+
+    @property
+    def count(self) -> int:
+        """How many examples there are."""
+        return sum(len(np.atleast_1d(batch[0])) for batch in self.inputs)
+
+    def run_model(self) -> list[Batch]:
+        return [self._run(batch) for batch in self.inputs]
 
     def _run(self, batch: Batch) -> Batch:
         inputs = self._graph.input_interface.pack(map(tf.constant, batch))
@@ -81,20 +102,63 @@ class Reference:
         ]
         return [(inputs, loaded.run_once(inputs)) for inputs in runs[:count]]
 
-    def errors(self, loaded: LoadedFile) -> dict[str, Error]:
-        """Returns the file's error on each output."""
-        results = [loaded.run(batch) for batch in self.inputs]
-        errors = {}
-        for position, port in enumerate(loaded.outputs):
-            got, want = ([batch[position] for batch in side] for side in (results, self.outputs))
+    def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
+        """Returns the file's grade on each output."""
+        return self.graded([loaded.run(batch) for batch in self.inputs], self.outputs, loaded)
+
+    def errors_when_large(self, loaded: LoadedFile) -> tuple[str, dict[str, Grade]]:
+        """Returns a large image size and the grades there, or no grades if the size is fixed.
+
+        The image is the first example, tiled. That keeps its statistics, and any divisor that the
+        model needs its size to have.
+        """
+        batch, size = [], ""
+        for x, port in zip(self.inputs[0], loaded.inputs, strict=True):
+            x = x[: port.shape[0] or 1] if x.ndim else x
+            axes = [axis for axis in range(1, x.ndim) if port.shape[axis] is None]
+            if len(axes) == 2 and min(x.shape[axis] for axis in axes) < _LARGE_SIDE:
+                tiles = [
+                    math.ceil(_LARGE_SIDE / n) if i in axes else 1 for i, n in enumerate(x.shape)
+                ]
+                x = np.tile(x, tiles)
+                size = "x".join(str(x.shape[axis]) for axis in axes)
+            batch.append(x)
+        try:
+            wanted = self._run(batch) if size else None
+        except (ValueError, tf.errors.OpError):  # The model itself does not take that size.
+            wanted = None
+        if wanted is None:
+            return "", {}
+        # A runtime keeps the size of its last run, which would distort the report's latency.
+        fresh = LoadedFile(loaded.file.to_bytes(), loaded.file.source, time_limit="auto")
+        return size, self.graded([fresh.run(batch)], [wanted], loaded)
+
+    def graded(
+        self, results: Sequence[Batch], wanted: Sequence[Batch], loaded: LoadedFile | None = None
+    ) -> dict[str, Grade]:
+        """Grades each output over all batches. `loaded` is the file that gave the results."""
+        grades = {}
+        for position, name in enumerate(self._graph.output_interface.names):
+            got, want = ([batch[position] for batch in side] for side in (results, wanted))
             if [y.shape for y in got] != [y.shape for y in want]:
                 raise ValueError(
-                    f"Output {port.name!r} has shape {got[0].shape} in the file and "
+                    f"Output {name!r} has shape {got[0].shape} in the file and "
                     f"{want[0].shape} in the model, so no file was written."
                 )
-            step = port.quant.scale if port.quant else None
-            errors[port.name] = Error.between(joined(got), joined(want), step)
-        return errors
+            quant = loaded.outputs[position].quant if loaded else None
+            found = grade(stacked(got), stacked(want), quant.scale if quant else None)
+            if not self._gives_classes[position]:
+                found = dataclasses.replace(found, agreement=None, holds_ids=False)
+            grades[name] = found
+        return grades
+
+
+def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins batches. If their sizes differ, all positions become those of one long example."""
+    if len({array.shape[1:] for array in arrays}) == 1:
+        return np.concatenate([np.atleast_1d(array) for array in arrays])
+    channels = arrays[0].shape[-1] if len({array.shape[-1] for array in arrays}) == 1 else 1
+    return joined(arrays).reshape(1, -1, channels)
 
 
 def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

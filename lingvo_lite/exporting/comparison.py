@@ -107,9 +107,14 @@ class _Comparer:
             if tensor in self._indices and got[0][tensor].shape == want[0][tensor].shape
         ]
         got = [{tensor: values[tensor] for tensor in tensors} for values in got]
+        factors: Values = {}
         if file.metadata.get("equalized"):
-            _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
-        alone = [self._alone(*pair) for pair in zip(batches, got, strict=True)]
+            factors = _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
+        alone, unclipped = [], []
+        for batch, results in zip(batches, got, strict=True):
+            expected, exact = self._alone(batch, results)
+            alone.append(expected)
+            unclipped.append(exact)
         costs = dict.fromkeys(tensors, 0.0)
         for batch, results, expected in zip(batches, got, alone, strict=True):
             for tensor, cost in self._costs(batch, {t: results[t] - expected[t] for t in tensors}):
@@ -119,6 +124,15 @@ class _Comparer:
             quant = file.quant(self._indices[tensor])
             sides = (joined([values[tensor] for values in side]) for side in (got, reference))
             return Error.between(next(sides), next(sides), quant.scale if quant else None)
+
+        def clipped(tensor: Tensor) -> float:
+            """Returns the share of the layer's results that lie a step or more out of range."""
+            if (quant := file.quant(self._indices[tensor])) is None:
+                return 0.0
+            values = joined([found[tensor] * factors.get(tensor, 1) for found in unclipped])
+            low, high = quant.limits
+            is_outside = (values < low - quant.scale) | (values > high + quant.scale)
+            return float((is_outside & (values > ops.LOWEST)).mean())
 
         totals, total_cost = (
             {tensor: error(tensor, want) for tensor in tensors},
@@ -131,6 +145,7 @@ class _Comparer:
                 error(tensor, alone).snr_db,
                 total.mean_steps,
                 costs[tensor] / (total_cost or 1),
+                clipped(tensor),
             )
             for tensor, total in totals.items()
         ]
@@ -157,20 +172,26 @@ class _Comparer:
         values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)
         return {tensor: np.asarray(values[tensor]) for tensor in self._indices}
 
-    def _alone(self, batch: Batch, got: Values) -> Values:
-        """Returns what each layer of the model makes of the file's inputs to it."""
+    def _alone(self, batch: Batch, got: Values) -> tuple[Values, Values]:
+        """Returns what each layer of the model makes of the file's inputs to it.
+
+        The second result is without the fake quantization that a trained layer ends with.
+        """
+        exact = dict(zip(self._graph.inputs, batch, strict=True))
         found = dict(zip(self._graph.inputs, self._model.rounded_inputs(batch), strict=True))
 
         def step(node: Node, inputs: list[Any]) -> Any:
             results = self._model.step(node, inputs)
-            found[node.output] = results[0]
+            found[node.output] = exact[node.output] = results[0]
+            if node.output.quant:
+                exact[node.output] = tf.nest.flatten(node.op(*inputs))[0]
             return [
                 tf.convert_to_tensor(got.get(t, y))
                 for t, y in zip(node.outputs, results, strict=True)
             ]
 
         self._graph.run([got.get(tensor, x) for tensor, x in found.items()], step)
-        return {tensor: np.asarray(found[tensor]) for tensor in got}
+        return {t: np.asarray(found[t]) for t in got}, {t: np.asarray(exact[t]) for t in got}
 
     def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
         """Returns the output noise that each error causes, by the gradients of random sums."""
@@ -199,8 +220,9 @@ class _Comparer:
         return list(map(tf.convert_to_tensor, gradients))
 
 
-def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> None:
-    """Divides the file's channels by the factors that export gave them."""
+def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> Values:
+    """Divides the file's channels by the factors that export gave them, and returns those."""
+    found = {}
     for tensor in tensors:
         if tensor.rank > 1 and tensor.shape[-1]:
             a, b = (
@@ -211,3 +233,5 @@ def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Valu
             factors = equalization.snapped((a * b).sum(0) / ((b * b).sum(0) + 1e-30), np.rint)
             for values in got:
                 values[tensor] = values[tensor] / factors
+            found[tensor] = factors
+    return found

@@ -1,6 +1,5 @@
 """The way from a Keras model to a checked file."""
 
-import functools
 import os
 import warnings
 from typing import Any
@@ -9,31 +8,28 @@ import keras
 
 from lingvo_lite import files
 from lingvo_lite.codegen import micro_header
+from lingvo_lite.exporting import drift
 from lingvo_lite.exporting.check import Reference
-from lingvo_lite.exporting.comparison import compare_graph
 from lingvo_lite.exporting.conversion_check import check_conversions
+from lingvo_lite.exporting.diagnosis import Diagnosis, LayerCosts
 from lingvo_lite.exporting.gate import Gate
+from lingvo_lite.exporting.holdout import Holdout
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.exporting.preprocessor import preprocessor_notes
 from lingvo_lite.exporting.stream_check import StreamReference
+from lingvo_lite.exporting.verdict import TOLERANCES, Judge
 from lingvo_lite.graph import tracing
-from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
-from lingvo_lite.interface import Batch
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.report.comparison import LayerError
-from lingvo_lite.report.errors import Error
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime import micro, timing
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.summary import Summary
 
-_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
-_POOR_SNR_DB = 20
 _MACS_A_GATE = 200_000_000
 
 
@@ -60,12 +56,14 @@ def export(
         path: Where the file goes.
         precision: "float32", "float16", "dynamic" (int8 weights), "int8" or "int16x8". By
             default float32, and int8 for a quantization-aware model.
-        samples: Real inputs, as for `model.predict`. They calibrate an integer file and feed
-            the check, which otherwise runs on noise. At most 1024 are used.
+        samples: Real inputs, as for `model.predict`. They feed the check, which otherwise runs
+            on noise. An integer file is calibrated on most of them, and checked on the rest.
+            At most 1024 are used.
         batch_size: What an unknown batch size becomes. None keeps it open.
         float_io: Give an integer file float inputs and outputs.
         tolerance: The largest error that passes, as a share of an output's largest magnitude.
-            By default 1e-4 for float32 and 1e-2 for float16; the others warn below 20 dB.
+            By default 1e-4 for float32 and 1e-2 for float16; the others warn if they are poor,
+            and are refused if no signal is left.
         target: "litert", or "micro" for TFLite Micro. The check runs there.
         stream_frames: Write a step model, which takes this many new frames and its state.
         c_array: Also write the file as a C header here. It needs `target="micro"`.
@@ -85,39 +83,50 @@ def export(
         real = Samples(given, graph)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         doubts += preprocessor_notes(model, graph)
-        pipeline = Pipeline(graph, options, real)
+        holdout = Holdout.of(real, graph, options)
+        # The pipeline rewrites its graph, and the check needs the model's own layers.
+        traced = graph.copy()[0]
+        pipeline = Pipeline(graph, options, holdout.calibrating)
         pipeline.prepare()
+        quants = [output.quant for output in graph.outputs]
         timeline = Timeline.aligned(graph) if stream_frames else None
+        reach = timeline.receptive_field if timeline else 0
+        whole = Reference(
+            model, traced, pipeline.shapes, holdout.judging, reach, holdout.most_judged
+        )
+        reference: Reference | StreamReference = whole
         if timeline and stream_frames:
-            whole = Reference(model, graph, pipeline.shapes, real, timeline.receptive_field)
-            reference: Any = StreamReference(whole, graph, timeline, stream_frames)
+            reference = StreamReference(whole, graph, timeline, stream_frames)
             pipeline.stream(timeline, int(stream_frames))
-        else:
-            whole = reference = Reference(model, graph, pipeline.shapes, real)
         written = pipeline.write(whole.has_independent_rows)
-        # Kept for the report's errors by layer, since the model may be trained further.
-        is_compared = precision != "float32" and not stream_frames
-        traced = tracing.trace(model, given[0] if given else None) if is_compared else None
         content, source = written.content, f"The {precision} file of model {model.name!r}"
         # An exact match with the model proves a float32 file, so it needs the gate only to fail.
         is_plain = precision == "float32" and target == "litert"
         gate = None if is_plain else Gate(graph, written, source, target)
         loaded = LoadedFile(content, source, runtime=target, time_limit="auto")
         errors = reference.errors(loaded)
-        if gate or max(error.relative for error in errors.values()) > _TOLERANCES["float32"]:
+        if gate or max(error.relative for error in errors.values()) > TOLERANCES["float32"]:
             gate = gate or Gate(graph, written, source, target)
             trials = reference.trials(loaded, _trial_count(loaded))
             check_conversions(pipeline.unopened, trials[0][0])
             for inputs, outputs in trials:
                 gate.check(inputs, outputs)
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
-    notes = doubts + _judge(errors, precision, tolerance)
+        is_compared = precision != "float32" and not stream_frames
+        costs = LayerCosts(traced if is_compared else None, content, whole.inputs)
+        diagnosis = Diagnosis(traced, options, whole, quants, errors, costs)
+        judge = Judge(precision, tolerance, tolerance is not None, whole.count)
+        notes = doubts + holdout.warnings()
+        notes += judge.warnings(errors, diagnosis.explain, notes)
+        if not stream_frames:
+            notes += judge.warnings_at_size(*whole.errors_when_large(loaded), errors)
+        moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
+        notes += drift.warnings(model, moved, whole.count)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:
         files.write(c_array, header)
-    rows = sum(len(batch[0]) if batch[0].ndim else 1 for batch in whole.inputs)
     peer = "Keras" if getattr(reference, "is_exact", True) else "the whole-clip graph"
     return Report(
         path=os.fspath(path),
@@ -129,25 +138,19 @@ def export(
         arena_bytes=getattr(loaded.engine, "arena_bytes", None),
         _summary=Summary.of(loaded.file),
         _errors=errors,
-        _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with {rows} "
-        + ("sample" if real else "random row")
-        + "s" * (rows > 1),
+        _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with "
+        + holdout.describe(whole.count),
+        _drift=moved,
+        _drift_is_of_weights=not real,
         _stream=loaded.file.metadata.get("stream", {}),
         _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
-        _compare=functools.partial(_layer_errors, traced, content, whole.inputs),
+        _compare=lambda: costs.layers,
     )
 
 
 def _trial_count(loaded: LoadedFile) -> int:
     """Returns how many runs the gate judges. A large model has enough values in one."""
     return max(1, min(4, _MACS_A_GATE // (Summary.of(loaded.file).macs + 1)))
-
-
-def _layer_errors(graph: Graph | None, content: bytes, batches: list[Batch]) -> list[LayerError]:
-    if graph is None:
-        return []
-    given = list(map(graph.input_interface.pack, batches))
-    return compare_graph(graph, LoadedFile(content, "the file"), given).layers
 
 
 def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:
@@ -159,23 +162,3 @@ def _validate(options: Options, tolerance: float | None, c_array: files.PathLike
         if options.target != "micro":
             raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")
         files.require_writable(c_array)
-
-
-def _judge(errors: dict[str, Error], precision: str, tolerance: float | None) -> list[str]:
-    """Raises for an error above the limit, and warns of a poor quantized output."""
-    limit = _TOLERANCES.get(precision) if tolerance is None else tolerance
-    notes = []
-    for name, error in errors.items():
-        if limit is not None and error.relative > limit:
-            raise ValueError(
-                f"Output {name!r} of the {precision} file is off by {error.relative:.3g} of its "
-                f"largest magnitude, and the limit is {limit:g}. No file was written. Check "
-                "with real `samples`, or pass a larger `tolerance` if this error is acceptable."
-            )
-        if precision not in _TOLERANCES and error.snr_db < _POOR_SNR_DB:
-            notes.append(
-                f"Output {name!r} of the {precision} file has a signal-to-noise ratio of only "
-                f"{error.snr_db:.1f} dB. See where with ll.compare, and train with ll.quantize."
-            )
-            warnings.warn(notes[-1], stacklevel=3)
-    return notes

@@ -1,17 +1,16 @@
 """Runs a step file against its whole-clip model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.exporting.check import Reference, joined
+from lingvo_lite.exporting.check import Reference
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import Batch
 from lingvo_lite.quant.simulation import Simulation
-from lingvo_lite.report.errors import Error
+from lingvo_lite.report.grading import Grade
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.streams import Stepper
 
@@ -24,7 +23,7 @@ class StreamReference:
     """
 
     def __init__(self, whole: Reference, graph: Graph, timeline: Timeline, frames: int) -> None:
-        self._timeline, self._frames = timeline, frames
+        self._whole, self._timeline, self._frames = whole, timeline, frames
         self._timings = [timeline.timings.get(tensor) for tensor in graph.outputs]
         self._lead = -(timeline.length or 0) % frames if timeline.heads else 0
         self._inputs, self._outputs = whole.inputs, whole.outputs
@@ -76,7 +75,7 @@ class StreamReference:
             states = outputs[len(outputs) - len(states) :]
         return steps[:: -max(1, len(steps) // count)][:count]
 
-    def errors(self, loaded: LoadedFile) -> dict[str, Error]:
+    def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
         stepper, results = Stepper(loaded), []
         rows = stepper.inputs[0].shape[0] or 1
         for batch, outputs in zip(self._inputs, self._outputs, strict=True):
@@ -85,10 +84,8 @@ class StreamReference:
                 got = stepper([x[start : start + rows] for x in self._clip(batch)])
                 wanted = [y[start : start + rows] for y in outputs]
                 results.append(list(map(self._lined_up, self._timings, got, wanted)))
-        return {
-            port.name: _error(pairs, port.quant.scale if port.quant else None)
-            for port, pairs in zip(loaded.outputs, zip(*results, strict=True), strict=False)
-        }
+        streamed, whole = ([[pair[side] for pair in pairs] for pairs in results] for side in (0, 1))
+        return self._whole.graded(streamed, whole, loaded)
 
     def _lined_up(self, timing: Any, got: np.ndarray, want: np.ndarray) -> Batch:
         if timing is None:
@@ -97,8 +94,3 @@ class StreamReference:
         settled = 0 if self.is_exact else (self._lead - self._start) // timing.stride
         got = got[:, first : first + want.shape[1]]
         return [got[:, settled:], want[:, settled : got.shape[1]]]
-
-
-def _error(pairs: Sequence[Batch], step: float | None) -> Error:
-    got, want = map(joined, zip(*pairs, strict=True))
-    return Error.between(got, want, step)

@@ -14,16 +14,28 @@ Value: TypeAlias = tf.Tensor | np.ndarray
 
 _BIAS_LIMIT = 2.0**30  # Half of int32, which leaves room for the sum of products.
 _IS_ROUNDING = contextvars.ContextVar("is_rounding", default=True)
+_IS_IN_FLOAT = contextvars.ContextVar("is_in_float", default=False)
 
 
 @contextlib.contextmanager
 def rounding(is_on: bool) -> Iterator[None]:
-    """Decides for the block whether activations are fake-quantized. Weights always are."""
+    """Decides for the block whether activations are fake-quantized. Weights stay so."""
     token = _IS_ROUNDING.set(is_on)
     try:
         yield
     finally:
         _IS_ROUNDING.reset(token)
+
+
+@contextlib.contextmanager
+def in_float() -> Iterator[None]:
+    """Turns off all fake quantization for the block, that of weights too."""
+    token = _IS_IN_FLOAT.set(True)
+    try:
+        with rounding(False):
+            yield
+    finally:
+        _IS_IN_FLOAT.reset(token)
 
 
 def is_rounding() -> bool:
@@ -61,6 +73,8 @@ def round_to(quant: QuantParams, x: tf.Tensor, halves_away: bool = False) -> tf.
 def round_constant(value: Any) -> tf.Tensor:
     """Fake-quantizes `value` with its own min/max range. The gradient passes unchanged."""
     x = tf.convert_to_tensor(value)
+    if _IS_IN_FLOAT.get():
+        return x
     rounded = round_activations(x, *int8_params(tf.reduce_min(x), tf.reduce_max(x)))
     return x + tf.stop_gradient(rounded - x)
 
@@ -81,6 +95,8 @@ def round_to_step(x: Value, step: Value) -> tf.Tensor:
 
 def round_weights(kernel: Any, bias: Any, input_scale: Any, bits: int) -> tuple[Any, Any]:
     """Returns the kernel and bias as the file will hold them. Gradients pass unchanged."""
+    if _IS_IN_FLOAT.get():
+        return kernel, bias
 
     def rounded(x: Any, step: tf.Tensor) -> tf.Tensor:
         return x + tf.stop_gradient(round_to_step(x, step) - x)

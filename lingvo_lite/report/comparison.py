@@ -4,7 +4,7 @@ import dataclasses
 
 import rich.console
 
-from lingvo_lite.report.tables import facts_table, plain_text, table
+from lingvo_lite.report.tables import facts_table, percentage, plain_text, table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +17,7 @@ class LayerError:
         own_snr_db: Of that result against what the float layer makes of the file's own inputs.
         mean_steps: The mean difference in quantization steps, or None for a float result.
         cost: Its own error's share in the outputs' noise, to first order.
+        clipped: The share of its results that lie outside the range that the file can store.
     """
 
     name: str
@@ -24,6 +25,7 @@ class LayerError:
     own_snr_db: float
     mean_steps: float | None
     cost: float
+    clipped: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,12 +53,13 @@ class Comparison:
                 f"{layer.snr_db:.1f}",
                 f"{layer.own_snr_db:.1f}",
                 "" if layer.mean_steps is None else f"{layer.mean_steps:.2f}",
+                percentage(layer.clipped),
                 f"{layer.cost:.0%}",
             )
             for layer in self.layers
         ]
         facts = [("Output", f"SNR {self.snr_db:.1f} dB"), ("Costs most", ", ".join(self.worst))]
-        headings = ["SNR, dB", "Own SNR, dB", "Steps off", "Cost"]
+        headings = ["SNR, dB", "Own SNR, dB", "Steps off", "Clipped", "Cost"]
         return rich.console.Group(table(["Layer"], headings, rows), "", facts_table(facts))
 
     def __repr__(self) -> str:

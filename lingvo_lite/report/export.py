@@ -12,7 +12,7 @@ import rich.table
 
 from lingvo_lite.report import page
 from lingvo_lite.report.comparison import LayerError
-from lingvo_lite.report.errors import Error
+from lingvo_lite.report.grading import Grade
 from lingvo_lite.report.tables import facts_table, plain_text
 from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.ports import Port
@@ -62,7 +62,9 @@ class Report:
     warnings: list[str]
     arena_bytes: int | None
     _summary: Summary
-    _errors: dict[str, Error]
+    _errors: dict[str, Grade]
+    _drift: dict[str, Grade]
+    _drift_is_of_weights: bool
     _checked_on: str
     _stream: dict[str, Any]
     _outlasts_padding: bool
@@ -88,6 +90,17 @@ class Report:
     def snr_db(self) -> float:
         """The signal-to-noise ratio of the worst output."""
         return min(error.snr_db for error in self._errors.values())
+
+    @property
+    def agreement(self) -> float | None:
+        """How often the file picks the model's class, or None if no output holds classes."""
+        shares = [grade.agreement for grade in self._errors.values()]
+        return min((share for share in shares if share is not None), default=None)
+
+    @property
+    def quantization_snr_db(self) -> float | None:
+        """Of a quantization-aware model against its own float computation, and else None."""
+        return min((grade.snr_db for grade in self._drift.values()), default=None)
 
     @property
     def float_ops(self) -> list[str]:
@@ -143,7 +156,18 @@ class Report:
             if error.mean_steps is not None:
                 steps = f", {error.mean_steps:.2f} quantization steps on average"
             text = f"at most {error.relative:.2g} of its peak{steps}, SNR {error.snr_db:.1f} dB"
+            if error.weakest_db < error.snr_db - 6:
+                text += f" ({error.weakest_db:.1f} dB where it is weakest)"
             rows.append(("Error", f"{name}: {text}"))
+            if error.agreement is not None:
+                rows.append(("Agreement", f"{name}: the model's class in {error.agreement:.1%}"))
+        for name, moved in self._drift.items():
+            text = f"{name}: the model itself has SNR {moved.snr_db:.1f} dB against float"
+            if moved.agreement is not None:
+                text += f", and the same class in {moved.agreement:.1%}"
+            if self._drift_is_of_weights:
+                text += " (weights only, for lack of samples)"
+            rows.append(("Quantizing", text))
         rows.append(("Checked", self._checked_on))
         rows.append(("Latency", f"{self.latency_ms:.3g} ms on this machine, one thread"))
         return rows + [("Warning", text) for text in self.warnings]
@@ -157,8 +181,10 @@ class Report:
         return page.document(self.path, self._html())
 
     def _html(self) -> str:
-        facts = [row for row in self._rows() if row[0] != "Rewrite"]
-        return page.body(facts, self._summary, self._layer_errors, self.rewrites, self._history)
+        facts = [row for row in self._rows() if row[0] not in ("Rewrite", "Warning")]
+        return page.body(
+            facts, self.warnings, self._summary, self._layer_errors, self.rewrites, self._history
+        )
 
     def _repr_html_(self) -> str | None:
         return self._html() if importlib.util.find_spec("matplotlib") else None
@@ -167,7 +193,7 @@ class Report:
         names = (
             "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
             "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
-            "state_bytes",
+            "state_bytes", "agreement", "quantization_snr_db",
         )  # fmt: skip
         ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
         return {name: getattr(self, name) for name in names} | ends

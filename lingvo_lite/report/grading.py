@@ -32,6 +32,8 @@ class Grade(Error):
     deviation: float = 0.0
     is_probability: bool = False
     """Whether all wanted values lie between 0 and 1."""
+    holds_ids: bool = False
+    """Whether the output holds integers, which are either right or wrong."""
 
     @property
     def weakest_db(self) -> float:
@@ -43,8 +45,10 @@ def grade(got: np.ndarray, want: np.ndarray, step: float | None = None) -> Grade
     """Grades `got` against `want`, with examples on axis 0. `step` is the quantization step."""
     error = Error.between(got, want, step)
     plain = Grade(error.relative, error.snr_db, error.mean_steps)
-    if not want.size or want.dtype.kind != "f" or math.isinf(error.relative):
+    if not want.size or math.isinf(error.relative):
         return plain
+    if want.dtype.kind in "biu":
+        return dataclasses.replace(plain, agreement=float((got == want).mean()), holds_ids=True)
     is_finite = np.isfinite(want)
     got, want = (np.atleast_1d(np.where(is_finite, y, 0)).astype(np.float64) for y in (got, want))
     # The model's own result is no more exact than float32, which matters about a large mean.
@@ -89,7 +93,7 @@ def _by_channel(want: np.ndarray, noise: np.ndarray, axis: int) -> tuple[float, 
     count, power, variance = len(want), np.square(want).mean(0), want.var(0)
     is_dead = np.sqrt(power) <= min(1e-5 * np.abs(want).max(), 1e-3)
     live = np.flatnonzero(~is_dead & ((want != 0).mean(0) > 0.25))
-    if not live.size or count < 4:
+    if not live.size or count < 2:
         return math.inf, ()
     signal = power
     if count >= _VALUES_FOR_A_CHANNEL_MEAN and variance.max() > 1e-10 * power.max():

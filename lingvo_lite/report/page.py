@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.tables import percentage
 from lingvo_lite.tflite.summary import Summary
 
 _STYLE = """<style>
@@ -20,9 +21,11 @@ _STYLE = """<style>
 .ll td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; }
 .ll tr { border-bottom: 1px solid #e4e8ee; }
 .ll .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.ll .warning { background: #fff4dc; border-left: 4px solid #d98a00; padding: 6px 10px; }
 .ll svg { width: 100%; height: auto; }
 </style>"""
-_HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Noise share")
+_HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Clipped", "Noise share")
+_COSTLIEST = 5
 
 
 def figures() -> Any:
@@ -39,12 +42,15 @@ def document(title: str, content: str) -> str:
 
 def body(
     facts: Iterable[tuple[str, str]],
+    warnings: Sequence[str],
     summary: Summary,
     errors: Sequence[LayerError],
     rewrites: Mapping[str, Sequence[str]],
     history: Mapping[str, Sequence[float]],
 ) -> str:
     sections = {
+        "Warnings": "".join(f'<p class="warning">{html.escape(text)}</p>' for text in warnings),
+        "Layers that cost most": _costliest(errors),
         "Export": _labelled(facts),
         "Training": history and _curves(history),
         "Activation memory": _memory(summary),
@@ -65,6 +71,24 @@ def _bar(text: str, share: float = 0) -> str:
     return f'<td class="number" style="background: {fill}">{text}</td>'
 
 
+def _error_cells(error: LayerError, snr_db: float) -> list[str]:
+    return [
+        _bar("exact" if snr_db == math.inf else f"{snr_db:.1f}"),
+        _bar(html.escape(percentage(error.clipped)), error.clipped),
+        _bar(f"{error.cost:.0%}", error.cost),
+    ]
+
+
+def _costliest(errors: Sequence[LayerError]) -> str:
+    ranked = sorted((error for error in errors if error.cost), key=lambda error: -error.cost)
+    rows = ""
+    for error in ranked[:_COSTLIEST]:
+        cells = "".join(_error_cells(error, error.own_snr_db))
+        rows += f"<tr><td>{html.escape(error.name)}</td>{cells}</tr>\n"
+    head = "".join(f'<th class="number">{text}</th>' for text in ("Own SNR, dB", *_HEADINGS[3:]))
+    return rows and f"<table><tr><th>Layer</th>{head}</tr>\n{rows}</table>"
+
+
 def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
     by_name = {error.name.replace("/", "."): error for error in errors}
     most_macs = max((op.macs for op in summary.operators), default=0) or 1
@@ -82,11 +106,12 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
             for n, most in ((macs, most_macs), (weight_bytes, most_bytes))
         ]
         if error := by_name.get(str(texts[1]).replace("/", ".")):
-            snr = "exact" if math.isinf(error.snr_db) else f"{error.snr_db:.1f}"
-            cells += [_bar(snr), _bar(f"{error.cost:.0%}", error.cost)]
+            cells += _error_cells(error, error.snr_db)
         rows.append(f"<tr>{''.join(cells)}</tr>\n")
     head = "".join(f"<th>{text}</th>" for text in ("#", "Layer", "Op", "Output"))
-    head += "".join(f'<th class="number">{text}</th>' for text in _HEADINGS[: 4 if errors else 2])
+    head += "".join(
+        f'<th class="number">{text}</th>' for text in _HEADINGS[: None if errors else 2]
+    )
     return f"<table><tr>{head}</tr>\n{''.join(rows)}</table>"
 
 

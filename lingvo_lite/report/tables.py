@@ -33,6 +33,13 @@ def table(
     return result
 
 
+def percentage(share: float) -> str:
+    """Returns a share that may be tiny as text, and nothing for 0."""
+    if not share:
+        return ""
+    return f"{share:.2%}" if share >= 1e-4 else "<0.01%"
+
+
 def plain_text(renderable: object, width: int = 100) -> str:
     output = io.StringIO()
     console = rich.console.Console(

@@ -92,7 +92,7 @@ def test_a_poor_integer_file_warns(path):
     x = noise(64, 4)
     x[-1] = 1e4
     with pytest.warns(UserWarning, match="signal-to-noise"):
-        report = ll.export(chain((4,), layers.Dense(4, "tanh")), path, "int8", x)
+        report = ll.export(chain((4,), layers.Dense(4, "tanh")), path, "int8", x, tolerance=10)
     assert report.snr_db < 20
 
 

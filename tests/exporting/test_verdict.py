@@ -1,0 +1,106 @@
+"""An export says what is wrong with its file, and says nothing about a healthy one."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import lingvo_lite as ll
+from tests.helpers import chain, noise, snr_db
+
+X, FRESH = noise(256, 8), noise(256, 8, seed=1)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def classifier():
+    return chain((8,), layers.Dense(16, "relu", name="hidden"), layers.Dense(5, name="logits"))
+
+
+def test_a_healthy_file_is_graded_as_fresh_inputs_would_grade_it(path):
+    model = classifier()
+    report = ll.export(model, path, "int8", X)
+    got, want = ll.Runner(path)(FRESH), np.asarray(model(FRESH))
+    assert not report.warnings and "64 samples set aside from the 192" in str(report)
+    assert report.snr_db == pytest.approx(snr_db(got, want), abs=3)
+    assert report.agreement == pytest.approx((got.argmax(1) == want.argmax(1)).mean(), abs=0.05)
+    assert report.quantization_snr_db is None
+
+
+def test_calibration_does_not_see_the_samples_that_judge(path):
+    x = X[:32].copy()
+    x[2::4] *= 8
+    report = ll.export(classifier(), path, "int8", x, tolerance=10)
+    assert report.snr_db < 10 and "Give more `samples`" in report.warnings[-1]
+    assert ll.compare(classifier(), path, x[2::4]).layers[0].clipped > 0.3
+
+
+def test_one_sample_is_too_few_to_judge(path):
+    with pytest.warns(UserWarning, match="too few samples.* 1 sample that also calibrated it"):
+        ll.export(classifier(), path, "int8", X[:1])
+
+
+def test_scores_lost_beside_boxes_name_the_layer_and_the_channels(path):
+    inputs = keras.Input((8,))
+    parts = [layers.Dense(4, "sigmoid")(inputs) * 500.0, layers.Dense(6, "sigmoid")(inputs)]
+    joined = keras.Model(inputs, {"y": layers.Concatenate(name="found")(parts)})
+    with pytest.warns(UserWarning, match="channels 4 to 9. Layer 'found'.* separate outputs"):
+        report = ll.export(joined, path, "int8", X)
+    assert report.snr_db > 40 and report.agreement is None
+    assert not ll.export(keras.Model(inputs, parts), path, "int8", X).warnings
+
+
+def test_a_regression_without_signal_is_refused_unless_the_user_sets_a_limit(path):
+    model = chain((8,), layers.Dense(1, bias_initializer=keras.initializers.Constant(2000.0)))
+    with pytest.raises(ValueError, match="about its mean of 2000.* Subtract the mean.* No signal"):
+        ll.export(model, path, "int8", X)
+    assert not path.exists()
+    report = ll.export(model, path, "int8", X, tolerance=0.1)
+    assert len(report.warnings) == 1 and report.agreement is None
+
+
+class WrongWhenTraced(layers.Layer):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+
+    def call(self, x):
+        return x if tf.executing_eagerly() else self.change(x)
+
+
+def test_a_large_channel_hides_no_wrong_one_in_a_float_file(path):
+    model = chain((2,), WrongWhenTraced(lambda x: x * [1.0, -1.0]))
+    with pytest.raises(ValueError, match="in channel 1"):
+        ll.export(model, path, samples=noise(32, 2) * np.float32([1e6, 1]))
+
+
+def test_an_open_image_size_is_checked_when_large(path):
+    def fades(x):
+        return x * tf.minimum(1.0, 400 / tf.cast(tf.shape(x)[1], "float32"))
+
+    report = ll.export(chain((None, None, 1), WrongWhenTraced(fades)), path)
+    assert report.error < 1e-6 and "on an input of 512x512" in report.warnings[0]
+    assert not ll.export(chain((None, None, 1), layers.Conv2D(2, 3)), path).warnings
+
+
+def test_a_class_map_has_an_agreement(path):
+    model = chain((4, 4, 2), layers.Conv2D(3, 1, activation="softmax"))
+    assert 0.9 < ll.export(model, path, "int8", noise(64, 4, 4, 2)).agreement <= 1
+
+
+@pytest.mark.parametrize("samples", [X, None], ids=["samples", "noise"])
+def test_the_damage_of_quantizing_is_told_apart_from_that_of_the_file(path, samples):
+    model = chain((8,), layers.Dense(32, "relu"), layers.Dense(32, "relu"), layers.Dense(4, "tanh"))
+    coarse = ll.quantize(model, X, weight_bits=4)
+    report = ll.export(coarse, path, samples=samples)
+    assert report.snr_db > 30 and "4-bit weights of layer" in report.warnings[0]
+    assert report.quantization_snr_db == pytest.approx(snr_db(coarse(X), model(X)), abs=4)
+    assert not ll.export(ll.quantize(model, X), path, samples=samples).warnings
+
+
+def test_the_page_opens_with_warnings_and_the_costliest_layers(path):
+    model = chain((8,), *(layers.Dense(8) for _ in range(6)))
+    page = ll.export(model, path, "int8", X[:16]).to_html()
+    warned, costliest, *_ = page.split("<h2>")[1:]
+    assert "too few samples" in warned and "Clipped" in costliest
+    assert costliest.count("<tr><td>") == 5
