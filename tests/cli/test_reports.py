@@ -19,7 +19,7 @@ def model():
 
 def test_the_page_has_the_figures_and_keeps_names_as_text(model, path):
     report = ll.export(model, path, "int8", X)
-    snr = ll.compare(model, path, X).layers[1].snr_db
+    snr = ll.compare(model, path, X[2::4]).layers[1].snr_db  # The samples that are set aside.
     model.set_weights([0 * weight for weight in model.get_weights()])
     page = report.to_html()
     (row,) = re.findall(r"<tr><td>0</td><td>&lt;img src=x&gt;.*", page)
