@@ -38,7 +38,7 @@ def absorbing(
     offset: np.ndarray,
     passed: dict[Tensor, np.ndarray] | None = None,
     keeps_precision: bool = False,
-) -> dict[Node, ops.Op] | None:
+) -> dict[Node, ops.Linear] | None:
     """Returns new ops for the kernels after `tensor`, which act on `tensor * factor + offset`.
 
     Returns None if some reader cannot take over the factor and the offset. `passed` is filled with
@@ -49,7 +49,7 @@ def absorbing(
         return None
     if passed is not None:
         passed[tensor] = factor
-    folded: dict[Node, ops.Op] = {}
+    folded: dict[Node, ops.Linear] = {}
     for reader in tensor.readers:
         op = reader.op
         if isinstance(op, ops.Linear) and not (offset.any() and op.reads_border(tensor.shape)):
