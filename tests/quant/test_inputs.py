@@ -91,9 +91,9 @@ def test_bytes_are_resized_as_keras_does_at_other_precisions(path, precision, le
 
 
 def sensor_model(deviations, means):
-    x = noise(400, len(means)).clip(-2.5, 2.5) * np.float32(deviations) + np.float32(means)
+    x = noise(400, len(means)) * np.float32(deviations) + np.float32(means)
     norm = L.Normalization(mean=means, variance=np.square(deviations), name="norm")
-    fresh = (x[:100] + x[100:200]) / 2  # New inputs, which lie within the samples' range.
+    x, fresh = x[:300], x[300:]
     return build(x.shape[1:], norm, L.Dense(12, "relu"), L.Dense(3)), x, fresh
 
 
