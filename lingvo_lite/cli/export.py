@@ -35,6 +35,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     output.add_report_flag(parser)
     parser.add_argument("--float-io", action="store_true", help="float inputs and outputs")
     parser.add_argument(
+        "--float-layers",
+        type=lambda text: text.split(","),
+        action="extend",
+        default=[],
+        metavar="NAME,...",
+        help="layers, blocks or nested models that stay in float",
+    )
+    parser.add_argument(
+        "--min-snr-db",
+        type=float,
+        metavar="DB",
+        help="reach this with the fewest layers at a higher precision, or refuse",
+    )
+    parser.add_argument(
         "--tolerance", type=float, help="largest error that passes, as a share of the output's peak"
     )
 
@@ -59,6 +73,8 @@ def run(args: argparse.Namespace) -> None:
         target=args.target,
         stream_frames=args.stream_frames,
         c_array=args.c_array,
+        float_layers=args.float_layers,
+        min_snr_db=args.min_snr_db,
     )
     output.write_report(args, report)
     output.show(args, report._as_data(), report)

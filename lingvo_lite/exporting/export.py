@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -14,6 +15,7 @@ from lingvo_lite.exporting.conversion_check import check_conversions
 from lingvo_lite.exporting.diagnosis import Diagnosis, LayerCosts
 from lingvo_lite.exporting.gate import Gate
 from lingvo_lite.exporting.holdout import Holdout
+from lingvo_lite.exporting.mixed_precision import Shortfall, require_reached
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.exporting.preprocessor import preprocessor_notes
@@ -25,6 +27,7 @@ from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.ops.fake_quant import rounding
+from lingvo_lite.quant.float_layers import exempt
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime import micro, timing
 from lingvo_lite.runtime.runner import LoadedFile
@@ -45,6 +48,8 @@ def export(
     target: str = "litert",
     stream_frames: int | None = None,
     c_array: files.PathLike | None = None,
+    float_layers: Sequence[str] = (),
+    min_snr_db: float | None = None,
 ) -> Report:
     """Writes `model` as a TFLite file, after running that file against the model.
 
@@ -67,17 +72,40 @@ def export(
         target: "litert", or "micro" for TFLite Micro. The check runs there.
         stream_frames: Write a step model, which takes this many new frames and its state.
         c_array: Also write the file as a C header here. It needs `target="micro"`.
+        float_layers: Names of the layers, blocks or nested models that stay in float.
+        min_snr_db: The signal-to-noise ratio that every output must have, in its weak channels
+            too. An integer file reaches it with the fewest layers at a higher precision.
 
     Raises:
         ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
     """
     tracing.require_model(model)
     precision = precision or ("int8" if tracing.is_quantized(model) else "float32")
-    options = Options(precision, batch_size, float_io, target, stream_frames)
+    options = Options(
+        precision, batch_size, float_io, target, stream_frames, float_layers, min_snr_db
+    )
     _validate(options, tolerance, c_array)
     if c_array and files.path_of(c_array).resolve() == files.path_of(path).resolve():
         raise ValueError(f"c_array='{c_array}' is the .tflite file itself. Name a header, *.h.")
     given = gather(samples)
+    while True:
+        try:
+            return _attempt(model, path, given, options, tolerance, c_array)
+        except Shortfall as shortfall:
+            if shortfall.retry is None:
+                raise
+            options = shortfall.retry
+
+
+def _attempt(
+    model: keras.Model,
+    path: files.PathLike,
+    given: list[object],
+    options: Options,
+    tolerance: float | None,
+    c_array: files.PathLike | None,
+) -> Report:
+    precision, target, stream_frames = options.precision, options.target, options.stream_frames
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None)
         real = Samples(given, graph)
@@ -86,6 +114,7 @@ def export(
         holdout = Holdout.of(real, graph, options)
         # The pipeline rewrites its graph, and the check needs the model's own layers.
         traced = graph.copy()[0]
+        exempt(graph, model, options.float_layers)
         pipeline = Pipeline(graph, options, holdout.calibrating)
         pipeline.prepare()
         quants = [output.quant for output in graph.outputs]
@@ -111,10 +140,12 @@ def export(
             check_conversions(pipeline.unopened, trials[0][0])
             for inputs, outputs in trials:
                 gate.check(inputs, outputs)
+        require_reached(errors, options, pipeline.is_searched)
         is_compared = precision != "float32" and not stream_frames
         costs = LayerCosts(traced if is_compared else None, content, whole.inputs)
         diagnosis = Diagnosis(traced, options, whole, quants, errors, costs)
-        judge = Judge(precision, tolerance, tolerance is not None, whole.count)
+        has_limit = tolerance is not None or options.min_snr_db is not None
+        judge = Judge(precision, tolerance, has_limit, whole.count)
         notes = doubts + holdout.warnings()
         notes += judge.warnings(errors, diagnosis.explain, notes)
         if not stream_frames:
@@ -122,7 +153,7 @@ def export(
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
         notes += drift.warnings(model, moved, whole.count)
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:
@@ -138,6 +169,7 @@ def export(
         arena_bytes=getattr(loaded.engine, "arena_bytes", None),
         _summary=Summary.of(loaded.file),
         _errors=errors,
+        _kept=pipeline.kept,
         _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with "
         + holdout.describe(whole.count),
         _drift=moved,

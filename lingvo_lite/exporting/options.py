@@ -1,7 +1,9 @@
 """The arguments of `export` that shape the file."""
 
 import dataclasses
-from collections.abc import Iterable
+import math
+import numbers
+from collections.abc import Iterable, Sequence
 
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
@@ -17,6 +19,10 @@ class Options:
     float_io: bool = False
     target: str = "litert"
     stream_frames: int | None = None
+    float_layers: Sequence[str] = ()
+    min_snr_db: float | None = None
+    margin_db: float = 1.0
+    """How far above `min_snr_db` the search aims, since other samples give other figures."""
 
     def __post_init__(self) -> None:
         for key, choices in (("precision", PRECISIONS), ("target", RUNTIMES)):
@@ -26,6 +32,12 @@ class Options:
         for key in ("batch_size", "stream_frames"):
             if (value := getattr(self, key)) is not None and not is_whole(value, 1):
                 raise ValueError(f"{key}={value!r} must be a positive whole number, or None.")
+        names, least = self.float_layers, self.min_snr_db
+        if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
+            raise ValueError(f"float_layers={names!r:.80} must be a list of layer names.")
+        is_number = isinstance(least, numbers.Real) and not isinstance(least, bool)
+        if least is not None and not (is_number and math.isfinite(least)):
+            raise ValueError(f"min_snr_db={least!r:.80} must be a number of decibels, such as 30.")
         if self.batch_size is None and (self.stream_frames or self.target == "micro"):
             raise ValueError("batch_size=None cannot stream or run on Micro. Give a number.")
         if self.target == "micro" and self.precision in ("float16", "dynamic"):

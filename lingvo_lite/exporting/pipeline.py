@@ -1,7 +1,7 @@
 """The steps from a traced graph to the bytes of a file."""
 
 from lingvo_lite import ops
-from lingvo_lite.exporting import backend, calibrating
+from lingvo_lite.exporting import backend, calibrating, mixed_precision
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites, writing
 from lingvo_lite.graph.ir import Graph, Tensor
@@ -11,6 +11,7 @@ from lingvo_lite.graph.samples import Samples
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import UniqueNames
 from lingvo_lite.quant import placement, raw_inputs
+from lingvo_lite.quant.float_layers import whole_layer
 
 
 class Pipeline:
@@ -22,6 +23,10 @@ class Pipeline:
         """Of the model's inputs, with the file's batch size."""
         self.changes: rewrites.Changes = {}
         self.states = 0
+        self.kept: dict[str, str] = {}
+        """The precision of each layer that `float_layers` or `min_snr_db` keeps above the rest."""
+        self.is_searched = False
+        """Whether layers were chosen for `min_snr_db`."""
         self.raw_input_layers: list[str] = []
         """The layers that normalize raw inputs, or make a spectrogram of them."""
         self.unopened = graph
@@ -58,6 +63,7 @@ class Pipeline:
         groups = self._place() if options.bits else []
         if groups and self._samples:
             self.changes |= calibrating.calibrate(graph, groups, self._samples, options)
+        self._keep_layers()
         if calibrating.EQUALIZED in self.changes:
             self._metadata["equalized"] = True
 
@@ -67,6 +73,17 @@ class Pipeline:
             batches = self._samples.batches([tensor.shape for tensor in graph.inputs])
             found = raw_inputs.protect(graph, batches, options.float_io)
             self.raw_input_layers = list(dict.fromkeys(self.raw_input_layers + found))
+
+    def _keep_layers(self) -> None:
+        graph, options = self.graph, self._options
+        if options.float_layers and options.precision != "float32":
+            exempt = [node for node in graph.nodes() if node.exemption == "float" and node.inputs]
+            self.kept = {whole_layer(node.name): "float32" for node in exempt}
+        is_calibrated = bool(options.bits and self._samples)
+        is_trained = graph.is_quantized and options.bits == 8
+        self.is_searched = options.min_snr_db is not None and is_calibrated and not is_trained
+        if self.is_searched:
+            self.kept |= mixed_precision.reach(graph, self._samples, options)
 
     def _open_up(self) -> None:
         graph = self.graph

@@ -97,6 +97,11 @@ class Node(Generic[OpT_co]):
         """Returns this node if its op is of the class `kind`, and else None."""
         return self if _holds(self, kind) else None
 
+    def absorb(self, other: "Node | None") -> None:
+        """Notes that this node now does the work of `other`, and so stays in float if that must."""
+        if other and other.exemption == "float":
+            self.exemption = "float"
+
     @property
     def rule(self) -> Builtin | None:
         """The row of this op in the table of builtins, or None if it cannot run in integers."""

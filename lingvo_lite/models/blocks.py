@@ -8,7 +8,7 @@ from lingvo_lite import hyperparams, layers
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.base import define_inherited, inherit
 from lingvo_lite.layers.quantizable import define_qdomain, qdomain_of
-from lingvo_lite.quant import trainable
+from lingvo_lite.quant import float_layers, trainable
 
 
 class Block(Checked):
@@ -65,7 +65,7 @@ class Block(Checked):
         domains = {name: d for block in self._blocks for name, d in block._layer_domains.items()}
         known = [layer.name for layer in model.layers] + [b.params.name for b in self._blocks]
         for domain in filter(None, map(qdomain_of, self._blocks)):
-            trainable.require_names(domain.float_layers, known)
+            float_layers.require_names(domain.float_layers, known)
         return trainable.make_trainable(model, None, lambda node: domains[node.within[1]])
 
     def wire(self, x: Any) -> Any:

@@ -14,10 +14,10 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
-from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement, raw_inputs
+from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names, whole_layer
 from lingvo_lite.quant.kernels import Kernels
 from lingvo_lite.quant.observers import RangeLayer, make_observer
 from lingvo_lite.quant.qdomain import QDomain
@@ -75,21 +75,13 @@ def quantize(
     )
     QDomain(domain)
     tracing.require_model(model)
-    float_layers = [name.partition("/")[0] for name in float_layers]  # `compare` adds parts.
-    require_names(float_layers, [layer.name for layer in sublayers(model, recursive=True)])
+    float_layers = [whole_layer(name) for name in float_layers]
+    require_names(float_layers, layer_names(model))
 
     def domain_of(node: Node) -> hyperparams.Params | None:
-        own = (node.source.layer.name,) if node.source else ()
-        return None if set(float_layers).intersection(node.within + own) else domain
+        return None if belongs_to(node, float_layers) else domain
 
     return make_trainable(model, samples, domain_of)
-
-
-def require_names(names: Sequence[str], known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            hint = keys.suggest(name, known)
-            raise ValueError(f"float_layers has {name!r}, which is no layer of the model. {hint}")
 
 
 def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> keras.Model:

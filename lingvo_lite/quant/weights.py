@@ -46,16 +46,30 @@ def round_to_integers(
     node.weight_scales = scales
 
 
+def is_worth_dynamic(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, ops.Conv | ops.Deconv | ops.Dense) and op.kernel.size >= _FEWEST_DYNAMIC
+
+
+def round_kernel_for_dynamic(node: Node) -> None:
+    """Rounds the kernel of a node that runs on floats to int8, if it has a large one."""
+    if isinstance(op := node.op, ops.Linear) and is_worth_dynamic(node):
+        node.weight_scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, 8))
+        node.op = op.replace(kernel=_rounded(op.kernel, node.weight_scales), weight_bits=8)
+
+
 def round_for_dynamic(graph: Graph) -> None:
     """Rounds large kernels and lookup tables to int8. Activations stay in float."""
     for node in _with_subgraphs(graph):
-        op = node.op
-        if isinstance(op, ops.Linear) and op.kernel.size >= _FEWEST_DYNAMIC:
-            node.weight_scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, 8))
-            node.op = op.replace(kernel=_rounded(op.kernel, node.weight_scales), weight_bits=8)
+        round_kernel_for_dynamic(node)
     for lookup in graph.each(BuiltinOp):
         table = lookup.input.made_by(ops.Constant) if lookup.op.name == "GATHER" else None
-        if table and table.output.is_float and table.op.value.size >= _FEWEST_DYNAMIC:
+        if (
+            table
+            and lookup.rule
+            and table.output.is_float
+            and table.op.value.size >= _FEWEST_DYNAMIC
+        ):
             lookup.output.quant = Calibrated.covering(table.op.value.min(), table.op.value.max())
 
 
@@ -85,9 +99,12 @@ def _rounded(values: np.ndarray, step: np.ndarray) -> np.ndarray:
 
 
 def _with_subgraphs(graph: Graph) -> list[Node]:
-    """Returns all nodes, those inside loops too. The loops' graphs are replaced by copies."""
-    nodes = graph.nodes()
-    for node in graph.each(BuiltinOp):
+    """Returns the nodes that need not stay in float, those inside loops too.
+
+    The loops' graphs are replaced by copies.
+    """
+    nodes = [node for node in graph.nodes() if node.exemption != "float"]
+    for node in [loop for other in nodes if (loop := other.as_a(BuiltinOp))]:
         copies = {field: subgraph.copy()[0] for field, subgraph in node.op.subgraphs.items()}
         node.op = node.op.replace(subgraphs=copies)
         nodes += [inner for subgraph in copies.values() for inner in _with_subgraphs(subgraph)]

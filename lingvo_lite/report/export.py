@@ -13,6 +13,7 @@ import rich.table
 from lingvo_lite.report import page
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.grading import Grade
+from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
 from lingvo_lite.report.tables import facts_table, plain_text
 from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.ports import Port
@@ -69,6 +70,7 @@ class Report:
     _stream: dict[str, Any]
     _outlasts_padding: bool
     _compare: Callable[[], list[LayerError]]
+    _kept: dict[str, str] = dataclasses.field(default_factory=dict)
     _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     @property
@@ -110,6 +112,11 @@ class Report:
         return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.is_float]
 
     @property
+    def kept_layers(self) -> list[KeptLayer]:
+        """The layers that `float_layers` or `min_snr_db` kept above the rest, and their cost."""
+        return measure_kept(self._kept, self._summary)
+
+    @property
     def receptive_field(self) -> int | None:
         """How many input frames an output of a streaming model depends on."""
         return self._stream.get("receptive_field")
@@ -149,6 +156,7 @@ class Report:
             ("Rewrite", f"{rewrite} ({len(names)}): {_some(names)}")
             for rewrite, names in self.rewrites.items()
         ]
+        rows += kept_rows(self.kept_layers)
         if self.float_ops:
             rows.append(("In float", ", ".join(self.float_ops)))
         for name, error in self._errors.items():
@@ -193,7 +201,7 @@ class Report:
         names = (
             "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
             "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
-            "state_bytes", "agreement", "quantization_snr_db",
+            "state_bytes", "kept_layers", "agreement", "quantization_snr_db",
         )  # fmt: skip
         ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
         return {name: getattr(self, name) for name in names} | ends

@@ -13,7 +13,7 @@ from lingvo_lite.exporting import export
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.quant import trainable
+from lingvo_lite.quant import float_layers, trainable
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime.runner import Runner
@@ -143,7 +143,7 @@ class Experiment(Checked):
             model = self._make_model(splits)
         settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
         names = [layer.name for layer in sublayers(model, recursive=True)]
-        trainable.require_names(settings["float_layers"], names)
+        float_layers.require_names(settings["float_layers"], names)
         trainer = Trainer(p, self._data, splits, strategy, progress)
         trainer.train(model, p, first_epoch=0)
         if p.qat.epochs:

@@ -39,6 +39,7 @@ def fold_scales(graph: Graph) -> Iterator[str]:
             linear.op = linear.op.scaling_outputs(factor, offset).replace(
                 activation=scale.activation
             )
+            linear.absorb(node)
         graph.replace(node.output, node.input)
         yield node.name
 

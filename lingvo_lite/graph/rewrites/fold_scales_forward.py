@@ -27,6 +27,7 @@ def fold_scales_forward(graph: Graph) -> Iterator[str]:
         if folded:
             for reader, op in folded.items():
                 reader.op = op
+                reader.absorb(node)
             graph.replace(node.output, node.input)
             yield node.name
 

@@ -24,8 +24,8 @@ def fuse_activations(graph: Graph) -> Iterator[str]:
             continue
         for host in hosts:
             host.op = host.op.replace(activation=node.op.name)
-            if node.exemption == "float" and not graph.for_training:
-                host.exemption = "float"
+            if not graph.for_training:
+                host.absorb(node)
         graph.replace(node.output, node.input)
         yield node.name
 

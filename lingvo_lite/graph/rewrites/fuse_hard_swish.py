@@ -18,6 +18,8 @@ def fuse_hard_swish(graph: Graph) -> Iterator[str]:
         for x, gate in (node.inputs, node.inputs[::-1]):
             clipped = _operand(graph, gate, 1 / 6, 0, "NONE")
             if clipped and _operand(graph, clipped, 1, 3, "RELU6") is x:
+                node.absorb(gate.producer)
+                node.absorb(clipped.producer)
                 graph.update(node, ops.Activation(name="HARD_SWISH"), [x])
                 yield node.name
                 break

@@ -21,10 +21,12 @@ def merge_siblings(graph: Graph) -> Iterator[str]:
         for part in node.inputs[1:]:
             first, second = _dense_producer(graph, parts[-1]), _dense_producer(graph, part)
             if first and second and _append_channels(graph, first, second):
+                first.absorb(second)
                 merged.append(second.name)
             else:
                 parts.append(part)
         if merged and len(parts) == 1 and (only := parts[0].producer):
+            node.absorb(only)
             graph.update(node, only.op, only.inputs)
         elif merged:
             graph.update(node, node.op, parts)

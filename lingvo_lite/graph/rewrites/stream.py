@@ -80,6 +80,8 @@ def _pad_other_axes(graph: Graph, node: Node[ops.Pool]) -> None:
 
 def _quantized_like(source: Tensor, tensor: Tensor) -> Tensor:
     tensor.quant = source.quant
+    if tensor.producer and not source.quant:  # Frames between two float layers stay in float.
+        tensor.producer.exemption = "float"
     return tensor
 
 

@@ -1,0 +1,48 @@
+"""Finds the nodes of the layers that a user keeps in float."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import keras
+
+from lingvo_lite.graph.expansion import layer_of
+from lingvo_lite.graph.ir import Graph, Node
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.hyperparams import keys
+from lingvo_lite.layers.keras_internals import sublayers
+
+
+def whole_layer(name: str) -> str:
+    """Returns the layer's name for that of one of its parts, as reports show them."""
+    return name.partition(":")[0].partition("/")[0]
+
+
+def layer_names(model: keras.layers.Layer) -> list[str]:
+    return [layer.name for layer in sublayers(model, recursive=True)]
+
+
+def require_names(names: Iterable[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = keys.suggest(name, known)
+            raise ValueError(f"float_layers has {name!r}, which is no layer of the model. {hint}")
+
+
+def belongs_to(node: Node, names: Collection[str]) -> bool:
+    """Whether `node` is part of a named layer or block, or is an unknown layer that holds one."""
+    own = [*node.within, whole_layer(layer_of(node))]
+    if node.source:
+        own.append(node.source.layer.name)
+    if isinstance(node.op, Opaque) and isinstance(node.op.operation, keras.layers.Layer):
+        own += layer_names(node.op.operation)
+    return any(name in names for name in own)
+
+
+def exempt(graph: Graph, model: keras.Model, names: Iterable[str]) -> None:
+    """Keeps the named layers of a newly traced graph in float. Unknown names are refused."""
+    layers, nodes = [whole_layer(name) for name in names], graph.nodes()
+    if not layers:
+        return
+    require_names(layers, layer_names(model) + [whole_layer(node.name) for node in nodes])
+    for node in nodes:
+        if belongs_to(node, layers):
+            node.exemption = "float"
