@@ -14,7 +14,7 @@ def are_independent(run: Callable[[Batch], Batch], batch: Batch, outputs: Batch)
     """
     if {x.shape[:1] for x in batch + outputs} != {batch[0].shape[:1]} or not batch[0].ndim:
         return False
-    new_examples = [x[-1:] * 2 + 1 if x.dtype.kind == "f" else x[-1:] for x in batch]
+    new_examples = [_another_example(x) for x in batch]
     pairs = zip(new_examples, batch, strict=True)
     pushed = run([np.concatenate([new, x[:-1]]) for new, x in pairs])
     for before, after in zip(outputs, pushed, strict=True):
@@ -23,3 +23,10 @@ def are_independent(run: Callable[[Batch], Batch], batch: Batch, outputs: Batch)
         if before.shape != after.shape or not np.allclose(before, after, 0, limit, equal_nan=True):
             return False
     return True
+
+
+def _another_example(x: np.ndarray) -> np.ndarray:
+    """Whole numbers may be indices even in a float array, and a larger one might not exist."""
+    if x.dtype.kind != "f":
+        return x[-1:]
+    return x[-1:] // 2 if (x == np.round(x)).all() else x[-1:] * 2 + 1

@@ -29,3 +29,9 @@ def test_a_wrong_input_is_explained(path):
     ll.export(chain((4,), layers.Dense(2)), path)
     with pytest.raises(ValueError, match=r"'x' got shape \(4,\), but needs \(None, 4\)"):
         ll.Runner(path)(np.zeros(4))
+
+
+def test_a_batch_of_ids_in_floats_is_split_into_examples(path):
+    model, ids = chain((1,), layers.Embedding(50, 2)), np.arange(50, dtype="float32")[:, None]
+    ll.export(model, path, samples=ids[-8:])
+    np.testing.assert_array_equal(ll.Runner(path)(ids), model(ids))
