@@ -41,3 +41,9 @@ def array(name: str, values: np.ndarray, qualifier: str = "") -> str:
     body = textwrap.indent(",\n".join(rows), "  ")
     kind = TYPES[values.dtype.name]
     return f"{qualifier}static const {kind} {name}[{flat.size}] = {{\n{body}\n}};\n"
+
+
+def pack_int4(values: np.ndarray) -> np.ndarray:
+    """Returns bytes that hold two values each, the first in the low half."""
+    halves = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.int8) & 15
+    return np.asarray(halves[::2] | halves[1::2] << 4, np.int8)

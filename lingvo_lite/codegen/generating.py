@@ -5,10 +5,13 @@ import re
 from pathlib import Path
 
 from lingvo_lite import files
+from lingvo_lite.codegen.cores import CORES
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.self_test import self_test
 from lingvo_lite.codegen.source import Source, require_kernels
 from lingvo_lite.tflite.flatbuffer import ModelFile
+
+GOALS = ("speed", "ram")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,14 @@ class Generated:
     ram_bytes: int
 
 
-def generate_c(tflite_path: files.PathLike, folder: files.PathLike, name: str = "net") -> Generated:
+def generate_c(
+    tflite_path: files.PathLike,
+    folder: files.PathLike,
+    name: str = "net",
+    *,
+    cpu: str | None = None,
+    optimize: str = "speed",
+) -> Generated:
     """Writes a float32 or int8 TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
 
     The code needs only the C library, and no heap. Integer results are TFLite Micro's, bit for
@@ -35,13 +45,16 @@ def generate_c(tflite_path: files.PathLike, folder: files.PathLike, name: str = 
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
+    for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
+        if value not in choices:
+            raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
     content, folder = files.read(tflite_path), files.path_of(folder)
     file = ModelFile(content, f"'{tflite_path}'")
     file.require_fixed_sizes("C")
     require_kernels(file)
     header = Header(file, name)
     test = self_test(name, content, file.source, header.states)  # This also validates the file.
-    source = Source(file, header)
+    source = Source(file, header, CORES[cpu], optimize == "ram")
     texts = {".c": source.text(), ".h": header.text(source.ram_bytes), "_test.c": test}
     paths = [str(Path(folder, name + ending)) for ending in texts]
     for path, text in zip(paths, texts.values(), strict=True):

@@ -1,97 +1,97 @@
 """Decides where each tensor lives: in the caller's arrays, in a state, or in the one arena."""
 
-import dataclasses
-from collections.abc import Collection
-
-from lingvo_lite.tflite.flatbuffer import ModelFile
-
-VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
-_ALIGNMENT = 4
-
-
-@dataclasses.dataclass(eq=False)
-class Buffer:
-    """The memory of one tensor, and of those that are views of it or overwrite it."""
-
-    size: int
-    first: int
-    last: int
-    """The ops that write it first and read it last."""
-    pointer: str | None = None
-    """Set if it lies outside the arena."""
-    offset: int = 0
+from lingvo_lite.codegen import packing
+from lingvo_lite.codegen.lifetimes import Lifetimes, leads
+from lingvo_lite.codegen.packing import Buffer
+from lingvo_lite.codegen.schedule import Call, Stage, bands_of
+from lingvo_lite.codegen.tasks import Task
 
 
 class Memory:
-    """Plans the arena from the tensors' lifetimes.
+    """Plans the arena, and gives each stage of one task the bands that its place there allows.
 
     Args:
-        file: The model.
+        stages: In the order in which they run.
+        lifetimes: Of the stages' tasks.
         inputs: The pointer for each input, states included.
         outputs: Likewise. A state has the same pointer on both sides.
-        in_place: The ops whose output may overwrite an input of its size.
     """
 
     def __init__(
-        self, file: ModelFile, inputs: list[str], outputs: list[str], in_place: Collection[str]
+        self, stages: list[Stage], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
     ) -> None:
-        self._file = file
-        self.buffers = {
-            tensor: Buffer(file.byte_size(tensor), -1, -1, pointer)
-            for tensor, pointer in zip(file.main.inputs, inputs, strict=True)
-        }
-        self._find_lifetimes()
-        self._overwrite(in_place)
+        self._lifetimes, self._file = lifetimes, lifetimes.file
+        self._tasks = [task for stage in stages for task in stage.tasks]
+        self._roots: dict[int, Buffer] = {}
+        self.scratch: dict[Task, Buffer] = {}
         self.copies: list[tuple[int, str]] = []
         """The outputs that are copied to their pointers at the end."""
-        last_reads = {buffer.pointer: buffer.last for buffer in self.buffers.values()}
-        for tensor, pointer in zip(file.main.outputs, outputs, strict=True):
-            buffer = self.buffers.get(tensor)
-            if buffer and not buffer.pointer and last_reads.get(pointer, -1) < buffer.first:
+        self._make_buffers(stages)
+        self._point_outside(inputs, outputs)
+        alone = {stage.tasks[0] for stage in stages if not stage.is_chain}
+        for place, task in enumerate(self._tasks):
+            if task in alone:
+                self._reuse_input(place, task)
+        self.buffers = {tensor: self._roots[root] for tensor, root in lifetimes.roots.items()}
+        inside = dict.fromkeys(buffer for buffer in self._roots.values() if not buffer.pointer)
+        self.arena_bytes = packing.pack(list(inside), list(self.scratch.values()))
+        for stage in stages:
+            if not stage.is_chain:
+                stage.calls = self._calls(stage.tasks[0])
+
+    def _make_buffers(self, stages: list[Stage]) -> None:
+        """A buffer's times are bits: one for a task that runs alone, and one a call in a chain."""
+        spans: list[tuple[int, int]] = []
+        for stage in stages:
+            start = spans[-1][1] if spans else 0
+            spans += [(start, start + max(1, len(stage.calls)))] * len(stage.tasks)
+            for tensor, line in stage.lines.items():
+                self._roots[tensor] = Buffer(line.size, line.calls << start)
+            for task in stage.tasks:
+                if task.kernel and task.kernel.scratch_bytes:
+                    times = stage.scratch_calls(task) if stage.is_chain else 1
+                    self.scratch[task] = Buffer(task.kernel.scratch_bytes, times << start)
+        spans = spans or [(0, 1)]
+        for tensor, first in self._lifetimes.first.items():
+            last = min(max(self._lifetimes.last[tensor], 0), len(spans) - 1)
+            times = (1 << spans[last][1]) - (1 << spans[max(first, 0)][0])
+            self._roots.setdefault(tensor, Buffer(self._file.byte_size(tensor), times))
+
+    def _point_outside(self, inputs: list[str], outputs: list[str]) -> None:
+        lifetimes, main = self._lifetimes, self._file.main
+        busy: dict[str, int] = {}
+        for tensor, pointer in zip(main.inputs, inputs, strict=True):
+            self._roots[tensor].pointer = pointer
+            busy[pointer] = self._roots[tensor].times if lifetimes.last[tensor] >= 0 else 0
+        for tensor, pointer in zip(main.outputs, outputs, strict=True):
+            buffer = self._roots.get(lifetimes.roots.get(tensor, -1))
+            if buffer and not buffer.pointer and not busy.get(pointer, 0) & buffer.times:
                 buffer.pointer = pointer
             else:
                 self.copies.append((tensor, pointer))
-        self.arena_bytes = self._pack()
 
-    def _find_lifetimes(self) -> None:
-        file = self._file
-        for place, operator in enumerate(file.operators):
-            for buffer in filter(None, map(self.buffers.get, operator.inputs)):
-                buffer.last = place
-            viewed = file.op_name(operator) in VIEWS and self.buffers.get(operator.inputs[0])
-            for tensor in operator.outputs:
-                self.buffers[tensor] = viewed or Buffer(file.byte_size(tensor), place, place)
-        for buffer in filter(None, map(self.buffers.get, file.main.outputs)):
-            buffer.last = len(file.operators)
+    def _reuse_input(self, place: int, task: Task) -> None:
+        output = self._roots.get(task.outputs[0]) if task.outputs else None
+        if output is None or output.pointer:
+            return
+        if (source := self._lifetimes.overwritten(place)) is not None:
+            self._roots[source].times |= output.times
+            self._roots[task.outputs[0]] = self._roots[source]
+        elif overlapped := self._lifetimes.overlapped(place):
+            output.leads[self._roots[overlapped[0]]] = leads(task, overlapped[1])
 
-    def _overwrite(self, in_place: Collection[str]) -> None:
-        file = self._file
-        for place, operator in enumerate(file.operators):
-            result = self.buffers[operator.outputs[0]]
-            for tensor in operator.inputs if file.op_name(operator) in in_place else []:
-                old = self.buffers.get(tensor)
-                is_alike = old and file.dtype(tensor) == file.dtype(operator.outputs[0])
-                if (
-                    old
-                    and is_alike
-                    and (old.size, old.last, old.pointer) == (result.size, place, None)
-                ):
-                    old.last = result.last
-                    self.buffers |= {t: old for t, own in self.buffers.items() if own is result}
-                    break
-
-    def _pack(self) -> int:
-        """Puts each buffer, the largest first, into the lowest gap among those alive with it."""
-        placed: list[Buffer] = []
-        inside = dict.fromkeys(buffer for buffer in self.buffers.values() if not buffer.pointer)
-        for buffer in sorted(inside, key=lambda buffer: -buffer.size):
-            for other in sorted(placed, key=lambda other: other.offset):
-                meets = other.first <= buffer.last and buffer.first <= other.last
-                if meets and other.offset < buffer.offset + buffer.size:
-                    buffer.offset = max(buffer.offset, _end(other))
-            placed.append(buffer)
-        return max(map(_end, placed), default=0)
-
-
-def _end(buffer: Buffer) -> int:
-    return -(-(buffer.offset + buffer.size) // _ALIGNMENT) * _ALIGNMENT
+    def _calls(self, task: Task) -> list[Call]:
+        """Returns the largest bands that overwrite no row of the input before it is read."""
+        bands = bands_of(task)
+        if task.kernel and (output := self.buffers[task.outputs[0]]).leads:
+            source, rows = self.buffers[task.inputs[0]], task.kernel.least_rows
+            if source in output.leads:
+                height = task.kernel.layer.geometry.out_height
+                for count in reversed(range(rows, height + rows, rows)):
+                    below, above = leads(task, count)
+                    if output.offset <= source.offset - below:
+                        return list(map(Call.on_whole_tensors, bands_of(task, count)))
+                    if output.offset >= source.offset + above:
+                        return list(map(Call.on_whole_tensors, bands_of(task, count)[::-1]))
+                raise RuntimeError(f"Op {task.place} would overwrite its input too early.")
+        return list(map(Call.on_whole_tensors, bands))

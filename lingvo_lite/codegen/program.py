@@ -5,20 +5,20 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable
-from importlib import resources
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.codegen.fixed_point import round_away
+from lingvo_lite.codegen import fixed_point
 from lingvo_lite.codegen.memory import Memory
+from lingvo_lite.codegen.section import Section
 from lingvo_lite.interface import UniqueNames
+from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams
 
-LARGEST = float(np.finfo(np.float32).max)
-_FUSED = {0: (-LARGEST, LARGEST), 1: (0.0, LARGEST), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+_BYTES_A_STATEMENT = 40
 
 EMITTERS: dict[str, Callable[["Step"], None]] = {}
 IN_PLACE: set[str] = set()
@@ -33,6 +33,11 @@ def emits(*names: str, in_place: bool = False) -> Callable[[Any], Any]:
         return function
 
     return enter
+
+
+def prefix_of(place: int, layer: str) -> str:
+    """Returns what the names of an op's functions and constants start with."""
+    return f"op{place}_{c_text.identifier(layer)[:24]}"
 
 
 def braced(value: Any) -> str:
@@ -58,21 +63,14 @@ def wrapped(text: str, indent: str = "") -> str:
 class Program:
     file: ModelFile
     memory: Memory
-    kernels: dict[str, str] = dataclasses.field(default_factory=dict)
-    definitions: list[str] = dataclasses.field(default_factory=list)
+    section: Section = dataclasses.field(default_factory=Section)
     statements: list[str] = dataclasses.field(default_factory=list)
     scratch: dict[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
     """The type and length of each array that kernels work in."""
     names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
 
     def use(self, kernel: str) -> str:
-        """Takes in a kernel's file, behind those that it includes, and returns its name."""
-        if kernel not in self.kernels:
-            source = resources.files(__package__).joinpath(f"kernels/{kernel}.c").read_text()
-            for needed in re.findall(r'#include "(\w+)\.c"', source):
-                self.use(needed)
-            self.kernels[kernel] = re.sub(r'#include ".*\n', "", source).lstrip()
-        return kernel
+        return self.section.include(kernel)
 
     def pointer(self, tensor: int) -> str:
         buffer = self.memory.buffers.get(tensor)
@@ -85,12 +83,14 @@ class Program:
         return f"arena.tensors.bytes + {buffer.offset}"
 
     def array(self, name: str, values: np.ndarray) -> str:
-        name = self.names.claim(name)
-        self.definitions.append(c_text.array(name, values))
-        return name
+        return self.section.array(name, values)
+
+    def statement(self, text: str, indent: int = 2) -> None:
+        self.statements.append(wrapped(text, " " * indent))
+        self.section.code_bytes += _BYTES_A_STATEMENT
 
     def call(self, function: str, *arguments: Any) -> None:
-        self.statements.append(wrapped(f"{function}({', '.join(map(braced, arguments))});", "  "))
+        self.statement(f"{function}({', '.join(map(braced, arguments))});")
 
 
 class Step:
@@ -102,7 +102,7 @@ class Step:
         self.inputs, self.outputs = operator.inputs, operator.outputs
         self.input, self.output = self.inputs[self.name == "SPLIT"], self.outputs[0]
         self.is_float = self.file.dtype(self.input) == "float32"
-        self._prefix = f"op{place}_{c_text.identifier(layer)[:24]}"
+        self._prefix = prefix_of(place, layer)
 
     def refuse(self, reason: str) -> NoReturn:
         raise ValueError(
@@ -130,29 +130,23 @@ class Step:
         """Defines a struct, or an array of them for a list, and returns a pointer."""
         name, is_array = self.program.names.claim(f"{self._prefix}_{kind}"), isinstance(value, list)
         text = f"static const struct {kind} {name}{'[]' * is_array} = {braced(value)};"
-        self.program.definitions.append(wrapped(text) + "\n")
+        self.program.section.code(wrapped(text) + "\n", 4 * (1 + text.count(",")))
         return name if is_array else f"&{name}"
 
     def scratch(self, name: str, dtype: str, count: int) -> str:
         self.program.scratch[name] = max((dtype, count), self.program.scratch.get(name, (dtype, 0)))
         return f"arena.{name}"
 
-    def limits(self, real: tuple[float, float] | None = None) -> list[Any]:
-        """Returns the arguments that stand for an activation, by default the fused one."""
-        fused = getattr(self.options, "fusedActivationFunction", 0)
-        real = real or _FUSED.get(fused) or self.refuse("its fused activation is no ReLU")
+    def limits(self) -> list[Any]:
+        """Returns the arguments that stand for the fused activation."""
+        fused = enums.FUSED_ACTIVATIONS[getattr(self.options, "fusedActivationFunction", 0)]
+        if fused not in fixed_point.ACTIVATION_LIMITS:
+            self.refuse("its fused activation is no ReLU")
         if self.is_float:
-            return list(real)
-        fields = [self.quant(self.output).zero_point, *self.steps(real)]
-        return [f"(struct output_range){braced(fields)}"]
-
-    def steps(self, real: tuple[float, float]) -> list[int]:
+            return list(fixed_point.ACTIVATION_LIMITS[fused])
         quant = self.quant(self.output)
-        with np.errstate(over="ignore"):
-            steps = (
-                round_away(np.array(real, np.float32) / np.float32(quant.scale)) + quant.zero_point
-            )
-        return list(map(int, steps.clip(-128, 127)))
+        fields = [quant.zero_point, *fixed_point.limits(fused, quant)]
+        return [f"(struct output_range){braced(fields)}"]
 
     def run(self, kernel: str, *arguments: Any) -> None:
         """Calls a kernel with `arguments`, and then the output."""

@@ -1,19 +1,61 @@
 """Puts the source file together: kernels, constants, the arena, and a call for each op."""
 
 import math
-import re
 
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.codegen import elementwise, moves, windows  # noqa: F401  They fill EMITTERS.
+from lingvo_lite.codegen.cores import Core, choose_kernel
+from lingvo_lite.codegen.fusion import fuse
+from lingvo_lite.codegen.generic import elementwise, moves, windows  # noqa: F401  They fill EMITTERS.
 from lingvo_lite.codegen.header import Header
+from lingvo_lite.codegen.lifetimes import Lifetimes
 from lingvo_lite.codegen.memory import Memory
-from lingvo_lite.codegen.program import EMITTERS, IN_PLACE, Program, Step
+from lingvo_lite.codegen.program import (
+    EMITTERS,
+    IN_PLACE,
+    Program,
+    Step,
+    braced,
+    prefix_of,
+    wrapped,
+)
+from lingvo_lite.codegen.schedule import Stage
+from lingvo_lite.codegen.section import Section
+from lingvo_lite.codegen.stages import call_fields, write_stage
+from lingvo_lite.codegen.tasks import list_tasks
 from lingvo_lite.dumps.folder import stems
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
+
+_PREAMBLE = """\
+/* Written by lingvo_lite. */
+#include "{name}.h"
+
+#include <math.h>
+#include <stddef.h>
+#include <string.h>
+
+#ifdef __GNUC__
+#define NOINLINE __attribute__((noinline))
+#else
+#define NOINLINE
+#endif
+
+/* Define this to be called after each layer, for example to read a timer. */
+#ifndef {macro}_MARK
+#define {macro}_MARK()
+#endif
+
+#ifdef {macro}_DUMP
+#include <stdio.h>
+
+{dump}#define DUMP dump
+#else
+#define DUMP(...)
+#endif
+"""
 
 
 def require_kernels(file: ModelFile) -> None:
@@ -38,55 +80,86 @@ def require_kernels(file: ModelFile) -> None:
 
 
 class Source:
-    """`ram_bytes` is known once `text` has been called."""
+    """`ram_bytes` and `flash_bytes` are known once `text` has been called."""
 
-    def __init__(self, file: ModelFile, header: Header) -> None:
+    def __init__(self, file: ModelFile, header: Header, core: Core, is_frugal: bool) -> None:
         self._file, self._header, self._inputs = file, header, ports(file, "inputs")
-        self._state_tensors = file.main.inputs[len(header.inputs) :]
+        self._core, self._state_tensors = core, file.main.inputs[len(header.inputs) :]
         states = [f"arena.state{index}" for index in range(header.states)]
         inputs, outputs = (
             [argument.pointer for argument in side] + states
             for side in (header.inputs, header.outputs)
         )
-        self._program = Program(file, Memory(file, inputs, outputs, IN_PLACE))
+        tasks = list_tasks(file, lambda layer: choose_kernel(layer, core.families, is_frugal))
+        self._lifetimes = Lifetimes(file, tasks, IN_PLACE)
+        self.stages = fuse(tasks, self._lifetimes) if is_frugal else [Stage([t]) for t in tasks]
+        self._program = Program(file, Memory(self.stages, self._lifetimes, inputs, outputs))
         self._layers = file.result_names()
         self._stems = stems([*(port.name for port in self._inputs), *self._layers.values()])
+        self._kernels = {task: task.kernel for task in tasks if task.kernel}
+        self._names = {t: prefix_of(t.place, self._layers[t.outputs[0]]) for t in self._kernels}
+        self._tuned = Section(self._program.section)
+        fields = (call_fields(stage, call) for stage in self.stages for call in stage.calls)
+        self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
 
     def text(self) -> str:
-        file, name = self._file, self._header.name
-        program = self._program
+        file, name, program = self._file, self._header.name, self._program
         for tensor, port in zip(file.main.inputs, self._inputs, strict=True):
             self._dump(tensor, port.name)
-        for place, operator in enumerate(file.operators):
-            layer = self._layers[operator.outputs[0]]
-            program.statements.append(
-                f"\n  {c_text.comment(f'{file.op_name(operator)}: {layer:.70}')}"
-            )
-            EMITTERS[file.op_name(operator)](Step(program, operator, place, layer))
-            for tensor in operator.outputs:
-                self._dump(tensor, self._layers[tensor])
+        for stage in self.stages:
+            self._write(stage)
         for tensor, pointer in program.memory.copies:
             program.call("memcpy", pointer, program.pointer(tensor), file.byte_size(tensor))
-        code = "\n".join(program.kernels.values())
-        dump = program.kernels[program.use("dump")]
+        dump = Section()
+        dump.include("dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self._header.states else ""
         start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
         parts = [
-            f'/* Written by lingvo_lite. */\n#include "{name}.h"\n',
-            "#include <math.h>\n#include <string.h>\n",
-            re.sub(r"#include <.*\n\n?", "", code),
-            f"#ifdef {name.upper()}_DUMP\n{dump}#define DUMP dump",
-            "#else\n#define DUMP(...)\n#endif\n",
-            *program.definitions,
+            _PREAMBLE.format(name=name, macro=name.upper(), dump=dump.files["dump"]),
+            f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
+            *program.section.parts(),
+            *self._kernel_parts(),
             self._arena(),
             self._reset(),
             f"{self._header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
         ]
         return "\n".join(filter(None, parts))
 
+    def _write(self, stage: Stage) -> None:
+        file, program = self._file, self._program
+        layers = [self._layers.get((task.outputs or [-1])[0], "") for task in stage.tasks]
+        program.statements.append("")
+        for task, layer in zip(stage.tasks, layers, strict=True):
+            label = f"{file.op_name(task.operator)}: {layer:.70}"
+            program.statements.append(f"  {c_text.comment(label)}")
+        if stage.calls:
+            program.use("band")
+            write_stage(program, stage, self._names, self._field_bytes)
+        else:
+            (task,) = stage.tasks
+            EMITTERS[file.op_name(task.operator)](
+                Step(program, task.operator, task.place, layers[0])
+            )
+        program.statements.append(f"  {self._header.name.upper()}_MARK();")
+        for tensor in (tensor for task in stage.tasks for tensor in task.outputs):
+            if self._lifetimes.roots[tensor] not in stage.lines:
+                self._dump(tensor, self._layers[tensor])
+
+    def _kernel_parts(self) -> list[str]:
+        """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
+        plain = Section(self._program.section)
+        for task, kernel in self._kernels.items():
+            kernel.emit(self._tuned, self._names[task])
+            if self._core.condition:
+                choose_kernel(kernel.layer, (), kernel.is_frugal).emit(plain, self._names[task])
+        if not self._core.condition or not self._kernels:
+            return self._tuned.parts()
+        tuned = f"#if {self._core.condition}\n", *self._tuned.parts()
+        return [*tuned, "#else /* The same results, on any core. */\n", *plain.parts(), "#endif\n"]
+
     def _unread(self) -> list[str]:
-        buffers = map(self._program.memory.buffers.__getitem__, self._file.main.inputs)
-        return [buffer.pointer or "" for buffer in buffers if buffer.last < 0]
+        unread = [tensor for tensor in self._file.main.inputs if self._lifetimes.last[tensor] < 0]
+        return list(map(self._program.pointer, unread))
 
     def _dump(self, tensor: int, layer: str) -> None:
         shape, quant = self._file.shape(tensor), self._file.quant(tensor)
@@ -95,7 +168,8 @@ class Source:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
         scale = (quant.scale, quant.zero_point) if quant else (0, 0)
         path = f'"{self._stems[layer]}.txt"'
-        self._program.call("DUMP", path, self._program.pointer(tensor), *scale, *sizes)
+        arguments = ", ".join(map(braced, (path, self._program.pointer(tensor), *scale, *sizes)))
+        self._program.statements.append(wrapped(f"DUMP({arguments});", "  "))
 
     def _members(self) -> list[tuple[str, str, int]]:
         """Returns the name, type and length of each array beside the tensors, the widest first."""
@@ -116,7 +190,8 @@ class Source:
     def _arena(self) -> str:
         size = self._program.memory.arena_bytes
         lines = [
-            f"  union {{ int8_t bytes[{size}]; float floats[{size // 4}]; }} tensors;\n"
+            f"  union {{\n    int8_t bytes[{size}];\n    int32_t words[{size // 4}];\n"
+            f"    float floats[{size // 4}];\n  }} tensors;\n"
         ] * bool(size)
         lines += [
             f"  {c_text.TYPES[dtype]} {name}{f'[{count}]' if count else ''};\n"

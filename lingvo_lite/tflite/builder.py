@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from lingvo_lite import c_text
 from lingvo_lite.interface import Shape
 from lingvo_lite.tflite import versions
 from lingvo_lite.tflite.builtins import BUILTINS
@@ -70,11 +71,7 @@ class FileBuilder:
 
     def weights(self, steps: np.ndarray, dtype: str, scales: np.ndarray, axis: int = 0) -> int:
         """Adds symmetric integers, with one scale or with one for each position along `axis`."""
-        if dtype == "int4":  # Two share a byte, the first in its low half.
-            halves = np.append(steps.ravel(), [0] * (steps.size % 2)).astype(np.int8) & 15
-            content = (halves[::2] | halves[1::2] << 4).tobytes()
-        else:
-            content = steps.astype(dtype).tobytes()
+        content = (c_text.pack_int4(steps) if dtype == "int4" else steps.astype(dtype)).tobytes()
         key = (content, steps.shape, dtype, scales.tobytes())
         if key not in self._constants:
             self._constants[key] = self.tensor(steps.shape, dtype)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.codegen.fixed_point import multiplier
+from lingvo_lite.codegen.fixed_point import mean_factor
 from lingvo_lite.codegen.program import Step, emits
-from lingvo_lite.tflite.flatbuffer import items
 from lingvo_lite.tflite.window import Window
 
 
@@ -55,33 +54,8 @@ def _kernel(step: Step) -> None:
             step.array("bias", bias.astype(np.float32)),
             *step.limits(),
         )
-        return
-    is_packed = file.dtype(step.inputs[1]) == "int4"
-    weights = step.array("weights", np.asarray(file.raw(step.inputs[1])).view(np.int8))
-    front, back = (
-        [window, x, step.quant(step.input).zero_point],
-        [_channels(step, bias), *step.limits()],
-    )
-    if not is_depthwise:
-        dot = step.program.use("dot_int4" if is_packed else "dot_int8")
-        step.run(
-            "conv_int8", *front, dot, weights, *back, step.scratch("patch", "int16", kernel[0].size)
-        )
-        return
-    if is_packed:
-        packed, weights = weights, step.scratch("weights", "int8", kernel.size)
-        step.program.call(step.program.use("unpack_int4"), packed, kernel.size, weights)
-    step.run("depthwise_int8", *front, weights, *back, step.scratch("sums", "int32", after[3]))
-
-
-def _channels(step: Step, bias: np.ndarray) -> str:
-    record = step.file.main.tensors[step.inputs[1]].quantization
-    if record is None or any(items(record.zeroPoint)):
-        step.refuse("its weights are not symmetric")
-    products = np.array(record.scale, np.float64) * step.quant(step.input).scale
-    reals = np.broadcast_to(products / step.quant(step.output).scale, bias.shape)
-    pairs = zip(bias.tolist(), reals, strict=True)
-    return step.struct("channel", [(offset, *multiplier(real)) for offset, real in pairs])
+    else:
+        step.refuse("its weights are not symmetric, or its input is a constant")
 
 
 @emits("MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -108,8 +82,6 @@ def _reduce(step: Step) -> None:
         _run_pool(step, (outer, 1, count, inner), (outer, 1, 1, inner), (1, count))
         return
     before, after = step.quant(step.input), step.quant(step.output)
-    whole, shift = multiplier(before.scale / after.scale)
-    spare = min(count.bit_length() - 1, 31 + shift)
-    factor = (whole << spare) // count, shift - spare
+    factor = mean_factor(before, after, count)
     (x,) = step.pointers([step.input])
     step.run("mean_int8", x, outer, count, inner, before.zero_point, *factor, *step.limits())

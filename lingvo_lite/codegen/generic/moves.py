@@ -3,9 +3,9 @@
 import itertools
 from typing import Any
 
-from lingvo_lite.codegen.memory import VIEWS
+from lingvo_lite.codegen.generic.views import blank, view
+from lingvo_lite.codegen.lifetimes import VIEWS
 from lingvo_lite.codegen.program import Step, emits
-from lingvo_lite.codegen.views import blank, view
 
 
 def _copy(step: Step, source: int, read: Any, target: int, write: Any = ...) -> None:

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.fixed_point import multiplier, rescale, round_away
-from lingvo_lite.codegen.program import LARGEST, Step, emits
-from lingvo_lite.codegen.views import blank, view
-
-_EVERY_VALUE = np.arange(-128, 128)
+from lingvo_lite.codegen.fixed_point import LARGEST, multiplier
+from lingvo_lite.codegen.generic.views import blank, view
+from lingvo_lite.codegen.program import Step, emits
+from lingvo_lite.codegen.tables import int8_table
 
 
 @emits("ADD", "MUL", "PRELU", in_place=True)
@@ -35,11 +34,9 @@ def _map(step: Step, kernel: str, *arguments: object) -> None:
     step.run(kernel, *step.pointers([step.input]), step.count(step.input), *arguments)
 
 
-def _look_up(
-    step: Step, steps: np.ndarray, real: tuple[float, float] = (-LARGEST, LARGEST)
-) -> None:
-    table = (steps + step.quant(step.output).zero_point).clip(*step.steps(real))
-    _map(step, "look_up", step.array("table", table.astype(np.int8)))
+def _look_up(step: Step) -> None:
+    table = int8_table(step.name, step.options, step.quant(step.input), step.quant(step.output))
+    _map(step, "look_up", step.array("table", np.asarray(table)))
 
 
 @emits("RELU", "RELU6", "LEAKY_RELU", in_place=True)
@@ -47,22 +44,16 @@ def _relu(step: Step) -> None:
     slope, high = getattr(step.options, "alpha", 0.0), 6.0 if step.name == "RELU6" else LARGEST
     if step.is_float:
         _map(step, "relu_float", slope, high)
-        return
-    before, after = (np.float32(step.quant(t).scale) for t in (step.input, step.output))
-    x = _EVERY_VALUE - step.quant(step.input).zero_point
-    below = rescale(x, before * np.float32(slope) / after)
-    _look_up(step, np.where(x < 0, below, rescale(x, before / after)), (-LARGEST, high))
+    else:
+        _look_up(step)
 
 
 @emits("LOGISTIC", "TANH", in_place=True)
 def _sigmoid(step: Step) -> None:
     if step.is_float:
         _map(step, "tanh_float" if step.name == "TANH" else "sigmoid_float")
-        return
-    quant = step.quant(step.input)
-    x = (_EVERY_VALUE - quant.zero_point) * quant.scale
-    y = np.tanh(x) if step.name == "TANH" else (1 + np.tanh(x / 2)) / 2
-    _look_up(step, round_away(y / step.quant(step.output).scale))
+    else:
+        _look_up(step)
 
 
 @emits("SOFTMAX", in_place=True)
@@ -82,5 +73,4 @@ def _convert(step: Step) -> None:
     if step.is_float or step.name == "DEQUANTIZE":
         _map(step, step.name.lower(), quant.scale, quant.zero_point)
     else:
-        ratio = quant.scale / step.quant(step.output).scale
-        _look_up(step, rescale(_EVERY_VALUE - quant.zero_point, ratio))
+        _look_up(step)
