@@ -1,0 +1,192 @@
+"""Counts instructions exactly: QEMU's clock is made to advance by a fixed time for each."""
+
+import dataclasses
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from lingvo_lite.codegen.emulation.boards import CORES, Core
+from lingvo_lite.interface import Batch
+
+_GCC, _QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
+_PACKAGES = "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
+# 2**7 ns are about three ticks of a timer, whose 32 bits then hold over a billion instructions.
+_LOG2_NS_AN_INSTRUCTION = 7
+_GUARD_BYTES = 64
+_PAINT = 0x5A
+_SECONDS = 600
+_SCRIPT = """\
+ENTRY(reset)
+SECTIONS {{
+  .vectors 0 : {{ KEEP(*(.vectors)) }}
+  .harness {code} : {{ harness.o(.text* .rodata*) }}
+  .flash : {{ *(.text* .rodata* .ARM.exidx*) }}
+  .harness_ram {ram} (NOLOAD) : {{ harness.o(.bss*) . = ALIGN(16); guard_below = .; . += {guard}; }}
+  .data : {{ *(.data*) }}
+  .bss : {{ *(.bss* COMMON) }}
+  guard_above = .;
+}}
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """Counts are those of the last run. Sizes include what the net takes from the C library.
+
+    Attributes:
+        outputs: Those of each run.
+        instructions: Of the whole run.
+        marks: The instructions up to each `NET_MARK()` from the one before, if they were asked for.
+        flash_bytes: Code and constants.
+        static_bytes: Static RAM.
+        stack_bytes: The deepest stack.
+        wrote_outside: Whether a byte changed beside the static RAM or an output.
+    """
+
+    outputs: list[Batch]
+    instructions: int
+    marks: list[int]
+    flash_bytes: int
+    static_bytes: int
+    stack_bytes: int
+    wrote_outside: bool
+
+
+def missing_tools() -> str | None:
+    """Returns what to install, or None if all is there."""
+    if shutil.which(_GCC) and shutil.which(_QEMU):
+        return None
+    return f"This needs {_GCC} and {_QEMU}. On Debian or Ubuntu, run: apt install {_PACKAGES}"
+
+
+def run(
+    folder: Path,
+    cpu: str,
+    runs: Sequence[Batch],
+    outputs: Batch,
+    *,
+    with_marks: bool = False,
+    is_unaligned: bool = False,
+    flags: Sequence[str] = ("-O2",),
+) -> Measurement:
+    """Calls `net_run` of the `net.c` in `folder`, once for each of `runs`.
+
+    Args:
+        folder: What `generate_c` wrote.
+        cpu: One of `CORES`.
+        runs: The inputs of each run, in their stored types.
+        outputs: Arrays of the outputs' shapes and types.
+        with_marks: Count each layer too. That adds about ten instructions to each.
+        is_unaligned: Give each array no more alignment than its type needs.
+        flags: For compiling `net.c`.
+    """
+    if problem := missing_tools():
+        raise ValueError(problem)
+    core, source = CORES[cpu], Path(folder, "net.c").resolve()
+    marks = source.read_text().count("  NET_MARK();") if with_marks else 0
+    ins, outs = _Layout(runs[0], is_unaligned), _Layout(outputs, is_unaligned)
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        (work / "inputs").write_bytes(b"".join(map(ins.pack, runs)))
+        (work / "facts.h").write_text(_facts(core, ins, outs, len(runs), marks))
+        _build(work, source, cpu, [*flags, *["-DNET_MARK()=net_mark()"] * with_marks])
+        clock = "-icount", f"shift={_LOG2_NS_AN_INSTRUCTION},sleep=off"
+        quiet = "-display", "none", "-serial", "none", "-monitor", "none", "-semihosting"
+        _call(work, _QEMU, "-M", core.board.machine, *clock, *quiet, "-kernel", "net.elf")
+        sizes = dict(
+            re.findall(r"(\.\w+) +(\d+)", _call(work, "arm-none-eabi-size", "-A", "net.elf"))
+        )
+        results = (work / "results").read_bytes()
+    flash, data, bss = (int(sizes.get(name, 0)) for name in (".flash", ".data", ".bss"))
+    packed = [results[i * outs.size :][: outs.size] for i in range(len(runs))]
+    stack, damaged, *ticks = np.frombuffer(results[len(runs) * outs.size :], "<u4").tolist()
+    per_tick = 1e9 / core.board.timer_hz / 2**_LOG2_NS_AN_INSTRUCTION
+    spans = np.diff(ticks) % 2**32 * per_tick
+    return Measurement(
+        outputs=list(map(outs.unpack, packed)),
+        instructions=round(spans.sum()),
+        marks=[round(span) for span in spans[:-1]],
+        flash_bytes=flash + data,
+        static_bytes=data + bss,
+        stack_bytes=stack,
+        wrote_outside=bool(damaged) or any(run != outs.pack(outs.unpack(run)) for run in packed),
+    )
+
+
+class _Layout:
+    """Puts the arrays of one run side by side, with painted bytes between them."""
+
+    def __init__(self, arrays: Batch, is_unaligned: bool) -> None:
+        self._arrays, self.size = arrays, 16
+        self.offsets: list[int] = []
+        for array in arrays:
+            self.offsets.append(self.size + array.itemsize * is_unaligned)
+            self.size += (array.nbytes // 16 + 3) * 16
+
+    def pack(self, arrays: Batch) -> bytes:
+        content = bytearray([_PAINT]) * self.size
+        for offset, array in zip(self.offsets, arrays, strict=True):
+            content[offset : offset + array.nbytes] = array.tobytes()
+        return bytes(content)
+
+    def unpack(self, content: bytes) -> Batch:
+        return [
+            np.frombuffer(content, like.dtype, like.size, offset).reshape(like.shape)
+            for offset, like in zip(self.offsets, self._arrays, strict=True)
+        ]
+
+
+def _facts(core: Core, ins: _Layout, outs: _Layout, runs: int, marks: int) -> str:
+    arguments = [f"(const void *)((x) + {offset})" for offset in ins.offsets]
+    arguments += [f"(void *)((y) + {offset})" for offset in outs.offsets]
+    facts = {
+        "TIMER": f"{core.board.timer}u",
+        "TIMER_COUNTS_UP": int(core.board.timer_counts_up),
+        "STACK_TOP": core.board.ram + core.board.ram_bytes,
+        "GUARD_BYTES": _GUARD_BYTES,
+        "RUNS": runs,
+        "MARKS": marks,
+        "INPUT_BYTES": ins.size,
+        "OUTPUT_BYTES": outs.size,
+        "RUN_NET(x, y)": f"net_run({', '.join(arguments)})",
+    }
+    return "void net_mark(void);\n" + "".join(f"#define {k} {v}\n" for k, v in facts.items())
+
+
+def _build(work: Path, source: Path, cpu: str, flags: Sequence[str]) -> None:
+    board = CORES[cpu].board
+    (work / "harness.c").write_text(resources.files(__package__).joinpath("harness.c").read_text())
+    (work / "mark.h").write_text("void net_mark(void);\n")
+    (work / "link.ld").write_text(
+        _SCRIPT.format(code=board.code, ram=board.ram, guard=_GUARD_BYTES)
+    )
+    gcc = _GCC, "-mthumb", f"-mcpu={cpu}", *CORES[cpu].flags.split(), "-I", str(source.parent)
+    sections = "-ffunction-sections", "-fdata-sections"
+    _call(work, *gcc, *flags, *sections, "-include", "mark.h", "-c", str(source), "-o", "net.o")
+    _call(work, *gcc, "-O2", "-ffreestanding", "-c", "harness.c")
+    linking = "-nostartfiles", "-T", "link.ld", "-Wl,--gc-sections", "-o", "net.elf"
+    _call(work, *gcc, *linking, "harness.o", "net.o", "-lm")
+
+
+def _call(work: Path, *words: str) -> str:
+    try:
+        done = subprocess.run(
+            words,
+            cwd=work,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"{words[0]} took more than {_SECONDS} s. Try a smaller model.") from None
+    if done.returncode:
+        cause = done.stderr.strip()[-2000:] or "the emulated core faulted"
+        raise ValueError(f"{words[0]} failed; a board holds 4 MB of flash and of RAM: {cause}")
+    return done.stdout
