@@ -90,7 +90,8 @@ def test_a_class_map_has_an_agreement(path):
 
 @pytest.mark.parametrize("samples", [X, None], ids=["samples", "noise"])
 def test_the_damage_of_quantizing_is_told_apart_from_that_of_the_file(path, samples):
-    model = chain((8,), layers.Dense(32, "relu"), layers.Dense(32, "relu"), layers.Dense(4, "tanh"))
+    convolutions = [layers.Conv2D(16, 1, activation="relu") for _ in range(4)]
+    model = chain((8,), layers.Reshape((1, 1, 8)), *convolutions)
     coarse = ll.quantize(model, X, weight_bits=4)
     report = ll.export(coarse, path, samples=samples)
     assert report.snr_db > 30 and "4-bit weights of layer" in report.warnings[0]
