@@ -1,5 +1,8 @@
 """Kernels in C99, for any core."""
 
 from lingvo_lite.codegen.kernel import Kernel
+from lingvo_lite.codegen.portable.addition import Add
+from lingvo_lite.codegen.portable.convolution import Convolve
+from lingvo_lite.codegen.portable.depthwise import ConvolveDepthwise
 
-FAMILIES: tuple[type[Kernel], ...] = ()
+FAMILIES: tuple[type[Kernel], ...] = (ConvolveDepthwise, Convolve, Add)

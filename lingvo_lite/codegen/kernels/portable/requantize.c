@@ -1,0 +1,26 @@
+#include "fixed_point.c"
+
+/* What turns one filter's sum into a result, which goes to channel `place` of the output. Where
+   `is_short` is set, the sum is below 2^28 in magnitude, and the shift is from -21 to -1. */
+struct filter {
+  int32_t bias, multiplier;
+  uint16_t place;
+  int8_t shift, is_short;
+};
+
+/* Returns x * multiplier / 2^30, rounded down, for x below 2^29 in magnitude. That is one bit more
+   than the first step of `rescale` keeps, so one addition and one shift can do both roundings. */
+static inline int32_t scale_finely(int32_t x, int32_t multiplier) {
+  return (int32_t)((int64_t)(4 * x) * multiplier >> 32);
+}
+
+/* Add this to the result of `scale_finely`, and shift right by right + 1 bits. Ties then go up.
+   They go away from zero if 2 is first taken from a negative result. */
+static inline int32_t rounding_addend(int right, int32_t zero_point) {
+  return 1 + (2 * zero_point + 1) * (INT32_C(1) << right);
+}
+
+static inline int8_t limit(int32_t x, int32_t low, int32_t high) {
+  x = x > high ? high : x;
+  return (int8_t)(x < low ? low : x);
+}
