@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Compiling modules as they are first imported is much quicker than having pip compile them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test cortex-m4 notebooks
+.PHONY: demo test notebooks
 
 demo: .venv/.demo
 	$(BIN)/lingvo-lite train params/digits.py --out runs/digits --report runs/digits/report.html
@@ -13,11 +13,7 @@ test: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
-
-# Needs Debian's gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm.
-cortex-m4: .venv/.test
-	$(BIN)/python -m benchmarks.cortex_m4 $(FILES)
+	$(BIN)/pytest -q -n 2 -r fEs
 
 notebooks: .venv/.notebooks
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m nbconvert --to html --execute \

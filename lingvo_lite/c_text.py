@@ -1,10 +1,12 @@
 """Writes names and numbers as C."""
 
 import re
-import textwrap
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+_AT_ONCE = 1 << 16
 TYPES = {
     "bool": "uint8_t",
     "float32": "float",
@@ -35,12 +37,18 @@ def number(value: float) -> str:
 def array(name: str, values: np.ndarray, qualifier: str = "") -> str:
     """Returns the definition of a constant array."""
     flat = values.ravel().astype(np.uint8) if values.dtype == bool else values.ravel()
-    words = list(map(number, flat.tolist()))
+    # Python's strings for all values at once would take a hundred times the memory of the array.
+    pieces = [_lines(flat[start : start + _AT_ONCE]) for start in range(0, flat.size, _AT_ONCE)]
+    start = f"{qualifier}static const {TYPES[values.dtype.name]} {name}[{flat.size}] = {{\n"
+    return "".join([start, *pieces, "};\n"])
+
+
+def _lines(values: np.ndarray) -> str:
+    spell: Callable[[Any], str] = number if values.itemsize > 2 else str
+    words = list(map(spell, values.tolist()))
     count = 96 // (max(map(len, words)) + 2)
     rows = (", ".join(words[start : start + count]) for start in range(0, len(words), count))
-    body = textwrap.indent(",\n".join(rows), "  ")
-    kind = TYPES[values.dtype.name]
-    return f"{qualifier}static const {kind} {name}[{flat.size}] = {{\n{body}\n}};\n"
+    return "".join(f"  {row},\n" for row in rows)
 
 
 def pack_int4(values: np.ndarray) -> np.ndarray:

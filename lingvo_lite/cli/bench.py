@@ -1,10 +1,13 @@
-"""Time TFLite files side by side, on one thread."""
+"""Time TFLite files side by side on one thread, or count their instructions on a Cortex-M."""
 
 import argparse
 
 from lingvo_lite import files
 from lingvo_lite.cli import output
-from lingvo_lite.report.tables import table
+from lingvo_lite.codegen import emulation
+from lingvo_lite.codegen.cores import GOALS
+from lingvo_lite.codegen.emulation.profiling import profile
+from lingvo_lite.report.tables import facts_table, table
 from lingvo_lite.runtime import timing
 from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
 
@@ -12,9 +15,43 @@ from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=".tflite files, from any tool")
     parser.add_argument("--runtime", choices=RUNTIMES, default="litert", help="default: litert")
+    parser.add_argument(
+        "--cpu", choices=list(emulation.CORES), help="count the instructions of the C under QEMU"
+    )
+    parser.add_argument("--optimize", choices=GOALS, default="speed", help="of the C, with --cpu")
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.cpu:
+        _count(args)
+    else:
+        _time(args)
+
+
+def _count(args: argparse.Namespace) -> None:
+    profiles = [profile(path, args.cpu, args.optimize) for path in args.files]
+    shown: list[object] = []
+    for found in profiles:
+        rows = [
+            (f"{layer:.50}", op, f"{count:,}", f"{count / found.instructions:.1%}")
+            for layer, op, count in found.layers
+        ]
+        facts = [
+            ("File", f"{found.path}, as C for the {found.cpu}"),
+            ("Instructions", f"{found.instructions:,} a run. A chip takes more cycles than that."),
+            ("Flash", f"{found.flash_bytes:,} bytes"),
+            ("RAM", f"{found.ram_bytes:,} bytes with the stack, and without inputs and outputs"),
+        ]
+        shown += [
+            table(["Layer", "Op"], ["Instructions", "Share"], rows),
+            "",
+            facts_table(facts),
+            "",
+        ]
+    output.show(args, profiles, *shown[:-1])
+
+
+def _time(args: argparse.Namespace) -> None:
     contents = [files.read(path) for path in args.files]
     loaded = [
         LoadedFile(c, f"'{path}'", runtime=args.runtime, time_limit="auto")

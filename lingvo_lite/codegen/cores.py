@@ -16,6 +16,7 @@ class Core(NamedTuple):
     """The first that applies to a layer is taken."""
 
 
+GOALS = ("speed", "ram")
 _DSP = Core(
     "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
     (*dsp.FAMILIES, *portable.FAMILIES),

@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 from lingvo_lite import files
-from lingvo_lite.codegen.cores import CORES
+from lingvo_lite.codegen.cores import CORES, GOALS
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.self_test import self_test
 from lingvo_lite.codegen.source import Source, require_kernels
+from lingvo_lite.codegen.variables import make_states
 from lingvo_lite.tflite.flatbuffer import ModelFile
-
-GOALS = ("speed", "ram")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,11 +19,17 @@ class Generated:
 
     Attributes:
         files: The source, the header and the self-test.
-        ram_bytes: The static memory, states included. The caller holds inputs and outputs.
+        ram_bytes: Static memory, states and the stack. The caller holds inputs and outputs.
+        flash_bytes: Constants and code.
+        stack_bytes: The stack's share in `ram_bytes`.
+
+    Code and stack are upper estimates for a Cortex-M at -O2; the rest is exact.
     """
 
     files: list[str]
     ram_bytes: int
+    flash_bytes: int
+    stack_bytes: int
 
 
 def generate_c(
@@ -35,14 +40,30 @@ def generate_c(
     cpu: str | None = None,
     optimize: str = "speed",
 ) -> Generated:
-    """Writes a float32 or int8 TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
+    """Writes a TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
 
     The code needs only the C library, and no heap. Integer results are TFLite Micro's, bit for
-    bit, and within one quantization step after softmax, sigmoid or tanh.
+    bit, except for the few ops that the manual lists.
+
+    Args:
+        tflite_path: A float32, int8 or int16x8 file, from any tool.
+        folder: Where the three files go.
+        name: Of the files, and what their functions start with.
+        cpu: "cortex-m4", "cortex-m7", "cortex-m33" or "cortex-m55", for kernels in that core's
+            own instructions. The source still builds for any other.
+        optimize: "speed", or "ram" to run chains of layers a few rows at a time.
 
     Raises:
         ValueError: Naming the op and its layer, for one that has no kernel here.
     """
+    paths, source = write_c(tflite_path, folder, name, cpu, optimize)
+    ram_bytes = source.static_bytes + source.stack_bytes
+    return Generated(paths, ram_bytes, source.flash_bytes, source.stack_bytes)
+
+
+def write_c(
+    tflite_path: files.PathLike, folder: files.PathLike, name: str, cpu: str | None, optimize: str
+) -> tuple[list[str], Source]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
     for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
@@ -51,12 +72,22 @@ def generate_c(
     content, folder = files.read(tflite_path), files.path_of(folder)
     file = ModelFile(content, f"'{tflite_path}'")
     file.require_fixed_sizes("C")
+    first_states = make_states(file)
     require_kernels(file)
-    header = Header(file, name)
-    test = self_test(name, content, file.source, header.states)  # This also validates the file.
-    source = Source(file, header, CORES[cpu], optimize == "ram")
-    texts = {".c": source.text(), ".h": header.text(source.ram_bytes), "_test.c": test}
+    header = Header(file, name, len(first_states))
+    # The runtime that records the self-test also validates the file.
+    test = self_test(
+        name, content, file.source, header.states - len(first_states), header.is_streaming
+    )
+    source = Source(file, header, CORES[cpu], optimize == "ram", first_states)
+    parts = source.parts()
+    texts = {
+        ".c": parts,
+        ".h": [header.text(source.static_bytes, source.stack_bytes)],
+        "_test.c": [test],
+    }
     paths = [str(Path(folder, name + ending)) for ending in texts]
-    for path, text in zip(paths, texts.values(), strict=True):
-        files.write(path, text)
-    return Generated(paths, source.ram_bytes)
+    for path, pieces in zip(paths, texts.values(), strict=True):
+        with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
+            print(*pieces, sep="\n", end="", file=output)
+    return paths, source

@@ -17,7 +17,10 @@ _TEXT = """\
 #include <stdint.h>
 
 /* All static memory, without the arrays that {name}_run is given. */
-#define {macro}_RAM_BYTES {ram_bytes}
+#define {macro}_RAM_BYTES {static_bytes}
+
+/* An upper estimate of its stack, on a Cortex-M at -O2. */
+#define {macro}_STACK_BYTES {stack_bytes}
 
 {ports}
 #ifdef __cplusplus
@@ -43,9 +46,9 @@ class Argument(NamedTuple):
 class Header:
     """The states of a streaming model are not arguments, since the code keeps them itself."""
 
-    def __init__(self, file: ModelFile, name: str) -> None:
-        self.name, self.is_streaming = name, "stream" in file.metadata
-        self.states: int = file.metadata["stream"]["states"] if self.is_streaming else 0
+    def __init__(self, file: ModelFile, name: str, variables: int) -> None:
+        self.name, self.is_streaming = name, "stream" in file.metadata or variables > 0
+        self.states: int = file.metadata.get("stream", {}).get("states", variables)
         unique = UniqueNames()
         self.inputs, self.outputs = (
             [
@@ -64,7 +67,7 @@ class Header:
         ]
         return wrapped(f"void {self.name}_run({', '.join(arguments)})")
 
-    def text(self, ram_bytes: int) -> str:
+    def text(self, static_bytes: int, stack_bytes: int) -> str:
         macros = [
             port_macros(f"{self.name}_{label}{index}", argument.port)
             for label, side in (("input", self.inputs), ("output", self.outputs))
@@ -73,7 +76,8 @@ class Header:
         return _TEXT.format(
             name=self.name,
             macro=self.name.upper(),
-            ram_bytes=ram_bytes,
+            static_bytes=static_bytes,
+            stack_bytes=stack_bytes,
             ports="\n".join(macros),
             signature=self.signature,
             reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n"

@@ -69,6 +69,8 @@ class Memory:
                 buffer.pointer = pointer
             else:
                 self.copies.append((tensor, pointer))
+        # A state that is copied somewhere must be read before its own next value replaces it.
+        self.copies.sort(key=lambda copy: lifetimes.roots.get(copy[0]) not in main.inputs)
 
     def _reuse_input(self, place: int, task: Task) -> None:
         output = self._roots.get(task.outputs[0]) if task.outputs else None

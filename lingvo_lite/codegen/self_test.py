@@ -9,7 +9,7 @@ _INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
 _STREAMING_STEPS = 3
 
 
-def self_test(name: str, content: bytes, source: str, states: int) -> str:
+def self_test(name: str, content: bytes, source: str, states: int, is_streaming: bool) -> str:
     loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
     # Micro may compute a RELU6 op wrongly, so such a file is compared with LiteRT.
     if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):
@@ -29,7 +29,7 @@ def self_test(name: str, content: bytes, source: str, states: int) -> str:
         )
     ]
     state = [p.encode(0 * x) for p, x in zip(loaded.inputs, loaded.noise(), strict=True)][count:]
-    rounds = _STREAMING_STEPS if states else 1
+    rounds = _STREAMING_STEPS if is_streaming else 1
     for _ in range(rounds):
         results = loaded.engine(inputs + state)
         outputs, state = results[: len(results) - states], results[len(results) - states :]

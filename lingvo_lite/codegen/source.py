@@ -1,6 +1,8 @@
 """Puts the source file together: kernels, constants, the arena, and a call for each op."""
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from lingvo_lite.codegen.generic import elementwise, moves, windows  # noqa: F40
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.lifetimes import Lifetimes
 from lingvo_lite.codegen.memory import Memory
+from lingvo_lite.codegen.narrowing import narrow
 from lingvo_lite.codegen.program import (
     EMITTERS,
     IN_PLACE,
@@ -29,6 +32,8 @@ from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 
+# The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
+_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 192
 _PREAMBLE = """\
 /* Written by lingvo_lite. */
 #include "{name}.h"
@@ -80,17 +85,28 @@ def require_kernels(file: ModelFile) -> None:
 
 
 class Source:
-    """`ram_bytes` and `flash_bytes` are known once `text` has been called."""
+    """The sizes are known once `parts` has been called."""
 
-    def __init__(self, file: ModelFile, header: Header, core: Core, is_frugal: bool) -> None:
-        self._file, self._header, self._inputs = file, header, ports(file, "inputs")
+    def __init__(
+        self,
+        file: ModelFile,
+        header: Header,
+        core: Core,
+        is_frugal: bool,
+        first_states: Sequence[np.ndarray | None],
+    ) -> None:
+        self._first_states = first_states
+        self._file, self.header, self._inputs = file, header, ports(file, "inputs")
         self._core, self._state_tensors = core, file.main.inputs[len(header.inputs) :]
         states = [f"arena.state{index}" for index in range(header.states)]
         inputs, outputs = (
             [argument.pointer for argument in side] + states
             for side in (header.inputs, header.outputs)
         )
-        tasks = list_tasks(file, lambda layer: choose_kernel(layer, core.families, is_frugal))
+        tasks = list_tasks(file)
+        self._narrowed = narrow(file, tasks)
+        for task in tasks:
+            task.kernel = task.layer and choose_kernel(task.layer, core.families, is_frugal)
         self._lifetimes = Lifetimes(file, tasks, IN_PLACE)
         self.stages = fuse(tasks, self._lifetimes) if is_frugal else [Stage([t]) for t in tasks]
         self._program = Program(file, Memory(self.stages, self._lifetimes, inputs, outputs))
@@ -102,17 +118,18 @@ class Source:
         fields = (call_fields(stage, call) for stage in self.stages for call in stage.calls)
         self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
 
-    def text(self) -> str:
-        file, name, program = self._file, self._header.name, self._program
+    def parts(self) -> list[str]:
+        """Returns the file in pieces, since one string of a large model would be a second copy."""
+        file, name, program = self._file, self.header.name, self._program
         for tensor, port in zip(file.main.inputs, self._inputs, strict=True):
             self._dump(tensor, port.name)
         for stage in self.stages:
             self._write(stage)
         for tensor, pointer in program.memory.copies:
-            program.call("memcpy", pointer, program.pointer(tensor), file.byte_size(tensor))
-        dump = Section()
+            program.call("memmove", pointer, program.pointer(tensor), file.byte_size(tensor))
+        reset, dump = self._reset(), Section()
         dump.include("dump")
-        start = f"  if (!arena.has_started) {name}_reset();\n" if self._header.states else ""
+        start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
         start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
         parts = [
             _PREAMBLE.format(name=name, macro=name.upper(), dump=dump.files["dump"]),
@@ -120,10 +137,10 @@ class Source:
             *program.section.parts(),
             *self._kernel_parts(),
             self._arena(),
-            self._reset(),
-            f"{self._header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
+            reset,
+            f"{self.header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
         ]
-        return "\n".join(filter(None, parts))
+        return list(filter(None, parts))
 
     def _write(self, stage: Stage) -> None:
         file, program = self._file, self._program
@@ -140,9 +157,9 @@ class Source:
             EMITTERS[file.op_name(task.operator)](
                 Step(program, task.operator, task.place, layers[0])
             )
-        program.statements.append(f"  {self._header.name.upper()}_MARK();")
+        program.statements.append(f"  {self.header.name.upper()}_MARK();")
         for tensor in (tensor for task in stage.tasks for tensor in task.outputs):
-            if self._lifetimes.roots[tensor] not in stage.lines:
+            if self._lifetimes.roots[tensor] not in stage.lines and tensor not in self._narrowed:
                 self._dump(tensor, self._layers[tensor])
 
     def _kernel_parts(self) -> list[str]:
@@ -179,11 +196,34 @@ class Source:
             (f"state{index}", file.dtype(tensor), math.prod(file.shape(tensor)))
             for index, tensor in enumerate(self._state_tensors)
         ]
-        members += [("has_started", "int8", 0)] * bool(self._header.states)
+        members += [("has_started", "int8", 0)] * bool(self.header.states)
         return sorted(members, key=lambda member: -np.dtype(member[1]).itemsize)
 
+    def stage_names(self) -> list[tuple[str, str]]:
+        """Returns the layer and the op of each stage."""
+        names = []
+        for first, *others in (stage.tasks for stage in self.stages):
+            layer, op = self._layers[first.outputs[0]], self._file.op_name(first.operator)
+            if others:
+                layer, op = (
+                    f"{layer} to {self._layers[others[-1].outputs[0]]}",
+                    f"{len(others) + 1} ops",
+                )
+            names.append((layer, op))
+        return names
+
     @property
-    def ram_bytes(self) -> int:
+    def flash_bytes(self) -> int:
+        return sum(s.constant_bytes + s.code_bytes for s in (self._program.section, self._tuned))
+
+    @property
+    def stack_bytes(self) -> int:
+        stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
+        has_generic_ops = any(not stage.calls for stage in self.stages)
+        return _RUN_STACK + max([*stacks, _GENERIC_STACK * has_generic_ops])
+
+    @property
+    def static_bytes(self) -> int:
         sizes = [np.dtype(dtype).itemsize * (count or 1) for _, dtype, count in self._members()]
         return self._program.memory.arena_bytes + -(-sum(sizes) // 4) * 4
 
@@ -200,14 +240,21 @@ class Source:
         return f"static struct {{\n{''.join(lines)}}} arena;\n" if lines else ""
 
     def _reset(self) -> str:
-        quants = map(self._file.quant, self._state_tensors)
-        lines = [
-            f"  memset(arena.state{i}, {q.zero_point if q else 0}, sizeof arena.state{i});\n"
-            for i, q in enumerate(quants)
-        ]
+        lines = []
+        for index, (tensor, first) in enumerate(
+            zip_longest(self._state_tensors, self._first_states)
+        ):
+            state, quant = f"arena.state{index}", self._file.quant(tensor)
+            if first is None or (first.itemsize == 1 and (first == first.flat[0]).all()):
+                byte = (quant.zero_point if quant else 0) if first is None else first.flat[0]
+                lines.append(f"  memset({state}, {byte}, sizeof {state});\n")
+            else:
+                values = self._program.array(f"first_state{index}", first)
+                lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
+        self._program.section.code_bytes += 24 * len(lines)
         lines += ["  arena.has_started = 1;\n"] * bool(lines)
         return (
-            f"void {self._header.name}_reset(void) {{\n{''.join(lines)}}}\n"
-            if self._header.is_streaming
+            f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"
+            if self.header.is_streaming
             else ""
         )

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,15 @@ class Task:
         operator: The op.
         place: Its number in the file.
         inputs: The tensors that it reads.
-        kernel: What computes it band by band, or None if it runs on whole tensors.
+        layer: What it computes, or None if it has no kernel for bands and runs on whole tensors.
+        kernel: The code that is chosen for the layer.
         images: How often the kernel's layer is applied, for a batch.
     """
 
     operator: Any
     place: int
     inputs: list[int]
+    layer: layers.Layer | None = None
     kernel: Kernel | None = None
     images: int = 1
 
@@ -39,7 +40,7 @@ class Task:
         return list(self.operator.outputs)
 
 
-def list_tasks(file: ModelFile, choose_kernel: Callable[[layers.Layer], Kernel]) -> list[Task]:
+def list_tasks(file: ModelFile) -> list[Task]:
     readers = collections.Counter(
         [*file.main.outputs, *(i for op in file.operators for i in op.inputs)]
     )
@@ -52,7 +53,7 @@ def list_tasks(file: ModelFile, choose_kernel: Callable[[layers.Layer], Kernel])
         )
         found = _Recognizer(file, operator, padding)
         if layer := found.layer():
-            task.inputs, task.kernel, task.images = found.inputs, choose_kernel(layer), found.images
+            task.inputs, task.layer, task.images = found.inputs, layer, found.images
             absorbed |= {id(padding)} if found.inputs[0] != operator.inputs[0] else set()
     return [task for task in tasks if id(task.operator) not in absorbed]
 

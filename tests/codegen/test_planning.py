@@ -1,0 +1,137 @@
+"""Memory, constant channels, variables, and the figures that users are given."""
+
+import json
+import subprocess
+import tracemalloc
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import lingvo_lite as ll
+from lingvo_lite import c_text
+from lingvo_lite.tflite.quant_params import QuantParams
+from lingvo_lite.tflite.window import Window
+from tests.codegen import random_layers
+from tests.codegen.cores import assert_equals_micro, needs_tools
+
+SAME = Window.of((3, 3), padding="SAME")
+
+
+def generate(content, folder, **options):
+    """Returns the figures, after holding the C to Micro on this machine."""
+    (folder / "model.tflite").write_bytes(content)
+    generated = ll.generate_c(folder / "model.tflite", folder, **options)
+    subprocess.run(
+        "gcc -std=c99 -O1 net.c net_test.c -lm && ./a.out", shell=True, check=True, cwd=folder
+    )
+    return generated
+
+
+def residual_net():
+    file = random_layers.RandomFile(1)
+    x = file.pointwise(file.input((1, 48, 32, 3)), 8)
+    for _ in range(2):
+        y = file.convolve("CONV_2D", x, SAME, (8, 3, 3, 8), 0)
+        x = file.add(x, file.convolve("CONV_2D", y, SAME, (8, 3, 3, 8), 0))
+    return file.content([file.global_pool(x)])
+
+
+@pytest.mark.parametrize("cpu", [None, "cortex-m4", "cortex-m55"])
+def test_outputs_overwrite_dead_rows_and_chains_need_only_lines(cpu, tmp_path):
+    tensor = 48 * 32 * 8
+    assert generate(residual_net(), tmp_path, cpu=cpu).ram_bytes < 2.4 * tensor
+    assert generate(residual_net(), tmp_path, cpu=cpu, optimize="ram").ram_bytes < 0.65 * tensor
+
+
+def with_constant_channels(bias, pads_last):
+    """Returns three layers. Of the 16 channels between them, only 4 depend on the input."""
+    file, rng = random_layers.RandomFile(0), np.random.default_rng(0)
+    quant, x = QuantParams(0.1, -20), file.input((1, 20, 20, 4))
+
+    def layer(name, x, steps, axis, biases, window, **options):
+        scales = np.full(steps.shape[axis], 0.002, np.float32)
+        weights = file.builder.weights(steps, "int8", scales, axis)
+        offsets = file.builder.weights(biases, "int32", scales * np.float32(x.quant.scale))
+        shape, options = (
+            window.output_shape(x.shape, len(scales)),
+            options | random_layers.sliding(window),
+        )
+        return file.apply(name, [x.index, weights, offsets], shape, quant, **options)
+
+    is_live, point = np.arange(16) % 4 == 1, Window.of((1, 1))
+    first = rng.integers(-127, 128, (16, 1, 1, 4)) * is_live[:, None, None, None]
+    x = layer("CONV_2D", x, first, 0, np.full(16, bias), point)
+    taps = rng.integers(-127, 128, (1, 3, 3, 16))
+    x = layer("DEPTHWISE_CONV_2D", x, taps, 3, np.zeros(16), Window.of((3, 3)), depthMultiplier=1)
+    last = SAME if pads_last else point
+    x = layer("CONV_2D", x, rng.integers(-127, 128, (2, *last.size, 16)), 0, np.zeros(2), last)
+    return file.content([x])
+
+
+@pytest.mark.parametrize(
+    ("bias", "pads_last", "is_dropped"),
+    [(30000, False, True), (0, True, True), (30000, True, False)],
+)
+def test_constant_channels_go_unless_they_differ_from_padding(
+    bias, pads_last, is_dropped, tmp_path
+):
+    generated = generate(with_constant_channels(bias, pads_last), tmp_path)
+    assert (generated.ram_bytes - generated.stack_bytes < 20 * 20 * 16) == is_dropped
+
+
+class RunningSum(tf.Module):
+    def __init__(self):
+        self.last = tf.Variable([[1.0, 2.0, 3.0]])
+        self.before = tf.Variable([[4.0, 5.0, 6.0]])
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 3))])
+    def __call__(self, x):
+        last, before = self.last.read_value(), self.before.read_value()
+        self.last.assign(last + x)
+        self.before.assign(last)
+        return self.last * before
+
+
+def test_resource_variables_become_states(tmp_path):
+    module = RunningSum()
+    function = module.__call__.get_concrete_function()
+    generate(
+        tf.lite.TFLiteConverter.from_concrete_functions([function], module).convert(), tmp_path
+    )
+    assert "void net_reset(void);" in (tmp_path / "net.h").read_text()
+
+
+def test_a_large_array_takes_little_more_memory_than_its_text():
+    values = np.random.default_rng(0).integers(-128, 128, 500_000, np.int8)
+    tracemalloc.start()
+    text = c_text.array("weights", values)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * len(text)
+    assert (np.array(text.split("{")[1].split(",")[:-1], int) == values).all()
+
+
+@needs_tools
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
+def test_the_figures_bound_what_the_compiler_makes(cpu, optimize, tmp_path):
+    generated, measured = assert_equals_micro(random_layers.chains(3), cpu, tmp_path, optimize)
+    assert generated.ram_bytes - generated.stack_bytes == measured.static_bytes
+    assert measured.stack_bytes <= generated.stack_bytes < measured.stack_bytes + 400
+    assert measured.flash_bytes <= generated.flash_bytes < 1.3 * measured.flash_bytes
+
+
+@needs_tools
+def test_bench_counts_each_layer(command, path):
+    path.write_bytes(residual_net())
+    (found,) = json.loads(command("bench", path, "--cpu", "cortex-m4", "--json"))
+    assert [layer["op"] for layer in found["layers"][:4]] == ["CONV_2D"] * 3 + ["ADD"]
+    counts = [layer["instructions"] for layer in found["layers"]]
+    assert sum(counts) == pytest.approx(found["instructions"], abs=30 * len(counts))
+    assert 0.5 < counts[1] / (48 * 32 * 8 * 72) < 2  # Two products an instruction is the limit.
+
+
+def test_bench_says_what_to_install(command, path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "apt install gcc-arm-none-eabi" in command("bench", path, "--cpu", "cortex-m4", status=1)
