@@ -32,13 +32,14 @@ def _count(args: argparse.Namespace) -> None:
     profiles = [profile(path, args.cpu, args.optimize) for path in args.files]
     shown: list[object] = []
     for found in profiles:
+        total = found.instructions
         rows = [
-            (f"{layer:.50}", op, f"{count:,}", f"{count / found.instructions:.1%}")
-            for layer, op, count in found.layers
+            (f"{x.layer:.50}", x.op, f"{x.instructions:,}", f"{x.instructions / total:.1%}")
+            for x in found.layers
         ]
         facts = [
             ("File", f"{found.path}, as C for the {found.cpu}"),
-            ("Instructions", f"{found.instructions:,} a run. A chip takes more cycles than that."),
+            ("Instructions", f"{total:,} a run. A chip takes more cycles than that."),
             ("Flash", f"{found.flash_bytes:,} bytes"),
             ("RAM", f"{found.ram_bytes:,} bytes with the stack, and without inputs and outputs"),
         ]

@@ -33,7 +33,7 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
     for _ in range(rounds):
         results = loaded.engine(inputs + state)
         outputs, state = results[: len(results) - states], results[len(results) - states :]
-    has_floats = any(file.dtype(op.outputs[0]) == "float32" for op in file.operators)
+    has_floats = any(file.dtype(y) == "float32" for op in file.operators for y in op.outputs)
     is_exact = (
         runtime != "LiteRT"
         and not has_floats
@@ -46,7 +46,7 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
         arrays.append(f"static {c_text.TYPES[y.dtype.name]} output{index}[{y.size}];\n")
         limit = 0.0 if is_exact else 2.0
         if y.dtype.kind == "f":
-            steps = [quant.scale for op in file.operators if (quant := file.quant(op.outputs[0]))]
+            steps = [quant.scale for y in file.result_names() if (quant := file.quant(y))]
             limit = max(1e-4 * float(np.abs(y).max()), 2 * (steps or [0])[-1])
         checks.append(
             f"  for (int i = 0; i < {y.size}; i++)\n"

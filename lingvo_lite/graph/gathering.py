@@ -53,20 +53,20 @@ def _arrays(batch: object) -> Batch:
     return [np.asarray(leaf) for _, leaf in leaves(batch)]
 
 
-def _inputs(element: object) -> object:
+def _without_labels(element: object) -> object:
     return keras.utils.unpack_x_y_sample_weight(element)[0] if type(element) is tuple else element
 
 
 def _batches(data: keras.utils.PyDataset | tf.data.Dataset | Iterator[object]) -> Iterator[object]:
     if isinstance(data, keras.utils.PyDataset):
         if data.num_batches is None:
-            return _limited(_inputs(data[index]) for index in itertools.count())
+            return _limited(_without_labels(data[index]) for index in itertools.count())
         total = data.num_batches
-        size = len(np.atleast_1d(_arrays(_inputs(data[0]))[0])) if total else 1
+        size = len(np.atleast_1d(_arrays(_without_labels(data[0]))[0])) if total else 1
         count = min(total, max(_FEWEST_PLACES, -(-MAX_EXAMPLES // max(size, 1))))
-        return (_inputs(data[index]) for index in _one_of_each_stretch(total, count))
+        return (_without_labels(data[index]) for index in _one_of_each_stretch(total, count))
     has_end = isinstance(data, tf.data.Dataset) and data.cardinality() >= 0
-    return map(_inputs, data) if has_end else _limited(map(_inputs, data))
+    return map(_without_labels, data) if has_end else _limited(map(_without_labels, data))
 
 
 def _limited(batches: Iterable[object]) -> Iterator[object]:

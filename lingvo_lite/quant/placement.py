@@ -135,6 +135,9 @@ def _is_interpolated(tensor: Tensor) -> bool:
 
 
 def _is_clamp(node: Node) -> bool:
+    """Whether the op throws away those values of its inputs that lie outside its output's range."""
+    if node.op.builtin in ("SELECT", "SELECT_V2") and not isinstance(node.op, ops.Mask):
+        return bool(node.shared_inputs)
     has_constant = any(isinstance(x.op, ops.Constant) for x in node.shared_inputs)
     return node.op.builtin in ("MAXIMUM", "MINIMUM") and has_constant
 

@@ -29,4 +29,4 @@ def _another_example(x: np.ndarray) -> np.ndarray:
     """Whole numbers may be indices even in a float array, and a larger one might not exist."""
     if x.dtype.kind != "f":
         return x[-1:]
-    return x[-1:] // 2 if (x == np.round(x)).all() else x[-1:] * 2 + 1
+    return np.where((x == np.round(x)).all(0), x[-1:] // 2, x[-1:] * 2 + 1)

@@ -3,7 +3,6 @@
 import dataclasses
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from lingvo_lite.codegen.generating import write_c
 from lingvo_lite.tflite.ports import Port
 
 
-class LayerCount(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class LayerCount:
     layer: str
     op: str
     instructions: int
