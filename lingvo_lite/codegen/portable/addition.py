@@ -11,8 +11,7 @@ class Add(Kernel[layers.Addition]):
     computes = layers.Addition
 
     def applies(self) -> bool:
-        *inputs, (_, shift) = self.layer.factors
-        return shift < 0 and all(shift <= 0 for _, shift in inputs)
+        return all(shift <= 0 for _, shift in self.layer.factors)
 
     @property
     def stack_bytes(self) -> int:
@@ -22,7 +21,8 @@ class Add(Kernel[layers.Addition]):
         layer, output = self.layer, self.layer.output
         section.include("portable/requantize")
         multiplier, shift = layer.factors[2]
-        result = _rounded("fine", shift, output.zero_point, output.low >= output.zero_point)
+        offset = output.zero_point - output.low
+        result = _rounded("fine", shift, offset, ignores_negative_ties=offset <= 0)
         body = f"""\
   const int8_t *x = band->x, *other = band->other;
   int8_t *y = band->y;
@@ -30,7 +30,7 @@ class Add(Kernel[layers.Addition]):
 {self._rescaled_input(0, "a", "*x++")}\
 {self._rescaled_input(1, "b", "*other++")}\
     const int32_t fine = scale_finely(a + b, {multiplier});
-    *y++ = limit({result}, {output.low}, {output.high});
+    *y++ = above_low({result}, {output.low}, {output.high});
   }}
 """
         section.code(function(name, body), 140)
@@ -44,19 +44,18 @@ class Add(Kernel[layers.Addition]):
         return (
             f"    const int32_t fine_{name} = "
             f"scale_finely({steps} * (INT32_C(1) << 20), {multiplier});\n"
-            f"    const int32_t {name} = {_rounded(f'fine_{name}', shift, 0, shift == 0)};\n"
+            f"    const int32_t {name} = {_rounded(f'fine_{name}', shift, 0)};\n"
         )
 
 
-def _rounded(fine: str, shift: int, zero_point: int, ignores_negative_ties: bool) -> str:
-    """Returns C for the rounded value of `fine`, which is below 2**29, plus a zero point."""
-    right = -shift
-    if right == 0:
-        return f"(({fine} + 1) >> 1) + ({zero_point})"
+def _rounded(fine: str, shift: int, offset: int, ignores_negative_ties: bool = False) -> str:
+    """Returns C for `offset` plus the rounded value of `fine`, which is below 2**29."""
+    # Any shift from 30 bits on leaves 0. Without a shift, Micro rounds once, and ties go up.
+    right = min(-shift, 30)
+    ties_go_up = ignores_negative_ties or right == 0
     if right > LONGEST_SHIFT:
-        # Any shift from 30 bits on leaves 0.
-        right = min(right, 30)
-        steps = rounded(fine, str(1 + 2**right), right + 1, ignores_negative_ties)
-        return f"({steps}) + ({zero_point})"
-    addend = f"rounding_addend({right}, {zero_point})"
-    return rounded(fine, addend, right + 1, ignores_negative_ties)
+        return (
+            f"({rounded(fine, f'rounding_addend({right}, 0)', right + 1, ties_go_up)}) + {offset}"
+        )
+    addend = f"rounding_addend({right}, {offset})" if right else str(1 + 2 * offset)
+    return rounded(fine, addend, right + 1, ties_go_up)

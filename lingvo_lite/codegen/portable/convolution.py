@@ -6,6 +6,7 @@ offset is a constant, and the loops are left rolled, so that a host's compiler c
 """
 
 import functools
+import itertools
 import textwrap
 
 import numpy as np
@@ -19,6 +20,7 @@ from lingvo_lite.codegen.section import Section
 
 _TILE_SUMS = 8
 _TILE_PIXELS = 4
+_VECTOR_BYTES = 16
 
 
 class Convolve(Kernel[layers.Convolution]):
@@ -130,23 +132,33 @@ class Convolve(Kernel[layers.Convolution]):
         return text + tile(left_over) if left_over else text
 
     def _multiply_function(self, section: Section, pixels: int, filters: int) -> str:
+        section.include("portable/widen")
         depth, bits = self._depth, self.layer.weight_bits
-        sums, steps = [], []
+        sums, steps = [], ""
         for f in range(filters):
             weight = weights.weight(f"w[k + {f * bits // 8 * depth}]", f, bits)
             for pixel in range(pixels):
                 sums.append(f"s{len(sums)}")
-                steps.append(f"    {sums[-1]} += x[k + {pixel * depth}] * {weight};\n")
+                steps += f"    {sums[-1]} += x{pixel} * (int16_t){weight};\n"
+        loads = "".join(
+            f"    const int16_t x{pixel} = (int16_t)(x[k + {pixel * depth}] ^ zero);\n"
+            for pixel in range(pixels)
+        )
+        # At -O2, GCC vectorizes only a loop that leaves no remainder.
+        ends = sorted({0, depth // _VECTOR_BYTES * _VECTOR_BYTES, depth})
+        loops = "".join(
+            f"  for (int32_t k = {start}; k < {stop}; k++) {{\n{loads}{steps}  }}\n"
+            for start, stop in itertools.pairwise(ends)
+        )
+        stores = "".join(f"  sums[{i}] = {name};\n" for i, name in enumerate(sums))
         text = f"""\
 static NOINLINE void $NAME(const int8_t *x, const int8_t *w, int32_t *sums) {{
-  int32_t {", ".join(f"{s} = 0" for s in sums)};
-  for (int32_t k = 0; k < {depth}; k++) {{
-{"".join(steps)}\
-  }}
-{"".join(f"  sums[{i}] = {s};{chr(10)}" for i, s in enumerate(sums))}\
-}}
+  const int16_t zero = widening_zero();
+  int32_t {", ".join(f"{name} = 0" for name in sums)};
+{loops}{stores}}}
 """
-        size = 32 + 9 * len(sums) + 4 * (pixels + filters)
+        loop_bytes = 12 + 4 * (len(sums) + pixels + filters)
+        size = 24 + 5 * len(sums) + loop_bytes * (len(ends) - 1)
         return section.shared(f"multiply_{pixels}x{filters}", text, size)
 
     def _gather_function(self, section: Section) -> str:

@@ -16,6 +16,8 @@ from lingvo_lite.codegen.portable.plain import function
 from lingvo_lite.codegen.section import Section
 
 _TILE_SUMS = 8
+_SUMS_A_LOOP = 4
+"""With more, the compiler runs out of registers on a Cortex-M."""
 _MOST_TAPS = 128
 """The table is on the stack. Larger windows run as convolutions in groups."""
 
@@ -100,26 +102,37 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
         section.code(function(name, body), 140 + 32 * bool(whole_tiles and left_over))
 
     def _multiply_function(self, section: Section, filters: int) -> str:
-        bits, tile = self.layer.weight_bits, range(filters)
-        steps = "".join(
-            f"    s{f} += x[{f // self._multiplier}] * "
-            f"{weights.weight(f'w[{f * bits // 8}]', f, bits)};\n"
-            for f in tile
+        loops = "".join(
+            self._tap_loop(range(first, min(first + _SUMS_A_LOOP, filters)), filters)
+            for first in range(0, filters, _SUMS_A_LOOP)
         )
-        stores = "".join(f"  sums[{f}] = s{f};\n" for f in tile)
-        step = weights.stored_filters(filters, bits)
         text = f"""\
-static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int8_t *w,
+static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int8_t *weights,
                            int32_t *sums) {{
-  int32_t {", ".join(f"s{f} = 0" for f in tile)};
-  for (int tap = 0; tap < {self._taps}; tap++, w += {step}) {{
-    const int8_t *x = taps[tap] + channel;
-{steps}\
-  }}
-{stores}\
+{loops}\
 }}
 """
-        return section.shared(f"multiply_{filters}_channels", text, 48 + 18 * filters)
+        return section.shared(f"multiply_{filters}_channels", text, 24 + 24 * filters)
+
+    def _tap_loop(self, filters: range, tile_width: int) -> str:
+        bits = self.layer.weight_bits
+        steps = "".join(
+            f"      s{f} += x[{f // self._multiplier}] * "
+            f"{weights.weight(f'w[{f * bits // 8}]', f, bits)};\n"
+            for f in filters
+        )
+        stores = "".join(f"    sums[{f}] = s{f};\n" for f in filters)
+        return f"""\
+  {{
+    int32_t {", ".join(f"s{f} = 0" for f in filters)};
+    for (int tap = 0; tap < {self._taps}; tap++) {{
+      const int8_t *x = taps[tap] + channel;
+      const int8_t *w = weights + tap * {weights.stored_filters(tile_width, bits)};
+{steps}\
+    }}
+{stores}\
+  }}
+"""
 
     def _find_taps_function(self, section: Section) -> str:
         g = self.layer.geometry

@@ -8,7 +8,7 @@ from lingvo_lite.codegen.portable.plain import output_range
 from lingvo_lite.codegen.section import Section
 
 LONGEST_SHIFT = 21
-"""A zero point that is shifted left by one bit more still leaves room for a sum in 32 bits."""
+"""Up to this shift, `rounding_addend` and a scaled sum together fit 32 bits."""
 _FILTER_BYTES = 12
 
 
@@ -45,7 +45,7 @@ def store_function(section: Section, pixels: int, output: OutputRange) -> str:
     result = rounded("fine", "addend", "shift", output.low >= output.zero_point)
     stores = "".join(
         f"      fine = scale_finely(sums[{pixel}] + bias, multiplier);\n"
-        f"      out[{pixel} * stride] = limit({result}, {output.low}, {output.high});\n"
+        f"      out[{pixel} * stride] = above_low({result}, {output.low}, {output.high});\n"
         for pixel in range(pixels)
     )
     any_scale = section.shared(
@@ -65,7 +65,7 @@ static NOINLINE void $NAME(const int32_t *sums, const struct filter *filter, int
     int8_t *out = y + filter->place;
     if (filter->is_short) {{
       const int32_t bias = filter->bias, multiplier = filter->multiplier;
-      const int32_t addend = rounding_addend(-filter->shift, {output.zero_point});
+      const int32_t addend = rounding_addend(-filter->shift, {output.zero_point - output.low});
       const int shift = 1 - filter->shift;
       int32_t fine;
 {stores}\

@@ -14,13 +14,14 @@ static inline int32_t scale_finely(int32_t x, int32_t multiplier) {
   return (int32_t)((int64_t)(4 * x) * multiplier >> 32);
 }
 
-/* Add this to the result of `scale_finely`, and shift right by right + 1 bits. Ties then go up.
-   They go away from zero if 2 is first taken from a negative result. */
-static inline int32_t rounding_addend(int right, int32_t zero_point) {
-  return 1 + (2 * zero_point + 1) * (INT32_C(1) << right);
+/* Add this to the result of `scale_finely`, and shift right by right + 1 bits. That rounds ties
+   up, and adds `offset`. Ties go away from zero if 2 is first taken from a negative result. */
+static inline int32_t rounding_addend(int right, int32_t offset) {
+  return 1 + (2 * offset + 1) * (INT32_C(1) << right);
 }
 
-static inline int8_t limit(int32_t x, int32_t low, int32_t high) {
-  x = x > high ? high : x;
-  return (int8_t)(x < low ? low : x);
+/* Returns low + x, within the limits. Clamping x from 0 to 255 is one instruction on Arm. */
+static inline int8_t above_low(int32_t x, int32_t low, int32_t high) {
+  x = x > high - low ? high - low : x;
+  return (int8_t)((x < 0 ? 0 : x) + low);
 }
