@@ -1,5 +1,14 @@
 """Kernels for Helium, the vector extension of the Cortex-M55."""
 
+from lingvo_lite.codegen.helium import convolution, depthwise, elementwise, pooling
 from lingvo_lite.codegen.kernel import Kernel
 
-FAMILIES: tuple[type[Kernel], ...] = ()
+FAMILIES: tuple[type[Kernel], ...] = (
+    depthwise.Depthwise,
+    convolution.ConvolveDirectly,
+    convolution.ConvolvePatches,
+    elementwise.Add,
+    elementwise.LookUp,
+    pooling.Pool,
+    pooling.PoolGlobally,
+)
