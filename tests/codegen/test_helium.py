@@ -26,8 +26,8 @@ def test_every_family_is_chosen_and_no_layer_is_left_to_others():
     chosen = set()
     for kind in random_layers.KINDS:
         file = ModelFile(random_layers.separate_layers(kind, 7, 20), "the file")
-        tasks = list_tasks(file, lambda layer: choose_kernel(layer, CORES[CPU].families, False))
-        chosen |= {type(task.kernel) for task in tasks if task.kernel}
+        layers = [task.layer for task in list_tasks(file) if task.layer]
+        chosen |= {type(choose_kernel(layer, CORES[CPU].families, False)) for layer in layers}
     assert chosen == set(helium.FAMILIES)
 
 

@@ -92,7 +92,9 @@ class ConvolvePatches(_Convolve):
 
     @property
     def scratch_bytes(self) -> int:
-        return self._capacity * self._sliding.patch_bytes
+        """The copy of a short run spills over, into what is written next or behind the patches."""
+        sliding = self._sliding
+        return self._capacity * sliding.patch_bytes + max(VECTOR_BYTES - sliding.run_bytes, 0)
 
     def emit(self, section: Section, name: str) -> None:
         sliding = self._sliding
@@ -112,15 +114,14 @@ class ConvolvePatches(_Convolve):
     def _pieces(self) -> list[tuple[int, int]]:
         """Returns where each vector of a patch lies in the input, and where in the patch."""
         g, sliding = self.layer.geometry, self._sliding
-        run_bytes = sliding.run_pixels * sliding.depth
-        last = max(run_bytes - VECTOR_BYTES, 0)
+        last = max(sliding.run_bytes - VECTOR_BYTES, 0)
         starts = [
             row * g.dilation[0] * g.in_row_bytes + run * g.dilation[1] * g.in_channels
             for row in range(g.size[0])
             for run in range(sliding.runs)
         ]
         return [
-            (start + offset, index * run_bytes + offset)
+            (start + offset, index * sliding.run_bytes + offset)
             for index, start in enumerate(starts)
             for offset in [*range(0, last, VECTOR_BYTES), last]
         ]
@@ -128,20 +129,18 @@ class ConvolvePatches(_Convolve):
     def _define_gather(self, section: Section) -> str:
         """Returns the name of a function that copies a line of windows without padding."""
         code, sliding = Assembly(), self._sliding
-        run_bytes = sliding.run_pixels * sliding.depth
-        is_short = run_bytes < VECTOR_BYTES
         code.roles(x="r0", patches="r1", pixels_left="r2")
-        if is_short:
-            code(f"movs r3, #{run_bytes}", "vctp.8 r3")
-        pieces = [*self._pieces(), (sliding.pixel_step, sliding.patch_bytes)]
+        if sliding.run_bytes < VECTOR_BYTES:
+            code.comment("A run is copied as a whole vector, unless that would leave the window.")
+            code(f"movs r3, #{sliding.run_bytes}", "vctp.8 r3")
+        pieces = self._pieces()
+        window_end = pieces[-1][0] + min(sliding.run_bytes, VECTOR_BYTES)
+        pieces.append((sliding.pixel_step, sliding.patch_bytes))
         with code.loop():
             for (source, target), (next_source, next_target) in itertools.pairwise(pieces):
-                if is_short:
-                    code("vpstt", "vldrbt.8 q0, [r0]", f"vstrbt.8 q0, [r1], #{run_bytes}")
-                    code.add("r0", "r0", next_source - source)
-                else:
-                    vectors.access(code, "vldrb.8 q0", "r0", next_source - source)
-                    vectors.access(code, "vstrb.8 q0", "r1", next_target - target)
+                load = vectors.masked(code, "vldrb.8 q0", source + VECTOR_BYTES > window_end)
+                vectors.access(code, load, "r0", next_source - source)
+                vectors.access(code, "vstrb.8 q0", "r1", next_target - target)
             code("subs r2, #1")
         code("bx lr")
         return code.share(section, "gather", "const int8_t *x", "int8_t *patches", "int32_t pixels")

@@ -27,8 +27,12 @@ class Sliding:
         return cls(g, padding_value, 1, g.spans[1], g.in_channels)
 
     @property
+    def run_bytes(self) -> int:
+        return self.run_pixels * self.depth
+
+    @property
     def patch_bytes(self) -> int:
-        return self.geometry.size[0] * self.runs * self.run_pixels * self.depth
+        return self.geometry.size[0] * self.runs * self.run_bytes
 
     @property
     def border_bytes(self) -> int:
