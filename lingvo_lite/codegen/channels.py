@@ -55,23 +55,6 @@ class Channels:
         """Whether the activation clamps all that is below zero, however that was rounded."""
         return self.output.low >= self.output.zero_point
 
-    @property
-    def is_short(self) -> bool:
-        """Whether these 32-bit steps give every channel's result, before it is clamped.
-
-        high = (2 * sum * multiplier + 2**31) >> 32, which is SMMULR
-        high += high >> 31, unless `ignores_negative_ties`
-        result = (high + addend) >> -shift
-        """
-        shifts_fit = (self.shifts >= -22) & (self.shifts <= -1)
-        return bool((shifts_fit & (self.reach < 2**30)).all())
-
-    @property
-    def addends(self) -> np.ndarray:
-        """Half a step for rounding, and the output's zero point. See `is_short`."""
-        right = (-self.shifts).clip(min=0)
-        return np.asarray((1 << right >> 1) + (self.output.zero_point << right))
-
 
 def requantize(
     sums: np.ndarray, multipliers: np.ndarray, shifts: np.ndarray, output: OutputRange

@@ -18,7 +18,7 @@ class Convolve(Kernel[layers.Convolution]):
     computes = layers.Convolution
 
     def applies(self) -> bool:
-        # Four-bit weights are multiplied as 16 times their value, and the sum must not wrap.
+        # Four-bit weights count at least 16 times their value, and the sum must not wrap.
         sums_fit = self.layer.weight_bits == 8 or self.layer.weights[0].size < 2**17
         return sums_fit and not self.layer.is_depthwise
 
@@ -31,10 +31,10 @@ class Convolve(Kernel[layers.Convolution]):
     def _lanes(self) -> int:
         """The pixels of a whole tile, or 0 if one pixel's input is read where it lies."""
         g, patch_bytes = self.layer.geometry, 4 * self._pairs.steps
-        pixels = g.out_height * g.out_width
+        pixels = min(g.out_height * g.out_width, tile.most_pixels(self._pairs.packing))
         budget = _MOST_FRUGAL_SCRATCH if self.is_frugal else _MOST_SCRATCH
         # A store reaches no further than 4095 bytes from the first pixel's output.
-        lanes = min(3, pixels, max(budget // patch_bytes, 1), 4095 // g.out_channels + 1)
+        lanes = min(pixels, max(budget // patch_bytes, 1), 4095 // g.out_channels + 1)
         could_read_input = g.size == (1, 1) and not self._is_padded and lanes == 1
         saves_scratch = self.is_frugal or patch_bytes > budget // 4
         if could_read_input and saves_scratch and self.layer.weights.shape[-1] % 4 == 0:
@@ -102,7 +102,7 @@ if (++patch == patches + {lanes}) {{
         return body
 
     def _gather(self, section: Section) -> str:
-        g, layer = self.layer.geometry, self.layer
+        layer = self.layer
         inside = f"{Gatherer(layer, self._lanes).share_inside(section)}(corner, patch);\n"
         if not self._is_padded:
             return inside

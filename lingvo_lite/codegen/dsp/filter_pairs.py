@@ -22,6 +22,11 @@ class Packing(enum.Enum):
     """
     NIBBLES = enum.auto()
     """Like BYTES, with one step in the high nibbles and the next in the low ones."""
+    TOP_NIBBLES = enum.auto()
+    """Stored like NIBBLES. One instruction moves a weight to the top of its halfword.
+
+    That makes it 4096 times its value, so it suits only filters with small sums.
+    """
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,9 +58,10 @@ class FilterPairs:
 
     @functools.cached_property
     def packing(self) -> Packing:
-        if self.weight_bits == 4:
-            return Packing.NIBBLES
         first, second = self._weights()
+        if self.weight_bits == 4:
+            sums_fit = 128 * np.abs([first, second]).sum(2).max() < 2**19
+            return Packing.TOP_NIBBLES if sums_fit else Packing.NIBBLES
         fits_halfword = (first + 256 * second).min() >= -(2**15)
         sum_fits = 128 * np.abs(second).sum(1).max() < 2**23
         return Packing.MIXED if fits_halfword and sum_fits else Packing.BYTES

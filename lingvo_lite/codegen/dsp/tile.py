@@ -9,7 +9,18 @@ from lingvo_lite.codegen.section import Section
 PATCHES, WEIGHTS, OUTPUT = "r0", "r1", "r2"
 _OTHERS = [*(f"r{n}" for n in range(3, 13)), "lr"]
 _PATCHES_END, _OUTPUT_END = "[sp]", "[sp, #4]"
+_UNSCALING = {
+    Packing.BYTES: "",
+    Packing.MIXED: ", asr #8",
+    Packing.NIBBLES: ", asr #4",
+    Packing.TOP_NIBBLES: ", asr #12",
+}
 STACK_BYTES = 48
+
+
+def most_pixels(packing: Packing) -> int:
+    """Returns how many pixels have room in the registers. TOP_NIBBLES needs one for a mask."""
+    return 2 if packing is Packing.TOP_NIBBLES else 3
 
 
 class Tile:
@@ -27,6 +38,7 @@ class Tile:
         self._code = Assembly()
         self._free, sums = _OTHERS[: -2 * pixels], _OTHERS[-2 * pixels :]
         self._sums = sums[:pixels], sums[pixels:]
+        self._mask = self._free.pop() if pairs.packing is Packing.TOP_NIBBLES else None
         count = 3 if pixels == 3 else 4
         self._inputs, self._packed = self._free[:count], self._free[count:]
         self._unpacked = "" if pairs.packing is Packing.MIXED else self._packed.pop()
@@ -41,6 +53,8 @@ class Tile:
         code.add("r3", PATCHES, pairs.steps * self._step_bytes)
         code.add("r12", OUTPUT, pairs.filters)
         code("push {r4-r11, lr}", "strd r3, r12, [sp, #-12]!")
+        if self._mask:
+            code(f"mov {self._mask}, #0xF000F000")
         done = code.new_label()
         with code.loop():
             self._accumulate()
@@ -84,8 +98,13 @@ class Tile:
     def _weight_registers(self, steps: int) -> Iterator[str]:
         """Yields each step's weights, the second filter's first. It unpacks them when asked."""
         code, packing, unpacked = self._code, self._pairs.packing, self._unpacked
-        words = steps // 2 if packing is Packing.NIBBLES else steps
+        words = steps * self._pairs.weight_bits // 8
         for word in self._loaded(WEIGHTS, self._packed, words):
+            if packing is Packing.TOP_NIBBLES:
+                for shift in 0, 8, 4, 12:
+                    code(f"and {unpacked}, {self._mask}, {word}, lsl #{shift}")
+                    yield unpacked
+                continue
             if packing is Packing.NIBBLES:
                 for rotation in ", ror #8", "":
                     code(f"sxtb16 {unpacked}, {word}{rotation}")
@@ -148,11 +167,10 @@ class Tile:
 
     def _store(self, sums: Sequence[str], numbers: Sequence[str], has_bias: bool) -> None:
         code, pairs = self._code, self._pairs
-        unscale = {Packing.BYTES: "", Packing.MIXED: ", asr #8", Packing.NIBBLES: ", asr #4"}
         code.comment("One filter's sums are requantized and stored.")
         for pixel, total in reversed(list(enumerate(sums))):
             if has_bias:
-                code(f"add {total}, {numbers[0]}, {total}{unscale[pairs.packing]}")
+                code(f"add {total}, {numbers[0]}, {total}{_UNSCALING[pairs.packing]}")
             pairs.requantizer.emit(code, total, numbers[1:] if has_bias else numbers)
             offset = pixel * pairs.groups * pairs.filters
             code(f"strb {total}, " + (f"[{OUTPUT}, #{offset}]" if pixel else f"[{OUTPUT}], #1"))
