@@ -24,7 +24,7 @@ class _Convolve(Kernel[layers.Convolution]):
 
     @property
     def stack_bytes(self) -> int:
-        return 152 if self.layer.geometry.is_pointwise else 256
+        return 152 if self.layer.geometry.is_pointwise else 288
 
     def _each_group(self, section: Section, name: str, product: MatrixProduct, call: str) -> str:
         """Returns C that makes `call` for each group, with `{x}`, `{y}` and `{stream}` filled."""

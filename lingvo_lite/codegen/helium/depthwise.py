@@ -40,7 +40,7 @@ class Depthwise(Kernel[layers.Convolution]):
 
     @property
     def stack_bytes(self) -> int:
-        return 224
+        return 256
 
     @property
     def _sliding(self) -> Sliding:

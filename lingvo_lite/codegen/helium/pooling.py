@@ -29,6 +29,10 @@ class Pool(Kernel[layers.Pooling]):
     def scratch_bytes(self) -> int:
         return self._sliding.border_bytes
 
+    @property
+    def stack_bytes(self) -> int:
+        return 184
+
     def emit(self, section: Section, name: str) -> None:
         layer, code = self.layer, Assembly()
         loops = Channelwise(code, self._sliding, 16 if layer.is_max else 8)
@@ -61,7 +65,7 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
 
     @property
     def stack_bytes(self) -> int:
-        return 72
+        return 112
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry

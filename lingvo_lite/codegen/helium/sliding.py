@@ -58,7 +58,7 @@ class Sliding:
 
     @property
     def code_bytes(self) -> int:
-        return 520 if self.has_padding else 200
+        return 480 if self.has_padding else 160
 
     def declaration(self, section: Section) -> str:
         """Returns the C statement that defines `sliding`."""
