@@ -15,7 +15,7 @@ class Add(Kernel[layers.Addition]):
 
     @property
     def stack_bytes(self) -> int:
-        return 56
+        return 32
 
     def emit(self, section: Section, name: str) -> None:
         layer, output = self.layer, self.layer.output

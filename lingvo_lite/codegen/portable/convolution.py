@@ -35,7 +35,7 @@ class Convolve(Kernel[layers.Convolution]):
 
     @property
     def stack_bytes(self) -> int:
-        return 208
+        return 168
 
     @functools.cached_property
     def _channels(self) -> Channels:
@@ -44,10 +44,11 @@ class Convolve(Kernel[layers.Convolution]):
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """The output channels that are computed. Groups keep theirs, to stay of one size."""
-        is_computed = ~self._channels.is_constant
-        if self.layer.groups > 1 or not is_computed.any():
-            return np.arange(len(is_computed))
-        return np.flatnonzero(is_computed)
+        is_constant = self._channels.is_constant
+        if self.layer.groups > 1:
+            return np.arange(len(is_constant))
+        # C has no empty arrays, so one channel always stays.
+        return np.arange(1) if is_constant.all() else np.flatnonzero(~is_constant)
 
     @property
     def _depth(self) -> int:

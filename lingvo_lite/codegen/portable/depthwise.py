@@ -36,7 +36,7 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
 
     @property
     def stack_bytes(self) -> int:
-        return 208 + 4 * self._taps
+        return 144 + 4 * self._taps
 
     @property
     def least_rows(self) -> int:

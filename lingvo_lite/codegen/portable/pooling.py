@@ -25,7 +25,7 @@ class Pool(Kernel[layers.Pooling]):
 
     @property
     def stack_bytes(self) -> int:
-        return 112
+        return 88
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
@@ -69,7 +69,7 @@ for (int32_t row = 0; row < rows.count; row++)
 class PoolGlobally(plain.PoolGlobally):
     @property
     def stack_bytes(self) -> int:
-        return 72
+        return 56
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
