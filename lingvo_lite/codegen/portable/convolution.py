@@ -135,7 +135,8 @@ class Convolve(Kernel[layers.Convolution]):
     def _multiply_function(self, section: Section, pixels: int, filters: int) -> str:
         section.include("portable/widen")
         depth, bits = self._depth, self.layer.weight_bits
-        sums, steps = [], ""
+        sums: list[str] = []
+        steps = ""
         for f in range(filters):
             weight = weights.weight(f"w[k + {f * bits // 8 * depth}]", f, bits)
             for pixel in range(pixels):
