@@ -71,7 +71,7 @@ class Pool(Kernel[Pooling]):
             or (g.out_width - 1) * g.strides[1] + width > g.in_width
         )
         if is_cut:
-            cut = self._pixel(section, ", int32_t rows, int32_t columns", self._loops(), 3)
+            cut = self._pixel(section, self._loops(), None, 3)
             pixel = f"""\
       const int32_t first_row = top < 0 ? 0 : top, first_column = left < 0 ? 0 : left;
       const int32_t bottom = top + {height} < band->in_rows ? top + {height} : band->in_rows;
@@ -97,32 +97,46 @@ class Pool(Kernel[Pooling]):
 
     def _whole_window(self, section: Section) -> str:
         g, is_max = self.layer.geometry, self.layer.is_max
-        sizes = f"    enum {{ rows = {g.size[0]}, columns = {g.size[1]} }};\n"
-        if math.prod(g.size) > MOST_UNROLLED_TAPS:
-            return self._pixel(section, "", sizes + self._loops(), 3)
-        pixels = [i * g.in_width + j for i in range(g.size[0]) for j in range(g.size[1])]
+        (height, width), taps = g.size, math.prod(g.size)
+        if width > MOST_UNROLLED_TAPS:
+            return self._pixel(section, self._loops(height, width), taps, 3)
+        if taps > MOST_UNROLLED_TAPS:
+            row = [f"      {_take(is_max, f'line + {j * g.in_channels}')}\n" for j in range(width)]
+            window = f"{self._each_line(height)} {{\n{''.join(row)}    }}\n"
+            return self._pixel(section, window, taps, width + 2)
+        pixels = [i * g.in_width + j for i in range(height) for j in range(width)]
         takes = [f"    {_take(is_max, f'x + c + {p * g.in_channels}')}\n" for p in pixels]
         if is_max:
             takes[0] = "    most = *(const unaligned_word *)(x + c);\n"
-        return self._pixel(section, "", sizes + "".join(takes), len(takes))
+        return self._pixel(section, "".join(takes), taps, taps)
 
-    def _loops(self) -> str:
-        g = self.layer.geometry
+    def _each_line(self, rows: int | str) -> str:
         return f"""\
     const int8_t *line = x + c;
-    for (int32_t i = rows; i > 0; i--, line += {g.in_row_bytes})
-      for (int32_t j = 0; j < columns; j++)
-        {_take(self.layer.is_max, f"line + j * {g.in_channels}")}
+    for (int32_t i = {rows}; i > 0; i--, line += {self.layer.geometry.in_row_bytes})"""
+
+    def _loops(self, rows: int | str = "rows", columns: int | str = "columns") -> str:
+        return f"""\
+{self._each_line(rows)}
+      for (int32_t j = 0; j < {columns}; j++)
+        {_take(self.layer.is_max, f"line + j * {self.layer.geometry.in_channels}")}
 """
 
-    def _pixel(self, section: Section, parameters: str, window: str, taps: int) -> str:
-        """Defines a function that computes one pixel, given C that takes in a group's window."""
-        layer = self.layer
+    def _pixel(self, section: Section, window: str, taps: int | None, unrolled: int) -> str:
+        """Defines a function that computes one pixel, given C that takes in a group's window.
+
+        Without a number of `taps`, the function is told the window's rows and columns.
+        """
+        layer, parameters = self.layer, "" if taps else ", int32_t rows, int32_t columns"
         if layer.is_max:
             store = f"    *(unaligned_word *)(y + c) = {_clamped('most', layer.output)};\n"
+        elif taps and taps > 1 and taps.bit_count() == 1:
+            shift = taps.bit_length() - 1
+            means = f"shifted_means(even, {shift}) | shifted_means(odd, {shift}) << 8"
+            store = f"    *(unaligned_word *)(y + c) = {_clamped(means, layer.output)};\n"
         else:
             store = "".join(
-                f"    y[c + {lane}] = rounded_mean({total}, rows * columns);\n"
+                f"    y[c + {lane}] = mean_byte({total}, {taps or 'rows * columns'});\n"
                 for lane, total in enumerate(_LANE_SUMS)
             )
             word = "*(unaligned_word *)(y + c)"
@@ -135,7 +149,7 @@ static inline void $NAME(const int8_t *x, int8_t *y{parameters}) {{
 {window}{store}  }}
 }}
 """
-        return section.shared("pool_pixel", text, (50 if layer.is_max else 150) + 12 * taps)
+        return section.shared("pool_pixel", text, (50 if layer.is_max else 150) + 12 * unrolled)
 
 
 class PoolGlobally(Kernel[GlobalPooling]):

@@ -25,7 +25,14 @@ DSP_INLINE void add_bytes(uint32_t *even, uint32_t *odd, uint32_t bytes) {
 }
 
 /* Ties go away from zero. A negative sum gets half the count with its bits flipped, plus one. */
-DSP_INLINE int8_t rounded_mean(int32_t sum, int32_t count) {
+DSP_INLINE int8_t mean_byte(int32_t sum, int32_t count) {
   const int32_t sign = sum >> 31;
   return (int8_t)((sum + ((count >> 1) ^ sign) - sign) / count);
+}
+
+/* Divides the sum in each half by 2^shift, as `mean_byte` does. Returns bytes 0 and 2. */
+DSP_INLINE uint32_t shifted_means(uint32_t sums, int shift) {
+  const uint32_t halves = (0x10001u << (shift - 1)) - (sums >> 15 & 0x10001u);
+  __asm__("sadd16 %0, %1, %2" : "=r"(sums) : "r"(sums), "r"(halves) : "cc");
+  return sums >> shift & 0xff00ffu;
 }
