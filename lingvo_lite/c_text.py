@@ -10,7 +10,7 @@ _AT_ONCE = 1 << 16
 TYPES = {
     "bool": "uint8_t",
     "float32": "float",
-    **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int64")},
+    **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16", "int32", "int64")},
 }
 
 

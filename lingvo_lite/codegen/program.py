@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,8 +19,9 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams
 
 _BYTES_A_STATEMENT = 40
+_DATA_POSITIONS = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 
-EMITTERS: dict[str, Callable[["Step"], None]] = {}
+EMITTERS: dict[str, Callable[["Emitter"], None]] = {}
 IN_PLACE: set[str] = set()
 
 
@@ -65,9 +66,8 @@ class Program:
     memory: Memory
     section: Section = dataclasses.field(default_factory=Section)
     statements: list[str] = dataclasses.field(default_factory=list)
-    scratch: dict[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
-    """The type and length of each array that kernels work in."""
     names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
+    _constants: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def use(self, kernel: str) -> str:
         return self.section.include(kernel)
@@ -75,12 +75,18 @@ class Program:
     def pointer(self, tensor: int) -> str:
         buffer = self.memory.buffers.get(tensor)
         if buffer is None:
-            return self.array(f"constant_{tensor}", self.file.constant(tensor))
+            if tensor not in self._constants:
+                values = self.file.constant(tensor)
+                self._constants[tensor] = self.array(f"constant_{tensor}", values)
+            return self._constants[tensor]
         if buffer.pointer:
             return buffer.pointer
-        if self.file.dtype(tensor) == "float32":
+        dtype = self.file.dtype(tensor)
+        if dtype == "float32":
             return f"arena.tensors.floats + {buffer.offset // 4}"
-        return f"arena.tensors.bytes + {buffer.offset}"
+        if dtype == "int8":
+            return f"arena.tensors.bytes + {buffer.offset}"
+        return f"({c_text.TYPES[dtype]} *)(arena.tensors.words + {buffer.offset // 4})"
 
     def array(self, name: str, values: np.ndarray) -> str:
         return self.section.array(name, values)
@@ -93,15 +99,18 @@ class Program:
         self.statement(f"{function}({', '.join(map(braced, arguments))});")
 
 
-class Step:
-    """One op of the file, with what its emitter needs."""
+class Emitter:
+    """One op of the file, with the means to write it. `input` is the tensor that it works on."""
 
     def __init__(self, program: Program, operator: Any, place: int, layer: str) -> None:
         self.program, self.file, self._layer = program, program.file, layer
         self.name, self.options = self.file.op_name(operator), operator.builtinOptions
-        self.inputs, self.outputs = operator.inputs, operator.outputs
-        self.input, self.output = self.inputs[self.name == "SPLIT"], self.outputs[0]
+        self.inputs: list[int] = operator.inputs
+        self.outputs: list[int] = operator.outputs
+        self.input, self.output = self.inputs[_DATA_POSITIONS.get(self.name, 0)], self.outputs[0]
         self.is_float = self.file.dtype(self.input) == "float32"
+        fused = getattr(self.options, "fusedActivationFunction", 0)
+        self.activation = enums.FUSED_ACTIVATIONS[fused]
         self._prefix = prefix_of(place, layer)
 
     def refuse(self, reason: str) -> NoReturn:
@@ -113,41 +122,52 @@ class Step:
     def count(self, tensor: int) -> int:
         return math.prod(self.file.shape(tensor))
 
+    def c_type(self, tensor: int) -> str:
+        return c_text.TYPES[self.file.dtype(tensor)]
+
     def quant(self, tensor: int) -> QuantParams:
         return self.file.quant(tensor) or self.refuse("one of its integer tensors has no scale")
 
-    def constant(self, position: int) -> Any:
-        value = self.file.constant(self.inputs[position])
-        return self.refuse(f"its input {position} is no constant") if value is None else value
+    def require_same_scale(self, first: int, second: int) -> None:
+        if (quant := self.file.quant(first)) and not quant.matches(self.quant(second)):
+            self.refuse("its input and output differ in scale")
 
-    def pointers(self, tensors: Iterable[int]) -> list[str]:
-        return list(map(self.program.pointer, tensors))
+    def optional_input(self, position: int) -> int | None:
+        is_given = position < len(self.inputs) and self.inputs[position] >= 0
+        return self.inputs[position] if is_given else None
+
+    def constant(self, position: int) -> Any:
+        tensor = self.inputs[position]
+        value = self.file.constant(tensor) if self.count(tensor) else np.zeros(0, np.int32)
+        return self.refuse(f"its input {position} is no constant") if value is None else value
 
     def array(self, role: str, values: np.ndarray) -> str:
         return self.program.array(f"{self._prefix}_{role}", values)
 
-    def struct(self, kind: str, value: Any) -> str:
-        """Defines a struct, or an array of them for a list, and returns a pointer."""
-        name, is_array = self.program.names.claim(f"{self._prefix}_{kind}"), isinstance(value, list)
-        text = f"static const struct {kind} {name}{'[]' * is_array} = {braced(value)};"
-        self.program.section.code(wrapped(text) + "\n", 4 * (1 + text.count(",")))
-        return name if is_array else f"&{name}"
+    def table(self, stem: str, values: np.ndarray) -> str:
+        """Like `array`, for values that many ops need. Equal ones are stored once."""
+        return self.program.section.shared(stem, c_text.array("$NAME", values), values.nbytes)
 
-    def scratch(self, name: str, dtype: str, count: int) -> str:
-        self.program.scratch[name] = max((dtype, count), self.program.scratch.get(name, (dtype, 0)))
-        return f"arena.{name}"
+    def struct(self, kind: str, fields: dict[str, int]) -> str:
+        """Defines a struct of int32 fields, and returns a pointer."""
+        name = self.program.names.claim(f"{self._prefix}_{kind}")
+        text = f"static const struct {kind} {name} = {braced(fields)};"
+        self.program.section.code(wrapped(text) + "\n", 4 * len(fields))
+        return f"&{name}"
 
-    def limits(self) -> list[Any]:
-        """Returns the arguments that stand for the fused activation."""
-        fused = enums.FUSED_ACTIVATIONS[getattr(self.options, "fusedActivationFunction", 0)]
-        if fused not in fixed_point.ACTIVATION_LIMITS:
+    def limits(self) -> tuple[float, float]:
+        """Returns the least and the greatest value to store, behind the fused activation."""
+        if self.activation not in fixed_point.ACTIVATION_LIMITS:
             self.refuse("its fused activation is no ReLU")
-        if self.is_float:
-            return list(fixed_point.ACTIVATION_LIMITS[fused])
-        quant = self.quant(self.output)
-        fields = [quant.zero_point, *fixed_point.limits(fused, quant)]
-        return [f"(struct output_range){braced(fields)}"]
+        dtype = self.file.dtype(self.output)
+        if dtype == "float32":
+            return fixed_point.ACTIVATION_LIMITS[self.activation]
+        if self.activation == "NONE":
+            return np.iinfo(dtype).min, np.iinfo(dtype).max
+        return fixed_point.limits(self.activation, self.quant(self.output))
 
-    def run(self, kernel: str, *arguments: Any) -> None:
-        """Calls a kernel with `arguments`, and then the output."""
-        self.program.call(self.program.use(kernel), *arguments, self.program.pointer(self.output))
+    def run(self, kernel: str, *arguments: Any, **words: str) -> None:
+        """Calls a kernel with `arguments`, and then the output. `words` fill in a template."""
+        section = self.program.section
+        name = section.instantiate(kernel, words) if words else section.include(kernel)
+        self.program.call(name, *arguments, self.program.pointer(self.output))

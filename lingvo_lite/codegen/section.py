@@ -2,12 +2,28 @@
 
 import dataclasses
 import re
+import string
 from importlib import resources
 
 import numpy as np
 
 from lingvo_lite import c_text
 from lingvo_lite.interface import UniqueNames
+
+# What newlib's functions add to the flash. `float` stands for arithmetic on a core without an FPU.
+_LIBRARY_BYTES = {
+    "float": 2300,
+    "ceilf": 200,
+    "cosf": 4600,
+    "expf": 1100,
+    "floorf": 200,
+    "fmodf": 600,
+    "logf": 1100,
+    "roundf": 100,
+    "sinf": 4600,
+    "sqrtf": 500,
+    "tanhf": 1400,
+}
 
 
 @dataclasses.dataclass
@@ -20,29 +36,52 @@ class Section:
     constant_bytes: int = 0
     code_bytes: int = 0
     """An estimate, for Thumb-2 at -O2."""
+    largest_array: int = 0
+    """In bytes, here or in a section whose parent this is."""
     _names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
+    _linked: set[str] = dataclasses.field(default_factory=set)
     _shared: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def include(self, file: str) -> str:
         """Takes in `kernels/<file>.c`, behind the files that it includes. Returns `file`."""
         if file not in self.files:
-            source = resources.files(__package__).joinpath(f"kernels/{file}.c").read_text()
-            for needed in re.findall(r'#include "([\w/]+)\.c"', source):
-                self.include(needed)
-            self.files[file] = re.sub(r"#include .*\n", "", source).lstrip()
+            self.files[file], size = self._read(file)
+            if not self.parent or file not in self.parent.files:
+                self._count(self.files[file], size)
         return file
+
+    def instantiate(self, file: str, words: dict[str, str]) -> str:
+        """Like `include`, for a function called `$NAME`, with each `$WORD` replaced."""
+        text, size = self._read(file)
+        return self.shared(file, string.Template(text).safe_substitute(words), size)
+
+    def _read(self, file: str) -> tuple[str, int]:
+        """Returns a file's text, and the size that its first line may state."""
+        source = resources.files(__package__).joinpath(f"kernels/{file}.c").read_text()
+        for needed in re.findall(r'#include "([\w/]+)\.c"', source):
+            self.include(needed)
+        size = re.match(r"/\* Flash: (\d+) bytes. \*/", source)
+        text = re.sub(r"#include .*\n", "", source[size.end() if size else 0 :])
+        return text.lstrip(), int(size[1]) if size else 0
+
+    def _count(self, text: str, size: int) -> None:
+        needed = {word for word in _LIBRARY_BYTES if re.search(rf"\b{word}\b", text)}
+        self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
+        self._linked |= needed
 
     def array(self, name: str, values: np.ndarray) -> str:
         """Defines a constant array, and returns its name. It is aligned as its type is."""
         name = self._names.claim(name)
         self.definitions.append(c_text.array(name, values))
         self.constant_bytes += -(-values.nbytes // 4) * 4
+        root = self.parent or self
+        root.largest_array = max(root.largest_array, values.nbytes)
         return name
 
     def code(self, text: str, size: int) -> None:
         """Adds C that compiles to about `size` bytes."""
         self.definitions.append(text)
-        self.code_bytes += size
+        self._count(text, size)
 
     def shared(self, stem: str, text: str, size: int) -> str:
         """Like `code`, for a function called `$NAME`. Layers that need the same text share one."""

@@ -4,15 +4,26 @@ import numpy as np
 
 from lingvo_lite import c_text, mistakes
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.flatbuffer import ModelFile
 
-_INEXACT = {"SOFTMAX", "LOGISTIC", "TANH"}
+_INEXACT = {"LOG_SOFTMAX"}
+# Micro ignores the output's scale in the first and pads without the zero point in the second.
+_WRONG_ON_MICRO = {"RELU6", "SPACE_TO_BATCH_ND"}
 _STREAMING_STEPS = 3
+
+
+def stored_noise(file: ModelFile, tensor: int, rng: np.random.Generator) -> np.ndarray:
+    """Quantized values fill their type. Others lie from 0 to 1, which suits masks and ids too."""
+    shape, dtype = file.shape(tensor), file.dtype(tensor)
+    if dtype == "float32":
+        return np.asarray(rng.random(shape), dtype)
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if file.quant(tensor) else (0, 1)
+    return np.asarray(rng.integers(low, high + 1, shape), dtype)
 
 
 def self_test(name: str, content: bytes, source: str, states: int, is_streaming: bool) -> str:
     loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
-    # Micro may compute a RELU6 op wrongly, so such a file is compared with LiteRT.
-    if "RELU6" not in map(loaded.file.op_name, loaded.file.operators):
+    if not _WRONG_ON_MICRO & set(map(loaded.file.op_name, loaded.file.operators)):
         try:
             loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"
         except ValueError as error:  # Micro is not installed or refuses the file, so LiteRT stays.
@@ -20,14 +31,7 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
                 raise
     rng, file = np.random.default_rng(0), loaded.file
     count = len(loaded.inputs) - states
-    inputs = [
-        (rng.integers(-128, 128, shape) if port.quant else rng.random(shape)).astype(
-            port.stored_dtype
-        )
-        for port, shape in zip(
-            loaded.inputs[:count], map(file.shape, file.main.inputs), strict=False
-        )
-    ]
+    inputs = [stored_noise(file, tensor, rng) for tensor in file.main.inputs[:count]]
     state = [p.encode(0 * x) for p, x in zip(loaded.inputs, loaded.noise(), strict=True)][count:]
     rounds = _STREAMING_STEPS if is_streaming else 1
     for _ in range(rounds):
@@ -44,12 +48,14 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
     for index, y in enumerate(outputs):
         arrays.append(c_text.array(f"expected{index}", y))
         arrays.append(f"static {c_text.TYPES[y.dtype.name]} output{index}[{y.size}];\n")
-        limit = 0.0 if is_exact else 2.0
+        limit = 0.0 if is_exact or not file.quant(file.main.outputs[index]) else 2.0
         if y.dtype.kind == "f":
             steps = [quant.scale for y in file.result_names() if (quant := file.quant(y))]
-            limit = max(1e-4 * float(np.abs(y).max()), 2 * (steps or [0])[-1])
+            limit = max(
+                1e-4 * float(np.abs(y).max(initial=0, where=np.isfinite(y))), 2 * (steps or [0])[-1]
+            )
         checks.append(
-            f"  for (int i = 0; i < {y.size}; i++)\n"
+            f"  for (int32_t i = 0; i < {y.size}; i++)\n"
             f"    wrong += differs(output{index}[i], expected{index}[i], {c_text.number(limit)});\n"
         )
     arguments = [f"input{i}" for i in range(count)] + [f"output{i}" for i in range(len(outputs))]
@@ -61,13 +67,14 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
 
 {chr(10).join(arrays)}
 static int differs(float got, float expected, float limit) {{
+  if (got == expected || (isnan(got) && isnan(expected))) return 0;
   return !(got - expected <= limit && expected - got <= limit);
 }}
 
 int main(void) {{
-  int wrong = 0;
+  long wrong = 0;
   for (int step = 0; step < {rounds}; step++) {name}_run({", ".join(arguments)});
-{"".join(checks)}  printf("{name}: %d wrong values\\n", wrong);
+{"".join(checks)}  printf("{name}: %ld wrong values\\n", wrong);
   return wrong != 0;
 }}
 """

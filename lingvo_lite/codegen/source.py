@@ -7,9 +7,9 @@ from itertools import zip_longest
 import numpy as np
 
 from lingvo_lite import c_text
+from lingvo_lite.codegen import generic  # noqa: F401  It fills EMITTERS.
 from lingvo_lite.codegen.cores import Core, choose_kernel
 from lingvo_lite.codegen.fusion import fuse
-from lingvo_lite.codegen.generic import elementwise, moves, windows  # noqa: F401  They fill EMITTERS.
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.lifetimes import Lifetimes
 from lingvo_lite.codegen.memory import Memory
@@ -17,8 +17,8 @@ from lingvo_lite.codegen.narrowing import narrow
 from lingvo_lite.codegen.program import (
     EMITTERS,
     IN_PLACE,
+    Emitter,
     Program,
-    Step,
     braced,
     prefix_of,
     wrapped,
@@ -34,6 +34,7 @@ from lingvo_lite.tflite.ports import ports
 
 # The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
 _RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 192
+_TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
 _PREAMBLE = """\
 /* Written by lingvo_lite. */
 #include "{name}.h"
@@ -41,6 +42,10 @@ _PREAMBLE = """\
 #include <math.h>
 #include <stddef.h>
 #include <string.h>
+
+#if PTRDIFF_MAX < {largest}
+#error "This model has an object of {largest} bytes, which is too large for this target."
+#endif
 
 #ifdef __GNUC__
 #define NOINLINE __attribute__((noinline))
@@ -63,24 +68,31 @@ _PREAMBLE = """\
 """
 
 
+def _unsupported_types(file: ModelFile, op: str, tensors: list[int]) -> set[str]:
+    """Plain integers and truth values pass. Each op's emitter refuses those it cannot take."""
+    if op in ("QUANTIZE", "DEQUANTIZE"):
+        return set(map(file.dtype, tensors)) - _TENSOR_TYPES
+    computed = [tensor for tensor in tensors if file.raw(tensor) is None]
+    quantized = {file.dtype(tensor) for tensor in computed if file.quant(tensor)}
+    return (set(map(file.dtype, computed)) - _TENSOR_TYPES) | (quantized - set(BUILTINS[op].c))
+
+
 def require_kernels(file: ModelFile) -> None:
     names, lacking = file.result_names(), []
     for operator in file.operators:
-        computed = [t for t in operator.inputs + operator.outputs if t >= 0 and file.raw(t) is None]
-        kinds, op = (
-            sorted(set(map(file.dtype, computed)) - {"float32", "int8"}),
+        op, tensors = (
             file.op_name(operator),
+            [t for t in operator.inputs + operator.outputs if t >= 0],
         )
-        if op == "DEQUANTIZE" and file.dtype(operator.inputs[0]) != "int8":
-            kinds = [file.dtype(operator.inputs[0])]
-        if op not in BUILTINS or not BUILTINS[op].c or kinds:
-            op = " ".join([*kinds, op])
-            lacking.append(f"{op} in layer {names.get((operator.outputs or [-1])[0], '')!r}")
+        types = sorted(_unsupported_types(file, op, tensors)) if op in EMITTERS else []
+        if op not in EMITTERS or types:
+            layer = names.get((operator.outputs or [-1])[0], "")
+            lacking.append(f"{' '.join([*types, op])} in layer {layer!r}")
     if lacking:
         more = f" and {len(lacking) - 8} more" * (len(lacking) > 8)
         raise ValueError(
-            f"{file.source} has ops without a C kernel: {', '.join(lacking[:8])}{more}. Export as "
-            "float32 or int8, and change such layers, or run the file on TFLite Micro."
+            f"{file.source} has ops without a C kernel: {', '.join(lacking[:8])}{more}. Export "
+            "with target='micro', and change such layers, or run the file on TFLite Micro."
         )
 
 
@@ -131,11 +143,16 @@ class Source:
         dump.include("dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
         start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
+        sizes = [file.byte_size(tensor) for tensor in file.main.inputs + file.main.outputs]
+        kernel_parts = self._kernel_parts()
+        largest = max(self.static_bytes, program.section.largest_array, *sizes)
         parts = [
-            _PREAMBLE.format(name=name, macro=name.upper(), dump=dump.files["dump"]),
+            _PREAMBLE.format(
+                name=name, largest=largest, macro=name.upper(), dump=dump.files["dump"]
+            ),
             f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
             *program.section.parts(),
-            *self._kernel_parts(),
+            *kernel_parts,
             self._arena(),
             reset,
             f"{self.header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
@@ -155,7 +172,7 @@ class Source:
         else:
             (task,) = stage.tasks
             EMITTERS[file.op_name(task.operator)](
-                Step(program, task.operator, task.place, layers[0])
+                Emitter(program, task.operator, task.place, layers[0])
             )
         program.statements.append(f"  {self.header.name.upper()}_MARK();")
         for tensor in (tensor for task in stage.tasks for tensor in task.outputs):
@@ -183,7 +200,8 @@ class Source:
         sizes = [1, 1, math.prod(shape), 1]
         if len(shape) > 2:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
-        scale = (quant.scale, quant.zero_point) if quant else (0, 0)
+        letter = f"'{np.dtype(self._file.dtype(tensor)).char}'"
+        scale = (letter, quant.scale, quant.zero_point) if quant else (letter, 1, 0)
         path = f'"{self._stems[layer]}.txt"'
         arguments = ", ".join(map(braced, (path, self._program.pointer(tensor), *scale, *sizes)))
         self._program.statements.append(wrapped(f"DUMP({arguments});", "  "))
@@ -191,8 +209,7 @@ class Source:
     def _members(self) -> list[tuple[str, str, int]]:
         """Returns the name, type and length of each array beside the tensors, the widest first."""
         file = self._file
-        members = [(name, *facts) for name, facts in self._program.scratch.items()]
-        members += [
+        members = [
             (f"state{index}", file.dtype(tensor), math.prod(file.shape(tensor)))
             for index, tensor in enumerate(self._state_tensors)
         ]

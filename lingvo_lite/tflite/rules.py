@@ -61,7 +61,7 @@ class Builtin:
         int16: The same for int16.
         variants: The versions that particular uses need, by the names in `versions.py`.
         micro: The types of activations for which TFLite Micro has a correct kernel.
-        c: The types for which `generate_c` has one.
+        c_only: The types for which `generate_c` has one too, beyond those.
         port_limits: What optimized builds of Micro refuse or get wrong.
         fixed: The scale and zero point of an int8 output, if the op prescribes them.
         weights: Where its kernel and bias are, if it has any.
@@ -76,7 +76,7 @@ class Builtin:
     int16: Version | None = None
     variants: Mapping[str, Version] = dataclasses.field(default_factory=dict)
     micro: tuple[str, ...] = ("float32", "int8", "int16")
-    c: tuple[str, ...] = ()
+    c_only: tuple[str, ...] = ()
     port_limits: tuple[PortLimit, ...] = ()
     fixed: tuple[float, int] | None = None
     weights: Weights | None = None
@@ -88,6 +88,11 @@ class Builtin:
         """Its version for each type of activations that LiteRT takes."""
         types = {"float32": self.float32, "int8": self.int8, "int16": self.int16}
         return {name: version for name, version in types.items() if version}
+
+    @property
+    def c(self) -> tuple[str, ...]:
+        """The types of activations that `generate_c` takes."""
+        return self.micro + self.c_only
 
     def runs(self, dtype: str, target: str) -> bool:
         """Whether the runtime `target` has a kernel for activations of `dtype`."""

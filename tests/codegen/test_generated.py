@@ -9,6 +9,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.runtime.runner import LoadedFile
+from tests.codegen.many_files import random_inputs
 from tests.graph.random_models import random_model
 from tests.helpers import chain, inputs_for, noise, randomized
 
@@ -43,43 +44,20 @@ def run_in_c(path, folder, runs, flags=SANITIZED):
 
 def assert_matches_runtime(path, folder):
     loaded = LoadedFile(path.read_bytes(), "file")
-    if is_int8 := bool(loaded.inputs[0].quant):
+    if is_integer := bool(loaded.inputs[0].quant):
         loaded = LoadedFile(path.read_bytes(), "file", runtime="micro")
-    rng, shapes = np.random.default_rng(0), [x.shape for x in loaded.noise()]
-    runs = [
-        [rng.integers(-128, 128, s, np.int8) if is_int8 else noise(*s, seed=n) for s in shapes]
-        for n in range(8)
-    ]
-    got, names = run_in_c(path, folder, runs), set(map(loaded.file.op_name, loaded.file.operators))
+    runs = random_inputs(loaded.file, 8)
+    got = run_in_c(path, folder, runs)
     for want in (y for inputs in runs for y in loaded.engine(inputs)):
         own, got = np.frombuffer(got[: want.nbytes], want.dtype), got[want.nbytes :]
-        limit = (
-            int(bool(names & {"SOFTMAX", "LOGISTIC", "TANH"}))
-            if is_int8
-            else 1e-5 * np.abs(want).max()
-        )
+        limit = 0 if is_integer else 1e-5 * np.abs(want).max()
         np.testing.assert_allclose(own.astype(float), want.ravel(), 0, limit)
 
 
-def random_models_with_kernels(count):
-    for seed in range(1000):
-        model = random_model(seed, steps=6)
-        kinds = [
-            getattr(getattr(layer, "activation", layer), "__name__", layer.name)
-            for layer in model.layers
-        ]
-        if not re.search(
-            "transpose|subtract|hard_s", " ".join(kinds + [x.name for x in model.layers])
-        ):
-            count -= 1
-            yield model
-            if not count:
-                return
-
-
-@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["float32", "int8", "int4", "int16x8"])
 def test_random_models_match_the_runtimes_under_sanitizers(precision, path, tmp_path):
-    for model in random_models_with_kernels(7 if precision == "int8" else 3):
+    for seed in range(7 if precision == "int8" else 3):
+        model = random_model(seed, steps=6)
         x = inputs_for(model, 8)
         source = ll.quantize(model, x, 4) if precision == "int4" else model
         ll.export(source, path, precision.replace("4", "8"), x, target="micro")
@@ -150,7 +128,8 @@ def test_the_self_test_fails_on_wrong_code_and_the_dump_shows_where(command, pat
     subprocess.run([build(tmp_path, *words)], cwd=tmp_path, check=True)
     assert "All 2 files match" in command("compare", path, tmp_path)
     source = (tmp_path / "net.c").read_text()
-    (tmp_path / "net.c").write_text(".pad_w=1".join(source.rsplit(".pad_w=0", 1)))
+    spoiled = "out_second[0] ^= 64; NET_MARK();".join(source.rsplit("NET_MARK();", 1))
+    (tmp_path / "net.c").write_text(spoiled)
     assert subprocess.run([build(tmp_path, *words)], cwd=tmp_path).returncode == 1
     assert re.search("Diverges at +second", command("compare", path, tmp_path, status=1))
 
@@ -158,11 +137,12 @@ def test_the_self_test_fails_on_wrong_code_and_the_dump_shows_where(command, pat
 def test_memory_is_reused(path, tmp_path):
     steps = [step for _ in range(3) for step in (layers.Conv2D(8, 1), layers.Activation("tanh"))]
     ll.export(chain((10, 10, 8), *steps), path)
-    assert ll.generate_c(path, tmp_path).ram_bytes == 2 * 4 * 800
+    generated = ll.generate_c(path, tmp_path)
+    assert generated.ram_bytes - generated.stack_bytes == 2 * 4 * 800
 
 
-def test_other_ops_are_refused_with_their_layers(path, tmp_path):
-    ll.export(chain((4, 4, 2), layers.Conv2DTranspose(2, 2, name="up"), layers.Dense(2)), path)
-    with pytest.raises(ValueError, match="TRANSPOSE_CONV in layer 'up'"):
+def test_a_loop_is_refused_with_its_layer(path, tmp_path):
+    ll.export(chain((4, 2), layers.SimpleRNN(2, name="memory")), path)
+    with pytest.raises(ValueError, match="WHILE in layer 'memory"):
         ll.generate_c(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -1,14 +1,22 @@
 """For each row of the table of builtins, a function that becomes that op."""
 
+import functools
+
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from tests.helpers import chain, make
+from lingvo_lite.exporting import backend
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.exporting.probe import Probe
+from lingvo_lite.graph import tracing, writing
+from lingvo_lite.quant import calibration, placement
+from tests.helpers import chain, make, noise
 
 SHAPE = (4, 6, 4)
+PRECISIONS = {"float32": "float32", "int8": "int8", "int16": "int16x8"}
 BLOCK = [2, 2], [[0, 0], [0, 0]]
 
 
@@ -18,35 +26,53 @@ def other(x):
 
 FUNCTIONS = {
     "ABS": tf.abs,
+    "ADD_N": lambda x: tf.add_n([x, other(x), x * x]),
     "BATCH_MATMUL": lambda x: tf.matmul(x, other(x), transpose_b=True),
     "BATCH_TO_SPACE_ND": lambda x: tf.batch_to_space(tf.reshape(x, [4, 2, 3, 4]), *BLOCK),
     "BROADCAST_TO": lambda x: tf.broadcast_to(x[:, :1], [1, 3, 6, 4]),
     "CAST": lambda x: tf.cast(x > 0, tf.float32),
+    "CEIL": tf.math.ceil,
+    "COS": tf.cos,
+    "CUMSUM": lambda x: tf.cumsum(x, 1) + tf.cumsum(x, 2, exclusive=True, reverse=True),
     "DEPTH_TO_SPACE": lambda x: tf.nn.depth_to_space(x, 2),
     "DIV": lambda x: x / (other(x) * x * x * other(x) + 1),
+    "EQUAL": lambda x: tf.equal(tf.round(x), tf.round(other(x))),
     "EXP": tf.exp,
+    "FLOOR": tf.floor,
+    "FLOOR_DIV": lambda x: tf.math.floordiv(x, 0.3),
     "FLOOR_MOD": lambda x: tf.math.floormod(x, 8.0),
     "GATHER": lambda x: tf.gather(x, [3, 0, 0], axis=2),
+    "GATHER_ND": lambda x: tf.gather_nd(x, [[[0, 3, 1], [0, 0, 5]]]),
     "GREATER": lambda x: x > other(x),
     "GREATER_EQUAL": lambda x: x >= other(x),
     "L2_NORMALIZATION": lambda x: x * tf.math.rsqrt(tf.reduce_sum(tf.square(x), -1, True)),
     "LESS": lambda x: x < other(x),
     "LESS_EQUAL": lambda x: x <= other(x),
     "LOG": lambda x: tf.math.log(x + 6),
+    "LOGICAL_AND": lambda x: (x > 0) & (x < other(x)),
+    "LOGICAL_NOT": lambda x: ~((x > 0) & (x < other(x))),
+    "LOGICAL_OR": lambda x: (x > 0) | (x < other(x)),
     "LOG_SOFTMAX": tf.nn.log_softmax,
     "MIRROR_PAD": lambda x: tf.pad(x, [(0, 0), (1, 1), (2, 0), (0, 0)], "REFLECT"),
+    "NEG": tf.negative,
+    "NOT_EQUAL": lambda x: tf.not_equal(tf.round(x), tf.round(other(x))),
     "PACK": lambda x: tf.stack([x[0], other(x)[0]], 1),
+    "REDUCE_ALL": lambda x: tf.reduce_all(x > -1, 2),
     "REDUCE_MIN": lambda x: tf.reduce_min(x, 2),
     "RELU_N1_TO_1": lambda x: tf.clip_by_value(x, -1, 1),
     "REVERSE_V2": other,
+    "ROUND": lambda x: tf.round(tf.floor(8 * x) / 4),
     "RSQRT": lambda x: tf.math.rsqrt(x + 6),
     "SELECT": lambda x: tf.raw_ops.Select(condition=x > other(x), x=x, y=other(x)),
     "SELECT_V2": lambda x: tf.where(x > x[:, :1], x, x[:, :1]),
+    "SIN": tf.sin,
     "SLICE": lambda x: tf.slice(x, [0, 1, 2, 0], [1, 2, 3, 4]),
     "SPACE_TO_BATCH_ND": lambda x: tf.space_to_batch(x, *BLOCK),
     "SPACE_TO_DEPTH": lambda x: tf.nn.space_to_depth(x, 2),
     "SPLIT": lambda x: tf.maximum(*tf.split(x, 2, 2)),
     "SPLIT_V": lambda x: tf.concat(tf.split(x, [1, 2, 3], 2)[::-1], 2),
+    "SQRT": lambda x: tf.sqrt(x + 6),
+    "SQUARE": tf.square,
     "SQUARED_DIFFERENCE": lambda x: tf.math.squared_difference(x, other(x)),
     "SUM": lambda x: tf.reduce_sum(x, 2),
     "TILE": lambda x: tf.tile(x, [1, 2, 1, 3]),
@@ -106,3 +132,26 @@ def model_with(builtin):
 
     x = keras.Input(SHAPE, batch_size=1)
     return keras.Model(x, Function(name="function")(x))
+
+
+@functools.cache
+def traced(builtin):
+    """Returns an input, the model's result for it, and the model's graph."""
+    model, x = model_with(builtin), noise(1, *SHAPE)
+    return x, np.asarray(model(x)), tracing.trace(model)
+
+
+@functools.cache
+def exported(builtin, dtype, target):
+    """Returns the compiled graph, and the file that is written from it."""
+    x, _, original = traced(builtin)
+    options, (graph, _) = Options(PRECISIONS[dtype], target=target), original.copy()
+    backend.open_up(graph, options)
+    if options.bits:
+        tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
+        found = calibration.observe(Probe(graph, tensors, Options("float32")).values([[x]]))
+        groups = placement.place(graph, options.bits)
+        for tensor, quant in calibration.choose_params(groups, found, options.bits).items():
+            tensor.quant = quant
+    backend.compile_graph(graph, options)
+    return graph, writing.write(graph)

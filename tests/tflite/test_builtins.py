@@ -1,26 +1,21 @@
 """Holds each row of the table of builtins to the real runtimes, and to the stock converter."""
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.codegen import source
-from lingvo_lite.exporting import backend
 from lingvo_lite.exporting.gate import Gate
-from lingvo_lite.exporting.options import Options
-from lingvo_lite.exporting.probe import Probe
-from lingvo_lite.graph import tracing, writing
-from lingvo_lite.quant import calibration, placement
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from tests.codegen.many_files import differences_from_micro
 from tests.helpers import chain, noise, snr_db
-from tests.tflite.builtin_cases import FUNCTIONS, LAYERS, SHAPE, WITHOUT_A_CASE, model_with
+from tests.tflite.builtin_cases import FUNCTIONS, LAYERS, SHAPE, WITHOUT_A_CASE, exported, traced
 
-PRECISIONS = {"float32": "float32", "int8": "int8", "int16": "int16x8"}
+ON_TRUTH_VALUES = {"LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "REDUCE_ALL"}
 
 
 def test_every_row_has_a_case():
@@ -33,27 +28,28 @@ def test_the_column_for_c_lists_the_ops_that_have_an_emitter():
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, *LAYERS])
 def test_each_kernel_that_a_row_lists_is_used_and_right(name):
-    model, x, rule = model_with(name), noise(1, *SHAPE), BUILTINS[name]
-    want, traced = np.asarray(model(x)), tracing.trace(model)
+    (x, want, _), rule = traced(name), BUILTINS[name]
     for target, dtypes in (("litert", rule.versions), ("micro", rule.micro)):
         for dtype in dtypes:
-            options, (graph, _) = Options(PRECISIONS[dtype], target=target), traced.copy()
-            backend.open_up(graph, options)
-            if options.bits:
-                tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-                found = calibration.observe(Probe(graph, tensors, Options("float32")).values([[x]]))
-                groups = placement.place(graph, options.bits)
-                for tensor, quant in calibration.choose_params(groups, found, options.bits).items():
-                    tensor.quant = quant
-            backend.compile_graph(graph, options)
-            written = writing.write(graph)
+            graph, written = exported(name, dtype, target)
             loaded = LoadedFile(written.content, name, runtime=target)
             file, (got,) = loaded.file, loaded.run_once([x])
             used = [op for op in file.operators if file.op_name(op) == name]
-            assert any(dtype in map(file.dtype, op.inputs + op.outputs) for op in used), dtype
+            types = {file.dtype(tensor) for op in used for tensor in op.inputs + op.outputs}
+            assert ("bool" if name in ON_TRUTH_VALUES else dtype) in types
             Gate(graph, written, f"{name} in {dtype}", target).check([x], [got])
             if want.dtype.kind == "f":
-                assert snr_db(got, want + 1e-9) > (25 if options.bits else 100), (target, dtype)
+                assert snr_db(got, want + 1e-9) > (100 if dtype == "float32" else 25), (
+                    target,
+                    dtype,
+                )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
+def test_each_kernel_of_micro_gives_the_same_in_c(dtype, tmp_path):
+    names = [name for name in (*FUNCTIONS, *LAYERS) if dtype in BUILTINS[name].micro]
+    contents = {name: exported(name, dtype, "micro")[1].content for name in names}
+    assert differences_from_micro(contents, tmp_path) == {}
 
 
 def versions(file):

@@ -1,22 +1,49 @@
-"""Writes convolutions, dense layers, pooling and means."""
+"""Writes convolutions and pooling."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.codegen.fixed_point import mean_factor
-from lingvo_lite.codegen.program import Step, emits
+from lingvo_lite import c_text
+from lingvo_lite.codegen.fixed_point import multiplier
+from lingvo_lite.codegen.program import Emitter, braced, emits
+from lingvo_lite.tflite.flatbuffer import items
 from lingvo_lite.tflite.window import Window
 
+RESCALERS = {"int32": "rescale", "int64": "rescale_wide"}
+"""The C function that rescales a sum of each type."""
 
-def _window(step: Step, before: Any, after: Any, size: Any, groups: int = 1) -> str:
-    options = step.options
+
+def sum_type(op: Emitter, bias_position: int) -> str:
+    """Returns the type in which Micro sums. That decides how the sum is rescaled."""
+    if op.file.dtype(op.output) != "int16":
+        return "int32"
+    bias = op.optional_input(bias_position)
+    return "int32" if bias is not None and op.file.dtype(bias) == "int32" else "int64"
+
+
+def real_factors(op: Emitter) -> np.ndarray:
+    """Returns what turns a sum into steps of the output, for each scale of the weights."""
+    op.quant(op.inputs[1])
+    scales = np.array(op.file.main.tensors[op.inputs[1]].quantization.scale, np.float64)
+    return scales * op.quant(op.input).scale / op.quant(op.output).scale
+
+
+def channel_factors(reals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    multipliers, shifts = zip(*map(multiplier, reals), strict=True)
+    return np.array(multipliers, np.int32), np.array(shifts, np.int8)
+
+
+def _window(
+    op: Emitter, before: Sequence[int], after: Sequence[int], size: Sequence[int], groups: int = 1
+) -> str:
+    options, is_transposed = op.options, op.name == "TRANSPOSE_CONV"
     strides = [getattr(options, f"stride{axis}", 1) for axis in "HW"]
     dilation = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
     padding = "SAME" if getattr(options, "padding", None) == schema.Padding.SAME else "VALID"
-    pads = Window.of(size, strides, dilation, padding).pads_for(before) or ()
+    padded = tuple(after if is_transposed else before)
+    pads = Window.of(size, strides, dilation, padding).pads_for(padded) or ()
     fields = {"batch": before[0], "in_c": before[3], "out_c": after[3], "groups": groups}
     pairs = {
         "in": before[1:],
@@ -24,64 +51,65 @@ def _window(step: Step, before: Any, after: Any, size: Any, groups: int = 1) -> 
         "size": size,
         "stride": strides,
         "dilation": dilation,
+        "pad": [front for front, _ in pads],
     }
-    for name, pair in (pairs | {"pad": [front for front, _ in pads]}).items():
+    for name, pair in pairs.items():
         fields |= {f"{name}_h": pair[0], f"{name}_w": pair[1]}
-    return step.struct("window", fields)
+    return op.struct("window", fields | {"is_transposed": int(is_transposed)})
 
 
-@emits("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-def _kernel(step: Step) -> None:
-    file, kernel = step.file, step.constant(1)
-    before, after = file.shape(step.input), file.shape(step.output)
-    if step.is_float != (kernel.dtype == np.float32):
-        step.refuse("only its weights are quantized")
-    if step.name == "FULLY_CONNECTED":
-        kernel, rows = kernel[:, None, None], step.count(step.input) // kernel.shape[1]
-        before, after = (rows, 1, 1, kernel.shape[3]), (rows, 1, 1, len(kernel))
-    is_depthwise = step.name == "DEPTHWISE_CONV_2D"
-    groups = before[3] // (1 if is_depthwise else kernel.shape[3])
-    window = _window(step, before, after, kernel.shape[1:3], groups)
-    bias = step.constant(2) if step.inputs[2:] not in ([], [-1]) else np.zeros(after[3], np.int32)
-    (x,) = step.pointers([step.input])
-    if step.is_float:
-        weights = step.array("weights", kernel if is_depthwise else kernel.transpose(1, 2, 3, 0))
-        step.run(
-            "conv_float",
-            window,
-            x,
-            weights,
-            step.array("bias", bias.astype(np.float32)),
-            *step.limits(),
-        )
-    else:
-        step.refuse("its weights are not symmetric, or its input is a constant")
+@emits("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+def _convolution(op: Emitter) -> None:
+    kernel = op.constant(1).swapaxes(0, 3) if op.name == "DEPTHWISE_CONV_2D" else op.constant(1)
+    convolve(op, kernel, op.file.shape(op.input), op.file.shape(op.output))
+
+
+def convolve(op: Emitter, kernel: np.ndarray, before: Sequence[int], after: Sequence[int]) -> None:
+    """Applies a kernel of shape `[out, height, width, in / groups]`."""
+    if op.is_float != (kernel.dtype == np.float32):
+        op.refuse("only its weights are quantized")
+    window = _window(op, before, after, kernel.shape[1:3], before[3] // kernel.shape[3])
+    position = 3 if op.name == "TRANSPOSE_CONV" else 2
+    bias = np.zeros(after[3]) if op.optional_input(position) is None else op.constant(position)
+    x = op.program.pointer(op.input)
+    if op.is_float:
+        weights = op.array("weights", kernel.transpose(1, 2, 3, 0))
+        biases = op.array("bias", bias.astype(np.float32))
+        op.run("conv_float", window, x, weights, biases, *op.limits())
+        return
+    reals, sums = np.broadcast_to(real_factors(op), after[3]), sum_type(op, position)
+    if kernel.dtype != np.int8 or any(
+        items(op.file.main.tensors[op.inputs[1]].quantization.zeroPoint)
+    ):
+        op.refuse("its weights are not symmetric integers of 8 bits or fewer")
+    if sums == "int64":
+        op.program.use("rescale_wide")
+    multipliers, shifts = channel_factors(reals)
+    arrays = {
+        "weights": kernel,
+        "bias": bias.astype(sums),
+        "multipliers": multipliers,
+        "shifts": shifts,
+    }
+    op.run(
+        "conv_integer",
+        window,
+        x,
+        op.quant(op.input).zero_point,
+        *(op.array(role, values) for role, values in arrays.items()),
+        f"(struct output_range){braced([op.quant(op.output).zero_point, *op.limits()])}",
+        T=op.c_type(op.input),
+        SUM=c_text.TYPES[sums],
+        RESCALE=RESCALERS[sums],
+    )
 
 
 @emits("MAX_POOL_2D", "AVERAGE_POOL_2D")
-def _pool(step: Step) -> None:
-    size = step.options.filterHeight, step.options.filterWidth
-    _run_pool(step, step.file.shape(step.input), step.file.shape(step.output), size)
-
-
-def _run_pool(step: Step, before: Any, after: Any, size: Any) -> None:
-    window, (x,) = _window(step, before, after, size), step.pointers([step.input])
-    kernel = "pool_float" if step.is_float else "pool_int8"
-    step.run(kernel, window, x, int("MAX" in step.name), *step.limits())
-
-
-@emits("MEAN", "REDUCE_MAX")
-def _reduce(step: Step) -> None:
-    shape = step.file.shape(step.input)
-    axes = sorted({int(axis) % len(shape) for axis in step.constant(1).ravel()}) or [len(shape)]
-    parts = shape[: axes[0]], shape[axes[0] : axes[-1] + 1], shape[axes[-1] + 1 :]
-    outer, count, inner = map(math.prod, parts)
-    if count != step.count(step.input) // step.count(step.output):
-        step.refuse(f"its axes {axes} are no neighbours")
-    if step.is_float or step.name == "REDUCE_MAX":
-        _run_pool(step, (outer, 1, count, inner), (outer, 1, 1, inner), (1, count))
-        return
-    before, after = step.quant(step.input), step.quant(step.output)
-    factor = mean_factor(before, after, count)
-    (x,) = step.pointers([step.input])
-    step.run("mean_int8", x, outer, count, inner, before.zero_point, *factor, *step.limits())
+def _pool(op: Emitter) -> None:
+    size = op.options.filterHeight, op.options.filterWidth
+    window = _window(op, op.file.shape(op.input), op.file.shape(op.output), size)
+    arguments = window, op.program.pointer(op.input), int(op.name == "MAX_POOL_2D"), *op.limits()
+    if op.is_float:
+        op.run("pool_float", *arguments)
+    else:
+        op.run("pool_integer", *arguments, T=op.c_type(op.input))

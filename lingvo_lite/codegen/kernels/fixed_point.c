@@ -1,3 +1,4 @@
+/* Flash: 120 bytes. */
 #include <stdint.h>
 
 /* Returns x * multiplier * 2^(shift - 31), rounded twice, as TFLite Micro does. */

@@ -1,15 +1,16 @@
+/* Flash: 450 bytes. */
 #include "clamp.c"
 #include "window.c"
 
 /* The maximum or the mean of the taps that are inside. */
-static void pool_float(const struct window *w, const float *x, int is_max, float low, float high,
-                       float *y) {
-  for (int pixel = 0; pixel < pixel_count(w); pixel++)
-    for (int c = 0; c < w->out_c; c++) {
+static NOINLINE void pool_float(const struct window *w, const float *x, int is_max, float low,
+                                float high, float *y) {
+  for (struct pixel p = {0, 0, 0}; p.image < w->batch; next_pixel(w, &p))
+    for (int32_t c = 0; c < w->out_c; c++) {
       float sum = 0, largest = low;
-      int count = 0;
-      for (int tap = 0; tap < w->size_h * w->size_w; tap++) {
-        const int offset = tap_offset(w, pixel, tap / w->size_w, tap % w->size_w);
+      int32_t count = 0;
+      for (int32_t tap = 0; tap < w->size_h * w->size_w; tap++) {
+        const int32_t offset = tap_offset(w, p, tap / w->size_w, tap % w->size_w);
         if (offset < 0) continue;
         if (x[offset + c] > largest) largest = x[offset + c];
         sum += x[offset + c];
