@@ -4,7 +4,7 @@ import numpy as np
 
 from lingvo_lite import c_text, mistakes
 from lingvo_lite.runtime.runner import LoadedFile
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.flatbuffer import ModelFile, items
 
 _INEXACT = {"LOG_SOFTMAX"}
 # Micro ignores the output's scale in the first and pads without the zero point in the second.
@@ -21,7 +21,18 @@ def stored_noise(file: ModelFile, tensor: int, rng: np.random.Generator) -> np.n
     return np.asarray(rng.integers(low, high + 1, shape), dtype)
 
 
+def _mended(content: bytes, source: str) -> bytes:
+    """Old converters gave a depthwise bias the axis of its kernel, and LiteRT now refuses that."""
+    file = ModelFile(content, source)
+    records = [t.quantization for t in file.main.tensors if len(items(t.shape)) == 1]
+    wrong = [record for record in records if record and record.quantizedDimension]
+    for record in wrong:
+        record.quantizedDimension = 0
+    return file.to_bytes() if wrong else content
+
+
 def self_test(name: str, content: bytes, source: str, states: int, is_streaming: bool) -> str:
+    content = _mended(content, source)
     loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
     if not _WRONG_ON_MICRO & set(map(loaded.file.op_name, loaded.file.operators)):
         try:

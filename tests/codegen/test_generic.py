@@ -9,6 +9,7 @@ import pytest
 import lingvo_lite as ll
 from lingvo_lite.tflite.builder import FileBuilder, make_options
 from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams
 from tests.codegen.many_files import WARNINGS, differences_from_micro, generate_all
 
@@ -179,6 +180,15 @@ def test_ops_that_micro_gets_wrong_are_held_to_litert(name, tmp_path):
     assert "LiteRT" in (tmp_path / "net0_test.c").read_text()
     for command in (["gcc", *WARNINGS, "net0.c", "net0_test.c", "-lm"], ["./a.out"]):
         subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_a_bias_with_the_axis_of_its_kernel_as_old_converters_wrote_it(tmp_path):
+    maker, shape = OneOp("int8", 0), (1, 4, 6, 4)
+    options = {"strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    maker.linear("DEPTHWISE_CONV_2D", (shape, (1, 3, 3, 4), shape), 3, "int32", **options)
+    file = ModelFile(*maker.files.values())
+    file.main.tensors[file.operators[0].inputs[2]].quantization.quantizedDimension = 3
+    assert differences_from_micro({"old": file.to_bytes()}, tmp_path) == {}
 
 
 def test_a_type_without_a_kernel_is_refused(tmp_path):
