@@ -33,7 +33,7 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 
 # The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
-_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 192
+_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
 _TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
 _PREAMBLE = """\
 /* Written by lingvo_lite. */
@@ -51,6 +51,14 @@ _PREAMBLE = """\
 #define NOINLINE __attribute__((noinline))
 #else
 #define NOINLINE
+#endif
+
+/* Keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can take such
+   a copy for a function without effects, and drop the call. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define SEPARATE __attribute__((noipa))
+#else
+#define SEPARATE NOINLINE
 #endif
 
 /* Define this to be called after each layer, for example to read a timer. */

@@ -49,7 +49,8 @@ def test_each_kernel_that_a_row_lists_is_used_and_right(name):
 def test_each_kernel_of_micro_gives_the_same_in_c(dtype, tmp_path):
     names = [name for name in (*FUNCTIONS, *LAYERS) if dtype in BUILTINS[name].micro]
     contents = {name: exported(name, dtype, "micro")[1].content for name in names}
-    assert differences_from_micro(contents, tmp_path) == {}
+    # Compilers' faults show only when they optimize. Other tests run the ops under sanitizers.
+    assert differences_from_micro(contents, tmp_path, flags=["-O2"]) == {}
 
 
 def versions(file):
