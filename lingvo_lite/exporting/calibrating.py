@@ -120,11 +120,13 @@ class _Validation:
 
     def best_recipe(self) -> _Recipe:
         # On few samples the errors are noisy, so each recipe starts with a handicap. Equalizing
-        # needs a clear lead, because it fails on rare inputs. Refined rounding seldom harms.
+        # needs a clear lead, because it fails on rare inputs, which few samples do not include.
+        # Refined rounding seldom harms.
+        examples = sum(len(batch[0]) for batch in self.batches)
         handicaps_db = {
             _Recipe(equalizes=False, refines_rounding=True): 0.0,
             _Recipe(equalizes=False, refines_rounding=False): 0.5,
-            _Recipe(equalizes=True, refines_rounding=True): 1.0,
+            _Recipe(equalizes=True, refines_rounding=True): max(1.0, 8 / math.sqrt(examples)),
         }
         errors = {
             recipe: self._error(recipe) * 10 ** (handicaps_db[recipe] / 10)
