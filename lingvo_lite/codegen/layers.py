@@ -46,6 +46,14 @@ class Geometry:
         is_unpadded = not self.pad_top and not self.pad_left
         return self.size == self.strides == (1, 1) and same_size and is_unpadded
 
+    @property
+    def reads_padding(self) -> bool:
+        """Whether any window reaches outside the image."""
+        bottom = (self.out_height - 1) * self.strides[0] + self.spans[0]
+        right = (self.out_width - 1) * self.strides[1] + self.spans[1]
+        starts_outside = bool(self.pad_top or self.pad_left)
+        return starts_outside or bottom > self.in_height or right > self.in_width
+
     def rows_read(self, first: int, count: int) -> tuple[int, int, int]:
         """Returns what `count` output rows from `first` on read.
 

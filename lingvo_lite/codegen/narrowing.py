@@ -34,7 +34,8 @@ def narrow(file: ModelFile, tasks: Sequence[Task]) -> set[int]:
     narrowed: set[int] = set()
     # Going backwards, a layer that has lost outputs may stop reading some of its inputs.
     for source in filter(_mixes_channels, reversed(tasks)):
-        carriers, sinks = [source], []
+        carriers = [source]
+        sinks: list[Task] = []
         for carrier in carriers:
             for reader in readers[carrier.outputs[0]]:
                 (carriers if _keeps_channels(file, reader) else sinks).append(reader)
@@ -81,12 +82,6 @@ def _keeps_channels(file: ModelFile, task: Task) -> bool:
     return not isinstance(layer, layers.Addition)
 
 
-def _reads_padding(g: layers.Geometry) -> bool:
-    bottom = (g.out_height - 1) * g.strides[0] + g.spans[0]
-    right = (g.out_width - 1) * g.strides[1] + g.spans[1]
-    return bool(g.pad_top or g.pad_left or bottom > g.in_height or right > g.in_width)
-
-
 def _bounds(file: ModelFile, task: Task, known: dict[int, Bounds]) -> Bounds | None:
     layer = task.layer
     if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, task):
@@ -109,7 +104,7 @@ def _bounds(file: ModelFile, task: Task, known: dict[int, Bounds]) -> Bounds | N
 
 def _convolved(layer: layers.Convolution, x: Bounds) -> Bounds:
     low, high = x - layer.input_zero_point
-    if _reads_padding(layer.geometry):
+    if layer.geometry.reads_padding:
         low, high = np.minimum(low, 0), np.maximum(high, 0)
     filters, depth = len(layer.weights), layer.weights.shape[-1]
     up, down = (
@@ -140,7 +135,7 @@ def _requantized(
 def _needed(sink: Task, x: Bounds) -> np.ndarray:
     layer = _layer(sink)
     # Next to padding, only a constant that equals the padding has one effect on every output.
-    is_even = x[0] == layer.input_zero_point if _reads_padding(layer.geometry) else True
+    is_even = x[0] == layer.input_zero_point if layer.geometry.reads_padding else True
     return np.asarray(layer.weights.any((0, 1, 2)) & ~((x[0] == x[1]) & is_even))
 
 

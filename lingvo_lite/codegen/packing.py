@@ -29,12 +29,12 @@ class Buffer:
 def pack(tensors: Sequence[Buffer], scratch: Sequence[Buffer]) -> int:
     """Gives each buffer its offset, and returns the arena's size. The best of a few plans wins."""
     everything = [*tensors, *scratch]
-    rivals = {a: [b for b in everything if a.times & b.times and a is not b] for a in everything}
+    rivals = _rivals(everything)
     by_size = sorted(everything, key=lambda buffer: -buffer.size)
     by_use = sorted(everything, key=lambda buffer: (-buffer.times.bit_count(), -buffer.size))
     plans = [_lowest_first(order, rivals, {}) for order in (by_size, by_use)]
     # A chain of overlapping buffers drifts away, unless they turn round at the ends of the arena.
-    in_order = sorted(tensors, key=lambda buffer: buffer.times & -buffer.times)
+    in_order = sorted(tensors, key=_first_time)
     low, high = 0, _end(plans[0]) // _ALIGNMENT
     while low < high:
         middle = (low + high) // 2
@@ -51,6 +51,25 @@ def pack(tensors: Sequence[Buffer], scratch: Sequence[Buffer]) -> int:
 
 Plan = dict[Buffer, int]
 Rivals = dict[Buffer, list[Buffer]]
+
+
+def _first_time(buffer: Buffer) -> int:
+    return (buffer.times & -buffer.times).bit_length()
+
+
+def _rivals(buffers: Sequence[Buffer]) -> Rivals:
+    """Returns those in use together with each. An unrolled loop has too many to try all pairs."""
+    rivals: Rivals = {buffer: [] for buffer in buffers}
+    live: list[Buffer] = []
+    for buffer in sorted(buffers, key=_first_time):
+        first = _first_time(buffer)
+        live = [other for other in live if other.times.bit_length() >= first]
+        for other in live:
+            if other.times & buffer.times:
+                rivals[buffer].append(other)
+                rivals[other].append(buffer)
+        live.append(buffer)
+    return rivals
 
 
 def _aligned(offset: int) -> int:

@@ -93,7 +93,7 @@ class Program:
 
     def statement(self, text: str, indent: int = 2) -> None:
         self.statements.append(wrapped(text, " " * indent))
-        self.section.code_bytes += _BYTES_A_STATEMENT
+        self.section.count(text, _BYTES_A_STATEMENT)
 
     def call(self, function: str, *arguments: Any) -> None:
         self.statement(f"{function}({', '.join(map(braced, arguments))});")
@@ -143,10 +143,6 @@ class Emitter:
 
     def array(self, role: str, values: np.ndarray) -> str:
         return self.program.array(f"{self._prefix}_{role}", values)
-
-    def table(self, stem: str, values: np.ndarray) -> str:
-        """Like `array`, for values that many ops need. Equal ones are stored once."""
-        return self.program.section.shared(stem, c_text.array("$NAME", values), values.nbytes)
 
     def struct(self, kind: str, fields: dict[str, int]) -> str:
         """Defines a struct of int32 fields, and returns a pointer."""

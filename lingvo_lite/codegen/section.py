@@ -1,6 +1,7 @@
 """Collects C definitions, and counts the flash that they take."""
 
 import dataclasses
+import hashlib
 import re
 import string
 from importlib import resources
@@ -19,6 +20,9 @@ _LIBRARY_BYTES = {
     "floorf": 200,
     "fmodf": 600,
     "logf": 1100,
+    "memcpy": 310,
+    "memmove": 260,
+    "memset": 170,
     "roundf": 100,
     "sinf": 4600,
     "sqrtf": 500,
@@ -40,6 +44,7 @@ class Section:
     """In bytes, here or in a section whose parent this is."""
     _names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
     _linked: set[str] = dataclasses.field(default_factory=set)
+    _arrays: dict[tuple[str, bytes], str] = dataclasses.field(default_factory=dict)
     _shared: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def include(self, file: str) -> str:
@@ -47,7 +52,7 @@ class Section:
         if file not in self.files:
             self.files[file], size = self._read(file)
             if not self.parent or file not in self.parent.files:
-                self._count(self.files[file], size)
+                self.count(self.files[file], size)
         return file
 
     def instantiate(self, file: str, words: dict[str, str]) -> str:
@@ -64,14 +69,21 @@ class Section:
         text = re.sub(r"#include .*\n", "", source[size.end() if size else 0 :])
         return text.lstrip(), int(size[1]) if size else 0
 
-    def _count(self, text: str, size: int) -> None:
+    def count(self, text: str, size: int) -> None:
+        """Adds `size` bytes of code, and the library functions that `text` is first to call."""
         needed = {word for word in _LIBRARY_BYTES if re.search(rf"\b{word}\b", text)}
         self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
         self._linked |= needed
 
     def array(self, name: str, values: np.ndarray) -> str:
-        """Defines a constant array, and returns its name. It is aligned as its type is."""
-        name = self._names.claim(name)
+        """Defines a constant array, and returns its name. It is aligned as its type is.
+
+        Equal arrays stand once, as the weights of a layer that is called many times should.
+        """
+        key = values.dtype.str, hashlib.sha256(np.ascontiguousarray(values).data).digest()
+        if key in self._arrays:
+            return self._arrays[key]
+        name = self._arrays[key] = self._names.claim(name)
         self.definitions.append(c_text.array(name, values))
         self.constant_bytes += -(-values.nbytes // 4) * 4
         root = self.parent or self
@@ -81,7 +93,7 @@ class Section:
     def code(self, text: str, size: int) -> None:
         """Adds C that compiles to about `size` bytes."""
         self.definitions.append(text)
-        self._count(text, size)
+        self.count(text, size)
 
     def shared(self, stem: str, text: str, size: int) -> str:
         """Like `code`, for a function called `$NAME`. Layers that need the same text share one."""

@@ -34,6 +34,7 @@ from lingvo_lite.tflite.ports import ports
 
 # The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
 _RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
+_STACK_A_PORT = 8
 _TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
 _PREAMBLE = """\
 /* Written by lingvo_lite. */
@@ -126,7 +127,8 @@ class Source:
         tasks = list_tasks(file)
         self._narrowed = narrow(file, tasks)
         for task in tasks:
-            task.kernel = task.layer and choose_kernel(task.layer, core.families, is_frugal)
+            if task.layer:
+                task.kernel = choose_kernel(task.layer, core.families, is_frugal)
         self._lifetimes = Lifetimes(file, tasks, IN_PLACE)
         self.stages = fuse(tasks, self._lifetimes) if is_frugal else [Stage([t]) for t in tasks]
         self._program = Program(file, Memory(self.stages, self._lifetimes, inputs, outputs))
@@ -245,7 +247,8 @@ class Source:
     def stack_bytes(self) -> int:
         stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
         has_generic_ops = any(not stage.calls for stage in self.stages)
-        return _RUN_STACK + max([*stacks, _GENERIC_STACK * has_generic_ops])
+        arguments = _STACK_A_PORT * (len(self.header.inputs) + len(self.header.outputs))
+        return _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
 
     @property
     def static_bytes(self) -> int:
@@ -276,7 +279,7 @@ class Source:
             else:
                 values = self._program.array(f"first_state{index}", first)
                 lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
-        self._program.section.code_bytes += 24 * len(lines)
+        self._program.section.count("".join(lines), 24 * len(lines))
         lines += ["  arena.has_started = 1;\n"] * bool(lines)
         return (
             f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"

@@ -35,18 +35,11 @@ class Convolve(Kernel[layers.Convolution]):
         budget = _MOST_FRUGAL_SCRATCH if self.is_frugal else _MOST_SCRATCH
         # A store reaches no further than 4095 bytes from the first pixel's output.
         lanes = min(pixels, max(budget // patch_bytes, 1), 4095 // g.out_channels + 1)
-        could_read_input = g.size == (1, 1) and not self._is_padded and lanes == 1
+        could_read_input = g.size == (1, 1) and not self.layer.geometry.reads_padding and lanes == 1
         saves_scratch = self.is_frugal or patch_bytes > budget // 4
         if could_read_input and saves_scratch and self.layer.weights.shape[-1] % 4 == 0:
             return 0
         return lanes
-
-    @property
-    def _is_padded(self) -> bool:
-        g = self.layer.geometry
-        bottom = (g.out_height - 1) * g.strides[0] + g.spans[0]
-        right = (g.out_width - 1) * g.strides[1] + g.spans[1]
-        return bool(g.pad_top or g.pad_left) or bottom > g.in_height or right > g.in_width
 
     @property
     def scratch_bytes(self) -> int:
@@ -64,7 +57,7 @@ class Convolve(Kernel[layers.Convolution]):
             "convolve",
             "static NOINLINE void $NAME(const struct band *band, uintptr_t x,\n"
             f"    const int32_t *weights, int8_t *y) {{\n{body}}}\n",
-            220 if self._is_padded else 130,
+            220 if self.layer.geometry.reads_padding else 130,
         )
         groups, x = self.layer.groups, "(uintptr_t)band->x"
         call = f"  {function}(band, {x}, {weights}, band->y);\n"
@@ -104,7 +97,7 @@ if (++patch == patches + {lanes}) {{
     def _gather(self, section: Section) -> str:
         layer = self.layer
         inside = f"{Gatherer(layer, self._lanes).share_inside(section)}(corner, patch);\n"
-        if not self._is_padded:
+        if not self.layer.geometry.reads_padding:
             return inside
         border = Gatherer(layer, self._lanes).share_border(section)
         return (
@@ -122,7 +115,7 @@ if (++patch == patches + {lanes}) {{
 {textwrap.indent(step, " " * 4)}  }}
 """
         limit = ""
-        if self._is_padded:
+        if self.layer.geometry.reads_padding:
             limit = f"""\
     const int rows_fit = top >= 0 && top + {g.spans[0]} <= band->in_rows;
     const int32_t last_left = rows_fit ? {g.in_width - g.spans[1]} : -1;

@@ -36,7 +36,7 @@ class Depthwise(Kernel[Convolution]):
 
     @property
     def scratch_bytes(self) -> int:
-        return 4 * self._taps if self._is_padded else 0
+        return 4 * self._taps if self.layer.geometry.reads_padding else 0
 
     @property
     def stack_bytes(self) -> int:
@@ -62,13 +62,6 @@ class Depthwise(Kernel[Convolution]):
     def _is_int4(self) -> bool:
         return self.layer.weight_bits == 4 and self._taps <= MOST_INT4_TAPS
 
-    @property
-    def _is_padded(self) -> bool:
-        g = self.layer.geometry
-        bottom = (g.out_height - 1) * g.strides[0] + g.spans[0]
-        right = (g.out_width - 1) * g.strides[1] + g.spans[1]
-        return bool(g.pad_top or g.pad_left or bottom > g.in_height or right > g.in_width)
-
     @functools.cached_property
     def _requantizer(self) -> Requantizer:
         return Requantizer(Channels.of(self.layer))
@@ -79,6 +72,7 @@ class Depthwise(Kernel[Convolution]):
         offsets = (down * g.dilation[0] * g.in_width + across * g.dilation[1]) * g.in_channels
         inner = section.array(f"{name}_offsets", offsets.astype(np.int32))
         calls = self._calls(section, name)
+        border = self._border(section, name, inner) if g.reads_padding else ""
         body = f"""\
   int8_t *y = band->y;
   for (int32_t row = 0; row < band->out_rows; row++) {{
@@ -87,10 +81,12 @@ class Depthwise(Kernel[Convolution]):
       const int32_t left = column * {g.strides[1]} - {g.pad_left};
       uintptr_t x = (uintptr_t)band->x + (top * {g.in_width} + left) * {g.in_channels};
       const int32_t *offsets = {inner};
-{self._border(section, name, inner) if self._is_padded else ""}{"".join(calls)}    }}
+{border}{"".join(calls)}    }}
   }}
 """
-        section.code(function(name, body), 90 + 170 * self._is_padded + 28 * len(calls))
+        section.code(
+            function(name, body), 90 + 170 * self.layer.geometry.reads_padding + 28 * len(calls)
+        )
 
     def _border(self, section: Section, name: str, inner: str) -> str:
         g, zero_point = self.layer.geometry, self.layer.input_zero_point

@@ -64,13 +64,7 @@ class Pool(Kernel[Pooling]):
         section.include("dsp/simd")
         (height, width), taps = g.size, math.prod(g.size)
         whole = self._whole_window(section)
-        is_cut = (
-            g.pad_top
-            or g.pad_left
-            or (g.out_height - 1) * g.strides[0] + height > g.in_height
-            or (g.out_width - 1) * g.strides[1] + width > g.in_width
-        )
-        if is_cut:
+        if g.reads_padding:
             cut = self._pixel(section, self._loops(), None, 3)
             pixel = f"""\
       const int32_t first_row = top < 0 ? 0 : top, first_column = left < 0 ? 0 : left;
@@ -93,7 +87,7 @@ class Pool(Kernel[Pooling]):
 {pixel}    }}
   }}
 """
-        section.code(function(name, body), 190 if is_cut else 80)
+        section.code(function(name, body), 190 if g.reads_padding else 80)
 
     def _whole_window(self, section: Section) -> str:
         g, is_max = self.layer.geometry, self.layer.is_max

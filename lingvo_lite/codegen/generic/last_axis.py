@@ -20,11 +20,11 @@ def _softmax(op: Emitter) -> None:
         return
     scale = op.options.beta * op.quant(op.input).scale
     if op.file.dtype(op.input) == "int8":
-        table = op.table("softmax_table", tables.softmax_exponentials(scale))
+        table = op.array("softmax_table", tables.softmax_exponentials(scale))
         op.run("softmax_int8", *_rows(op), table, T=op.c_type(op.output))
         return
-    exponentials = op.table("exponentials", tables.int16_points(np.exp, -10, 0))
-    reciprocals = op.table("reciprocals", tables.int16_points(lambda x: 1 / (1 + x), 0, 1))
+    exponentials = op.array("exponentials", tables.int16_points(np.exp, -10, 0))
+    reciprocals = op.array("reciprocals", tables.int16_points(lambda x: 1 / (1 + x), 0, 1))
     factor = multiplier(scale / (10 / 65535))
     op.run("softmax_int16", *_rows(op), *factor, exponentials, reciprocals)
 

@@ -72,7 +72,7 @@ def _sigmoid_int16(op: Emitter) -> None:
     if factor > 32767:
         op.refuse(f"the scale of its input, {scale:g}, is too large for 16 bits")
     x = f"((int32_t)$x * {int(factor)} + {1 << shift >> 1}) >> {shift}"
-    table = View.at(op.table("sigmoid_table", tables.sigmoid_points()), "uint16", ())
+    table = View.at(op.array("sigmoid_table", tables.sigmoid_points()), "uint16", ())
     _map(op, f"$y = (int16_t){'tanh' if is_tanh else 'sigmoid'}_int16(table, {x});", table=table)
 
 

@@ -37,14 +37,7 @@ class Sliding:
     @property
     def border_bytes(self) -> int:
         """The scratch memory that `emit` needs."""
-        return self.patch_bytes if self.has_padding else 0
-
-    @property
-    def has_padding(self) -> bool:
-        g = self.geometry
-        bottom = (g.out_height - 1) * g.strides[0] + g.spans[0]
-        right = (g.out_width - 1) * g.strides[1] + g.spans[1]
-        return bool(g.pad_top or g.pad_left) or bottom > g.in_height or right > g.in_width
+        return self.patch_bytes if self.geometry.reads_padding else 0
 
     @property
     def is_sequence(self) -> bool:
@@ -58,7 +51,7 @@ class Sliding:
 
     @property
     def code_bytes(self) -> int:
-        return 480 if self.has_padding else 160
+        return 480 if self.geometry.reads_padding else 160
 
     def declaration(self, section: Section) -> str:
         """Returns the C statement that defines `sliding`."""
@@ -66,7 +59,12 @@ class Sliding:
         g = self.geometry
         sizes = g.in_width, g.in_channels, g.out_width, g.out_channels
         patch = g.size[0], self.runs, self.run_pixels, self.depth
-        padding = g.pad_left, self.padding_value, int(self.has_padding), int(self.is_sequence)
+        padding = (
+            g.pad_left,
+            self.padding_value,
+            int(self.geometry.reads_padding),
+            int(self.is_sequence),
+        )
         fields = ", ".join(map(str, (*sizes, *patch, *g.spans, *g.strides, *g.dilation, *padding)))
         return f"  static const struct sliding sliding = {{\n      {fields}}};\n"
 
