@@ -48,18 +48,14 @@ _PREAMBLE = """\
 #error "This model has an object of {largest} bytes, which is too large for this target."
 #endif
 
-#ifdef __GNUC__
+/* This also keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can
+   take such a copy for a function without effects, and drop the call. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define NOINLINE __attribute__((noipa))
+#elif defined(__GNUC__)
 #define NOINLINE __attribute__((noinline))
 #else
 #define NOINLINE
-#endif
-
-/* Keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can take such
-   a copy for a function without effects, and drop the call. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
-#define SEPARATE __attribute__((noipa))
-#else
-#define SEPARATE NOINLINE
 #endif
 
 /* Define this to be called after each layer, for example to read a timer. */

@@ -17,7 +17,7 @@ from lingvo_lite.tflite.window import Window
 
 @dataclasses.dataclass(eq=False)
 class Task:
-    """One op of the file, perhaps with the padding before it.
+    """One op of the file, perhaps with the padding or the table before it.
 
     Attributes:
         operator: The op.
@@ -46,6 +46,7 @@ def list_tasks(file: ModelFile) -> list[Task]:
     )
     paddings = {op.outputs[0]: op for op in file.operators if file.op_name(op) == "PAD"}
     tasks, absorbed = [], set()
+    writers: dict[int, Task] = {}
     for place, operator in enumerate(file.operators):
         tasks.append(task := Task(operator, place, [i for i in operator.inputs if i >= 0]))
         padding = (
@@ -55,6 +56,12 @@ def list_tasks(file: ModelFile) -> list[Task]:
         if layer := found.layer():
             task.inputs, task.layer, task.images = found.inputs, layer, found.images
             absorbed |= {id(padding)} if found.inputs[0] != operator.inputs[0] else set()
+        elif file.op_name(operator) == "MUL":
+            for gate in (writers[i] for i in task.inputs if i in writers and readers[i] == 1):
+                if layer := found.gated(gate):
+                    task.inputs, task.layer = gate.inputs, layer
+                    absorbed.add(id(gate.operator))
+        writers |= dict.fromkeys(task.outputs, task)
     return [task for task in tasks if id(task.operator) not in absorbed]
 
 
@@ -87,6 +94,24 @@ class _Recognizer:
             )
         table = tables.int8_table(name, self._options, quants[0], quants[-1])
         return None if table is None else layers.Lookup(self._elementwise(), table)
+
+    def gated(self, gate: Task) -> layers.Layer | None:
+        """Takes the product of `x` and a table of `x`, such as SiLU, as one table."""
+        tensors = [*gate.inputs, *gate.outputs]
+        if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._operator.inputs):
+            return None
+        x, factor, y = map(self._file.quant, [*tensors, *self._operator.outputs])
+        if not (x and factor and y and y.bits == 8):
+            return None
+        products = (np.arange(-128, 128) - x.zero_point) * (
+            gate.layer.table.astype(int) - factor.zero_point
+        )
+        steps, output = (
+            fixed_point.rescale(products, x.scale * factor.scale / y.scale),
+            self._range(y),
+        )
+        table = (steps + y.zero_point).clip(output.low, output.high).astype(np.int8)
+        return layers.Lookup(gate.layer.geometry, table)
 
     def _range(self, quant: QuantParams) -> layers.OutputRange:
         fused = enums.FUSED_ACTIVATIONS[getattr(self._options, "fusedActivationFunction", 0)]

@@ -142,7 +142,13 @@ class RandomFile:
         return self.apply(name, inputs, (x.shape[0], 1, 1, x.shape[3]), quant, keepDims=True)
 
     def look_up(self, x):
-        return self.apply("LEAKY_RELU", [x.index], x.shape, self.quant(x.quant.scale), alpha=0.3)
+        y = self.apply("LEAKY_RELU", [x.index], x.shape, self.quant(x.quant.scale), alpha=0.3)
+        return self.pick(lambda *_: y, self.product)(x, y)
+
+    def product(self, x, y):
+        quant = self.quant(x.quant.scale * y.quant.scale * self.pick(30, 200))
+        inputs = self.rng.permutation([x.index, y.index]).tolist()
+        return self.apply("MUL", inputs, x.shape, quant, **self.activation())
 
     def residual(self, x):
         window, channels = Window.of((3, 3), padding="SAME"), self.channels()

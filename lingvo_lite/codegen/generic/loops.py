@@ -107,7 +107,7 @@ def loop(
         for name, view in views.items()
     )
     lines = [
-        wrapped(f"static SEPARATE void $NAME({parameters}) {{"),
+        wrapped(f"static NOINLINE void $NAME({parameters}) {{"),
         *heads[: len(outer)],
         *_statements(before, list(views), outer),
         *heads[len(outer) :],

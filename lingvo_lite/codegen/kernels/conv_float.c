@@ -3,7 +3,7 @@
 #include "window.c"
 
 /* The weights are [height, width, in / groups, out]. Depthwise and dense layers use this too. */
-static SEPARATE void conv_float(const struct window *w, const float *restrict x,
+static NOINLINE void conv_float(const struct window *w, const float *restrict x,
                                 const float *restrict weights, const float *bias, float low,
                                 float high, float *restrict y) {
   const int32_t depth = w->in_c / w->groups, filters = w->out_c / w->groups;

@@ -4,7 +4,7 @@
 #include "window.c"
 
 /* The weights are [out, height, width, in / groups]. */
-static SEPARATE void $NAME(
+static NOINLINE void $NAME(
     const struct window *w, const $T *x, int32_t zero_point, const int8_t *weights,
     const $SUM *bias, const int32_t *multipliers, const int8_t *shifts,
     struct output_range range, $T *y) {

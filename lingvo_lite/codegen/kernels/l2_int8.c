@@ -20,7 +20,7 @@ static int32_t inverse_root(int32_t x, int *shift) {
   return guess;
 }
 
-static SEPARATE void l2_int8(const int8_t *x, int32_t rows, int32_t count, int32_t zero_point,
+static NOINLINE void l2_int8(const int8_t *x, int32_t rows, int32_t count, int32_t zero_point,
                              int8_t *y) {
   for (; rows > 0; rows--, x += count, y += count) {
     int32_t sum = 0;

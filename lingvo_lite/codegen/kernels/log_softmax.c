@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdint.h>
 
-static SEPARATE void $NAME(
+static NOINLINE void $NAME(
     const $T *x, int32_t rows, int32_t count, float scale, $T *y) {
   for (; rows > 0; rows--, x += count, y += count) {
     float largest = x[0], sum = 0;

@@ -3,7 +3,7 @@
 #include "window.c"
 
 /* The maximum or the mean of the taps that are inside. */
-static SEPARATE void pool_float(const struct window *w, const float *x, int is_max, float low,
+static NOINLINE void pool_float(const struct window *w, const float *x, int is_max, float low,
                                 float high, float *y) {
   for (struct pixel p = {0, 0, 0}; p.image < w->batch; next_pixel(w, &p))
     for (int32_t c = 0; c < w->out_c; c++) {

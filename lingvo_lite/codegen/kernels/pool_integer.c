@@ -3,7 +3,7 @@
 #include "window.c"
 
 /* The maximum or the mean of the taps that are inside. Ties go away from zero. */
-static SEPARATE void $NAME(
+static NOINLINE void $NAME(
     const struct window *w, const $T *x, int is_max, int32_t low, int32_t high, $T *y) {
   for (struct pixel p = {0, 0, 0}; p.image < w->batch; next_pixel(w, &p))
     for (int32_t c = 0; c < w->out_c; c++) {

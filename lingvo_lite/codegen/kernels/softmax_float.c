@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdint.h>
 
-static SEPARATE void softmax_float(const float *x, int32_t rows, int32_t count, float beta,
+static NOINLINE void softmax_float(const float *x, int32_t rows, int32_t count, float beta,
                                    float *y) {
   for (; rows > 0; rows--, x += count, y += count) {
     float largest = x[0], sum = 0;

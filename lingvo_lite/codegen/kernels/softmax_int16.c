@@ -9,7 +9,7 @@ static int32_t interpolate(const int16_t *table, int32_t x) {
 }
 
 /* One table has exp(x) from -10 to 0, and the other 1 / x from 1 to 2. */
-static SEPARATE void softmax_int16(const int16_t *x, int32_t rows, int32_t count,
+static NOINLINE void softmax_int16(const int16_t *x, int32_t rows, int32_t count,
                                    int32_t multiplier, int shift, const int16_t *exponentials,
                                    const int16_t *reciprocals, int16_t *y) {
   for (; rows > 0; rows--, x += count, y += count) {

@@ -2,7 +2,7 @@
 #include "fractions.c"
 
 /* The table has the exponential for each distance from the maximum, and counts 2^-31. */
-static SEPARATE void $NAME(
+static NOINLINE void $NAME(
     const int8_t *x, int32_t rows, int32_t count, const int32_t *table, $T *y) {
   const int bits = 8 * (int)sizeof *y;
   const int32_t half = (int32_t)1 << (bits - 1);
