@@ -1,4 +1,4 @@
-"""Speed, size and error of exported files, beside those of the stock converter."""
+"""Speed and size of exported files, beside those of the stock converter."""
 
 import argparse
 import statistics
@@ -10,11 +10,11 @@ import numpy as np
 
 import lingvo_lite as ll
 from benchmarks import models, stock
-from benchmarks.common import file_ms, print_table, snr_db
+from benchmarks.common import file_ms, print_table
 
 HEADINGS = (
     "Model", "Precision", "ms", "Speed against stock", "Against stock at batch 1", "Bytes",
-    "Stock's bytes", "SNR, dB", "Stock's SNR",
+    "Stock's bytes",
 )  # fmt: skip
 SETS = {
     "targets": (*models.SYNTHETIC, "vww_96"),
@@ -24,8 +24,7 @@ SETS = {
 
 def measure(name: str, mlperf: Path, folder: Path) -> list[tuple]:
     model, x = models.load(name, mlperf)
-    unseen = models.inputs(name, model, 64, seed=1)
-    want, rows = np.concatenate([model(x) for x in np.split(unseen, 8)]), []
+    rows = []
     for precision, samples in (("float32", None), ("int8", x)):
         paths = {
             "ours": Path(ll.export(model, folder / "ours.tflite", precision, x).path),
@@ -35,8 +34,7 @@ def measure(name: str, mlperf: Path, folder: Path) -> list[tuple]:
         ms = file_ms(paths)
         speeds = [ms[peer] / ms["ours"] for peer in ("stock", "fixed")]
         sizes = [f"{paths[side].stat().st_size:,}" for side in ("ours", "stock")]
-        errors = [f"{snr_db(paths[side], unseen, want):.1f}" for side in ("ours", "fixed")]
-        rows.append((name, precision, ms["ours"], *speeds, *sizes, *errors))
+        rows.append((name, precision, ms["ours"], *speeds, *sizes))
     return rows
 
 

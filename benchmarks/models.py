@@ -84,9 +84,9 @@ def load(name: str, mlperf: Path | None = None) -> tuple[keras.Model, np.ndarray
     return model, x
 
 
-def inputs(name: str, model: keras.Model, rows: int, seed: int = 0) -> np.ndarray:
+def inputs(name: str, model: keras.Model, rows: int) -> np.ndarray:
     """Returns noise in the model's range. For a picture it is blurred, as real ones are smooth."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     shape = (rows, *model.inputs[0].shape[1:])
     if shape[3:] != (3,):
         return rng.standard_normal(shape, np.float32)
