@@ -27,8 +27,6 @@ class Pipeline:
         """The precision of each layer that `float_layers` or `min_snr_db` keeps above the rest."""
         self.is_searched = False
         """Whether layers were chosen for `min_snr_db`."""
-        self.raw_input_layers: list[str] = []
-        """The layers that normalize raw inputs, or make a spectrogram of them."""
         self.unopened = graph
         """The graph as it was before the converter's ops replaced its unknown layers."""
         self._port_names = graph.input_interface.names, graph.output_interface.names
@@ -71,8 +69,7 @@ class Pipeline:
         graph, options = self.graph, self._options
         if options.bits and not (graph.is_quantized and options.bits == 8):
             batches = self._samples.batches([tensor.shape for tensor in graph.inputs])
-            found = raw_inputs.protect(graph, batches, options.float_io)
-            self.raw_input_layers = list(dict.fromkeys(self.raw_input_layers + found))
+            raw_inputs.protect(graph, batches, options.float_io)
 
     def _keep_layers(self) -> None:
         graph, options = self.graph, self._options

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.expansion import layer_of
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque, TrainingOnly
 from lingvo_lite.graph.opaque_contents import contents
@@ -27,8 +26,8 @@ _MOST_VALUES = 1 << 19
 _MOST_BATCHES = 64
 
 
-def protect(graph: Graph, batches: Sequence[Batch], has_float_inputs: bool) -> list[str]:
-    """Keeps rounding away from raw inputs, and returns the names of the layers that tame them.
+def protect(graph: Graph, batches: Sequence[Batch], has_float_inputs: bool) -> None:
+    """Keeps rounding away from raw inputs, until layers have normalized or compressed them.
 
     With float inputs, those layers and all before them stay in float. With integer inputs, a
     normalization only stays an op of its own, and a Fourier transform stays in float.
@@ -51,7 +50,6 @@ def protect(graph: Graph, batches: Sequence[Batch], has_float_inputs: bool) -> l
         if tensor.is_float and in_float.intersection(tensor.readers):
             # An input that only float ops read would become a float input.
             graph.insert_after(tensor, ops.Requantize(), "input")
-    return list(dict.fromkeys(map(layer_of, taming)))
 
 
 def _front(graph: Graph) -> dict[Node, frozenset[str]]:
