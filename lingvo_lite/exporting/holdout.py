@@ -48,7 +48,7 @@ class Holdout:
         """Says what the `count` examples of the check were."""
         text = f"{count} {'sample' if self.judging else 'random example'}{'s' * (count > 1)}"
         if self.is_unseen:
-            return f"{text} set aside from the {len(self.calibrating)} that calibrated it"
+            return f"{text} set aside; {len(self.calibrating)} others calibrated it"
         return f"{text} that also calibrated it" if self.is_calibrated else text
 
     def warnings(self) -> list[str]:

@@ -91,6 +91,8 @@ def _costliest(errors: Sequence[LayerError]) -> str:
 
 def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
     by_name = {error.name.replace("/", "."): error for error in errors}
+    # The op that writes an output has the port's name, even if it is only the end of that layer.
+    last_parts = {error.name.partition("/")[0]: error for error in errors if "/" in error.name}
     most_macs = max((op.macs for op in summary.operators), default=0) or 1
     most_bytes = max((op.weight_bytes for op in summary.operators), default=0) or 1
     named = [
@@ -105,7 +107,8 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
             _bar(f"{n:,}" * bool(n), n / most)
             for n, most in ((macs, most_macs), (weight_bytes, most_bytes))
         ]
-        if error := by_name.get(str(texts[1]).replace("/", ".")):
+        layer = str(texts[1])
+        if error := by_name.pop(layer.replace("/", "."), last_parts.get(layer)):
             cells += _error_cells(error, error.snr_db)
         rows.append(f"<tr>{''.join(cells)}</tr>\n")
     head = "".join(f"<th>{text}</th>" for text in ("#", "Layer", "Op", "Output"))

@@ -46,3 +46,14 @@ def test_every_command_prints_json(model, command, tmp_path, monkeypatch):
     assert data("dump m.keras -o dumps")["x.txt"] == [1, 2, 6, 6]
     assert not data("compare m.keras dumps")["diverges"]
     assert data("generate-c m.tflite")["ram_bytes"] > 0
+
+
+def test_the_page_gives_each_op_of_a_last_layer_its_own_error(path):
+    model = chain((8,), layers.Dense(40, "softmax", name="head"))
+    page = ll.export(model, path, "int8", noise(64, 8)).to_html()
+    dense, softmax = (
+        re.findall(r">([\d.]+)</td>", re.search(f"<td>{op}</td>.*", page)[0])
+        for op in ("FULLY_CONNECTED", "SOFTMAX")
+    )
+    # Steps of 1/256 are coarse for 40 probabilities.
+    assert float(softmax[-1]) < float(dense[-1]) - 5

@@ -21,7 +21,7 @@ def test_a_healthy_file_is_graded_as_fresh_inputs_would_grade_it(path):
     model = classifier()
     report = ll.export(model, path, "int8", X)
     got, want = ll.Runner(path)(FRESH), np.asarray(model(FRESH))
-    assert not report.warnings and "64 samples set aside from the 192" in str(report)
+    assert not report.warnings and "64 samples set aside; 192 others" in str(report)
     assert report.snr_db == pytest.approx(snr_db(got, want), abs=3)
     assert report.agreement == pytest.approx((got.argmax(1) == want.argmax(1)).mean(), abs=0.05)
     assert report.quantization_snr_db is None
