@@ -5,10 +5,15 @@ import functools
 from lingvo_lite import ops
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites
+from lingvo_lite.graph.composites import expand_composites
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.read_back import read_back
 from lingvo_lite.graph.rewrites.legalize_for_micro import legalize_for_micro
-from lingvo_lite.graph.rewrites.spell_out import spell_out_for_micro, spell_out_softplus
+from lingvo_lite.graph.rewrites.spell_out import (
+    spell_out_for_micro,
+    spell_out_masks,
+    spell_out_softplus,
+)
 from lingvo_lite.graph.writing import completion, decomposition
 from lingvo_lite.quant import placement, weights
 from lingvo_lite.quant.integers import IntegerConversion, runs_in_integers
@@ -20,6 +25,7 @@ def open_up(graph: Graph, options: Options) -> rewrites.Changes:
     """Makes every tensor that holds new values in the file a tensor of `graph`."""
     read_back(graph, options.shapes(tensor.shape for tensor in graph.inputs))
     spell_out_softplus(graph)
+    spell_out_masks(graph)
     names = list(spell_out_for_micro(graph)) if options.target == "micro" else []
     return {"spell out for Micro": names} if names else {}
 
@@ -35,6 +41,7 @@ def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.C
         return bool(options.bits or is_lookup) and runs_in_integers(node, options.target)
 
     changes = open_up(graph, options)
+    expand_composites(graph, bool(options.bits))
     placement.propagate(graph)
     for node in graph.each(ops.Linear):
         if node.integer_weights and is_integer(node):

@@ -1,6 +1,7 @@
 """Gives a graph its quantization parameters from samples, and lowers the error without training."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.probe import Probe
+from lingvo_lite.graph.composites import can_unroll
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.rewrites import Changes
 from lingvo_lite.graph.samples import Samples
@@ -36,6 +38,14 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: 
     that are chosen are then fitted again, on all samples.
     """
     shapes = options.shapes(tensor.shape for tensor in graph.inputs)
+    if not all(map(can_unroll, graph.nodes())):  # No file can hold this stream's whole clips.
+        recipe = _Recipe(equalizes=False, refines_rounding=not graph.is_quantized)
+        trained = {node: node.op for node in graph.each(ops.Composite) if node.op.peaks}
+        found = calibration.measure(graph, samples.batches())
+        for node, op in trained.items():
+            node.op = op
+        return _finish(graph, groups, found, recipe, options)
+    _observe_composites(graph, samples.batches(shapes), options)
     fitting, validation = (p.batches(shapes) for p in samples.split(1 / 4, _validated(graph)))
     tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
     probe = Probe(graph, tensors, Options("float32", options.batch_size))
@@ -53,6 +63,27 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: 
     if options.bits == 8 and not graph.is_quantized and validation:
         recipe = _Validation(graph, groups, found, validation, wanted, options).best_recipe()
     found |= {tensor: found[tensor] | statistics for tensor, statistics in unseen.items()}
+    return _finish(graph, groups, found, recipe, options)
+
+
+def _observe_composites(graph: Graph, batches: Sequence[Batch], options: Options) -> None:
+    nodes = [node for node in graph.each(ops.Composite) if node.op.peaks is None]
+    tensors = list(dict.fromkeys(tensor for node in nodes for tensor in node.inputs))
+    if not nodes:
+        return
+    values = Probe(graph, tensors, Options("float32", options.batch_size)).values(batches)
+    while known := dict(itertools.islice(values, len(tensors))):
+        for node in nodes:
+            calibration.observe_inside(node, [known[tensor] for tensor in node.inputs])
+
+
+def _finish(
+    graph: Graph,
+    groups: Sequence[Group],
+    found: dict[Tensor, Statistics],
+    recipe: "_Recipe",
+    options: Options,
+) -> Changes:
     changes = recipe.apply(graph, found, options)
     _assign(calibration.choose_params(groups, found, options.bits or 8))
     return changes

@@ -14,6 +14,7 @@ from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.opaque import inference_arguments
 from lingvo_lite.graph.samples import Samples, random_batch
 from lingvo_lite.interface import Batch
+from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.report.grading import Grade, grade
 from lingvo_lite.runtime import independence
 from lingvo_lite.runtime.runner import LoadedFile
@@ -39,6 +40,11 @@ class Reference:
         Where noise may have any length, it gets `reach` more positions.
         """
         self._most = most
+        stateful = [
+            x for x in sublayers(model, recursive=True) if getattr(x, "stateful", 0) is True
+        ]
+        states = keras.tree.flatten([getattr(layer, "states", []) for layer in stateful])
+        self._first_states = [(state, tf.zeros(state.shape)) for state in states]
         self._gives_classes = [traits.gives_classes(model, output) for output in graph.outputs]
         self._model, self._graph, self._open_size = model, graph, 64 + reach
         self.has_independent_rows = False
@@ -88,7 +94,7 @@ class Reference:
 
     def _run(self, batch: Batch) -> Batch:
         inputs = self._graph.input_interface.pack(map(tf.constant, batch))
-        with keras.StatelessScope():
+        with keras.StatelessScope(self._first_states):
             outputs = self._model(inputs, **inference_arguments(self._model))
         return [np.asarray(y) for y in self._graph.output_interface.flatten(outputs)]
 

@@ -107,7 +107,7 @@ def _attempt(
 ) -> Report:
     precision, target, stream_frames = options.precision, options.target, options.stream_frames
     with float32_compute(model), rounding(precision == "int8"):
-        graph = tracing.trace(model, given[0] if given else None)
+        graph = tracing.trace(model, given[0] if given else None, is_streamed=bool(stream_frames))
         real = Samples(given, graph)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         doubts += preprocessor_notes(model, graph)

@@ -113,14 +113,14 @@ class Pipeline:
         timings = [timeline.timings.get(tensor) for tensor in graph.outputs]
         waits = [t.delay * t.stride if t else (timeline.length or 1) - 1 for t in timings]
         reach, clips = timeline.receptive_field, self._samples.batches(self.shapes)
-        self.states = stream(graph, timeline, frames)
+        self.states = stream(graph, timeline, frames, self.shapes[0][0] or 1)
         self._metadata["stream"] = {
             "frames": frames,
             "states": self.states,
             "inputs": self._metadata["inputs"],
             "outputs": self._metadata["outputs"],
             "timed": [timing is not None for timing in timings],
-            "receptive_field": reach,
+            "receptive_field": None if timeline.recurrences else reach,
             "warm_up": max(*waits, 0 if timeline.starts_as_clip else reach - 1),
         }
         self._name_states()

@@ -29,7 +29,10 @@ class StreamReference:
         self._inputs, self._outputs = whole.inputs, whole.outputs
         self._start = self._lead
         """The streamed frame at which the reference's clip begins."""
-        self.is_exact = timeline.starts_as_clip and not (self._lead and timeline.pads_time)
+        remembers_lead = timeline.pads_time or bool(timeline.recurrences)
+        self.is_exact = timeline.starts_as_clip and not (self._lead and remembers_lead)
+        if None in self._timings and not timeline.heads:  # A last output comes when a step ends.
+            self.is_exact &= not any(batch[0].shape[1] % frames for batch in whole.inputs)
         if not self.is_exact:
             self._lead += -(-timeline.receptive_field // frames) * frames + frames
             self._start = timeline.lead
@@ -61,7 +64,8 @@ class StreamReference:
                 return node.op.replace(bounds=(rows, (start, stop, None), *rest))(*inputs)
             return simulation.step(node, inputs)
 
-        clip = [x[:, self._start : self._lead + batch[0].shape[1]] for x in self._clip(batch)]
+        end = self._lead + batch[0].shape[1] if timeline.heads else None
+        clip = [x[:, self._start : end] for x in self._clip(batch)]
         return list(map(np.asarray, simulation.run(clip, step)))
 
     def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:

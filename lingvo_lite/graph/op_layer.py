@@ -40,10 +40,11 @@ class OpLayer(PlainLayer):
         rule = BUILTINS.get(self._op.builtin or "")
         return rule is not None and rule.scaling is Scaling.SAME
 
-    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
         specs = keras.tree.flatten(inputs)
-        shape = self._op.output_shape(*(tuple(spec.shape) for spec in specs))
-        return keras.KerasTensor(shape, self._op.dtype or specs[0].dtype)
+        shapes = self._op.output_shapes(*(tuple(spec.shape) for spec in specs))
+        results = [keras.KerasTensor(shape, self._op.dtype or specs[0].dtype) for shape in shapes]
+        return results if isinstance(self._op, ops.Composite) else results[0]
 
     def call(self, inputs: Any) -> tf.Tensor:
         read = round_constant if self.rounds_weights else tf.convert_to_tensor

@@ -31,6 +31,9 @@ def _same(*names: str) -> dict[str, str]:
 
 _LINEAR = _same("kernel", "bias", "activation", "weight_bits")
 
+_RECURRENT = _same(
+    "kernel", "recurrent_kernel", "bias", "activation", "is_reversed", "is_masked", "zeroes_masked"
+)
 STORED_OPS = {
     "Activation": StoredOp(ops.Activation, _same("name", "slope")),
     "ArgExtreme": StoredOp(ops.ArgExtreme, _same("kind", "axes", "keepdims")),
@@ -43,6 +46,8 @@ STORED_OPS = {
     "Conv": StoredOp(ops.Conv, _LINEAR | _same("window", "groups")),
     "Deconv": StoredOp(ops.Deconv, _LINEAR | _same("strides", "padding")),
     "Dense": StoredOp(ops.Dense, _LINEAR),
+    "GRU": StoredOp(ops.GRU, _RECURRENT | _same("recurrent_bias")),
+    "LSTM": StoredOp(ops.LSTM, _RECURRENT),
     "Mask": StoredOp(ops.Mask, _same("fill")),
     "PRelu": StoredOp(ops.PRelu, _same("slopes")),
     "Pad": StoredOp(ops.Pad, _same("pads", "value")),
@@ -53,6 +58,7 @@ STORED_OPS = {
     "Reshape": StoredOp(ops.Reshape, _same("shape")),
     "Resize": StoredOp(ops.Resize, _same("method", "size", "rounds")),
     "Shuffle": StoredOp(ops.Shuffle, _same("groups")),
+    "SimpleRNN": StoredOp(ops.SimpleRNN, _RECURRENT),
     "Slice": StoredOp(ops.Slice, _same("bounds")),
     "Transpose": StoredOp(ops.Transpose, _same("order")),
     "Upsample": StoredOp(ops.Upsample, _same("method", "factors")),

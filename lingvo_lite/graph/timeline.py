@@ -54,6 +54,7 @@ class Timeline:
         self.timings = dict.fromkeys(graph.inputs, Timing(delay=lead))
         self.histories: dict[Node, list[History]] = {}
         self.heads: list[Node] = []
+        self.recurrences: list[Node[ops.Recurrent]] = []
         self.pads_time = False
         self.starts_as_clip = True
         """Whether states that start as zeros act exactly like the model's own padding."""
@@ -88,10 +89,27 @@ class Timeline:
             _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
         if not moving:
             self._windowed.update(node.outputs if is_windowed else [])
+        elif recurrent := node.as_a(ops.Recurrent):
+            self._add_recurrence(recurrent, moving)
         elif _is_head(node):
             self._add_head(node)
         else:
             self.timings.update(dict.fromkeys(node.outputs, self._timing(node, moving)))
+
+    def _add_recurrence(self, node: Node[ops.Recurrent], moving: list[Tensor]) -> None:
+        """Its last output, like a head's, comes once a step. It sums up all frames so far."""
+        timing = self.timings[node.input]
+        if node.op.is_reversed:
+            _refuse(node, "it runs backwards, so it reads future frames", "Use one direction")
+        if len(node.inputs) > 1 + node.op.is_masked or node.inputs != moving:
+            _refuse(node, "a stream keeps its states itself", "Leave out initial_state")
+        is_late = node.op.is_masked and any(self.timings[tensor].delay for tensor in moving)
+        if not self.starts_as_clip or timing.delay < 0 or is_late:
+            reason = "it would never forget that the layers before it start differently in a stream"
+            _refuse(node, reason, "Make those all causal or all VALID")
+        self.timings[node.output] = timing
+        self._windowed.update(node.outputs[1:])
+        self.recurrences.append(node)
 
     def _add_head(self, node: Node) -> None:
         timing, size = self.timings[node.input], node.input.shape[1]

@@ -16,19 +16,26 @@ from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.quantizable import LayerQuantizer
 from lingvo_lite.layers.wiring import links_unchanged
 
+_READ_MASKS_OFF_TENSORS = tuple(
+    getattr(keras.layers, name)
+    for name in ("Average", "Maximum", "Minimum", "Multiply", "Subtract")
+)
 OUTPUT_SUFFIX = ".output"
 """Ends the name of a layer that only names an output, where another layer has that name."""
 
 
 @interface.any_input_keys()
 @links_unchanged()
-def trace(model: keras.Model, example: Any = None, for_training: bool = False) -> Graph:
+def trace(
+    model: keras.Model, example: Any = None, for_training: bool = False, is_streamed: bool = False
+) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 
     Args:
         model: A built model.
         example: Inputs, which tell the types and nesting that a subclassed model takes.
         for_training: Keep what only training needs.
+        is_streamed: Whether the graph is going to become a streaming step.
     """
     refusals.require_finite_weights(model)
     declared = _declared_inputs(model, example)
@@ -36,12 +43,12 @@ def trace(model: keras.Model, example: Any = None, for_training: bool = False) -
     inputs = [_tensor_like(spec) for spec in specs]
     names = [spec.name for spec in specs]
     graph = Graph(model.name, inputs, interface.Interface.of(declared, names))
-    graph.for_training = for_training
+    graph.for_training, graph.is_streamed = for_training, is_streamed
     graph.is_quantized = is_quantized(model)
     arguments = (graph.input_interface.pack(inputs),)
     try:
         result = _call(graph, model, arguments, {})
-    except _MakesMask:
+    except _HiddenMask:
         result = _keep_whole(graph, *Opaque.capture(model, arguments, {}))
     graph.outputs = [tensor for _, tensor in interface.leaves(result)]
     names = ["output"] * len(graph.outputs)
@@ -147,6 +154,7 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
         for key, value in kwargs.items()
         if key != "training" and (key != "mask" or any(interface.leaves(value)))
     }
+    _follow_masks(graph, operation, args, kwargs)
     if _is_wired(operation) and len(args) == 1 and not kwargs:
         wired = _functional(operation)
         names = [spec.name for _, spec in interface.leaves(wired.input)]
@@ -156,8 +164,6 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     with contextlib.suppress(lowering.NoLowering):
         return lowering.lower(graph, operation, args, kwargs)
     op, inputs = Opaque.capture(operation, args, kwargs)
-    if _makes_mask(operation, args):
-        raise _MakesMask
     if wired := _opened(op, inputs, None if graph.for_training else False):
         in_training = graph.for_training and _opened(op, inputs, True)
         if in_training and len(in_training.operations) != len(wired.operations):
@@ -170,8 +176,23 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     return _keep_whole(graph, op, inputs)
 
 
-class _MakesMask(Exception):
-    """A Keras mask travels outside the graph, so a model that has one is kept in one piece."""
+class _HiddenMask(Exception):
+    """A Keras mask may travel on a tensor, outside the graph. Such a model is kept in one piece."""
+
+
+def _follow_masks(
+    graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    """Between stock layers of the model itself, Keras passes masks as arguments, which we can see."""
+    is_stock = type(operation).__module__.startswith("keras.")
+    if _makes_mask(operation, args):
+        if not is_stock or len(graph.scope) > 2:
+            raise _HiddenMask
+        graph.has_masks = True
+    elif graph.has_masks and isinstance(operation, keras.layers.Layer) and "mask" not in kwargs:
+        has_children = not is_stock and sublayers(operation) and not hasattr(operation, "params")
+        if has_children or isinstance(operation, _READ_MASKS_OFF_TENSORS):
+            raise _HiddenMask
 
 
 def _makes_mask(operation: Any, args: tuple[Any, ...]) -> bool:

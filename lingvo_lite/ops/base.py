@@ -32,6 +32,10 @@ class Op:
     def output_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
 
+    def output_shapes(self, *shapes: Shape) -> list[Shape]:
+        """Like `output_shape`, for all outputs of an op that has several."""
+        return [self.output_shape(*shapes)]
+
     def mixed_axes(self, rank: int) -> set[int]:
         """The input's axes along which an output depends on other positions than its own."""
         return set()

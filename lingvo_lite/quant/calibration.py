@@ -8,6 +8,8 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.interface import Batch
+from lingvo_lite.ops.composite import InTensorFlow
+from lingvo_lite.ops.fake_quant import Value
 from lingvo_lite.quant.placement import Group
 from lingvo_lite.quant.statistics import Extremes, Statistics
 from lingvo_lite.tflite.quant_params import QuantParams
@@ -37,13 +39,29 @@ def _note(found: dict[Tensor, Statistics], tensor: Tensor, value: np.ndarray) ->
         found[tensor] = found[tensor] | new if tensor in found else new
 
 
+def observe_inside(node: Node[ops.Composite], inputs: Sequence[Value]) -> list[tf.Tensor]:
+    """Runs a composite op, and raises its peaks to those that it reaches."""
+    calculator = InTensorFlow(node.op.inner_names)
+    results = node.op.compute(calculator, *map(tf.convert_to_tensor, inputs))
+    old = node.op.peaks or {}
+    peaks = {name: max(float(peak), old.get(name, 0)) for name, peak in calculator.peaks.items()}
+    extremes(np.array(list(peaks.values())), node.name)
+    node.op = node.op.replace(peaks=peaks)
+    return results
+
+
 def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Statistics]:
     """Like `observe`, but runs the graph itself. Its layers need not be exportable."""
     found: dict[Tensor, Statistics] = {}
 
     def compute(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         try:
-            results: list[tf.Tensor] = tf.nest.flatten(node.op(*inputs))
+            composite = node.as_a(ops.Composite)
+            results = (
+                observe_inside(composite, inputs)
+                if composite
+                else tf.nest.flatten(node.op(*inputs))
+            )
         except tf.errors.InvalidArgumentError as error:
             raise ValueError(
                 f"Layer {node.name!r} fails on the samples, which reach it with the shape "

@@ -29,7 +29,7 @@ class Group:
 
 def place(graph: Graph, bits: int = 8) -> list[Group]:
     """Returns the groups that need quantization parameters and have none yet."""
-    exact = keep_indices_exact(graph)
+    exact = keep_indices_exact(graph) | _wide_ports(graph)
     for cast in graph.each(ops.Cast):
         is_rounded = cast.exemption != "float" and cast.output not in exact
         if is_rounded and cast.input.dtype in ops.BYTES and not cast.output.quant:
@@ -51,6 +51,17 @@ def place(graph: Graph, bits: int = 8) -> list[Group]:
         for reader in readers:
             reader.inputs = [moved if x is tensor else x for x in reader.inputs]
     return _groups(graph, bits, exact) if clashing else groups
+
+
+def _wide_ports(graph: Graph) -> set[Tensor]:
+    """Returns the states that go in and out of the file. Their ops give them 16 bits of their own."""
+    ports = set()
+    for node in graph.each(ops.Composite):
+        inputs, outputs = node.op.wide_ports()
+        given = [x for position, x in enumerate(node.inputs) if position in inputs]
+        ports |= {x for x in given if not x.producer and x.readers == [node]}
+        ports |= {node.outputs[i] for i in outputs if not node.outputs[i].readers}
+    return ports
 
 
 def propagate(graph: Graph) -> None:

@@ -12,6 +12,7 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.observers import FloatMark, RangeLayer
 
 
@@ -108,6 +109,8 @@ class Builder:
         return self.op_layer(node, node.op)(inputs if inputs[1:] else inputs[0])
 
     def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
+        if isinstance(op, ops.Composite) and op.peaks:
+            return CompositeLayer(op, name=self.name(node.name))
         return OpLayer(op, name=self.name(node.name))
 
     def blank_copy(self, original: Any) -> Any:

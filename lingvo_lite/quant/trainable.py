@@ -17,6 +17,7 @@ from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement, raw_inputs
+from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names, whole_layer
 from lingvo_lite.quant.kernels import Kernels
 from lingvo_lite.quant.observers import RangeLayer, make_observer
@@ -192,12 +193,32 @@ class _TrainableBuilder(Builder):
         return super().call(node, inputs)
 
     def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
+        if isinstance(op, ops.Composite):
+            return self._composite_layer(node, op)
         if not isinstance(op, ops.PRelu) or not node.source:
             return super().op_layer(node, op)
         if node.source.layer not in self._shared:
             options = {"name": self.name(node.name), "trainable": node.source.layer.trainable}
             self._shared[node.source.layer] = OpLayer(op, node.exemption != "float", **options)
         return self._shared[node.source.layer]
+
+    def _composite_layer(self, node: Node, op: ops.Composite) -> OpLayer:
+        key, domain = node.source.layer if node.source else node, self._domains.get(node)
+        twin = self._shared.get((key, getattr(op, "is_masked", None)))
+        if twin is not None:
+            return twin
+        if domain:
+            schedule = domain.ema_decay, domain.delay_start_steps, domain.freeze_ranges_step
+            layer: OpLayer = CompositeLayer(op, *schedule, name=self.name(node.name))
+        else:
+            layer = OpLayer(op.replace(peaks=None), name=self.name(node.name))
+        for name, weight in layer.arrays.items():
+            original = node.source.weights.get(name) if node.source else None
+            weight.trainable = original is not None and original.trainable
+            weight.regularizer = getattr(original, "regularizer", None)
+            weight.constraint = getattr(original, "constraint", None)
+        self._shared[key, getattr(op, "is_masked", None)] = layer
+        return layer
 
     def blank_copy(self, original: Any) -> Any:
         """A user's own convolution fake-quantizes its weights itself."""

@@ -137,7 +137,7 @@ class Report:
     def _device_rows(self) -> list[tuple[str, str]]:
         rows = []
         if self._stream:
-            frames = f"receptive field {self.receptive_field}, warm-up {self.warm_up}"
+            frames = f"receptive field {self.receptive_field or 'endless'}, warm-up {self.warm_up}"
             rows.append(("Frames", f"{self._stream['frames']} per streaming step, {frames}"))
             rows.append(
                 ("State", f"{self.state_bytes:,} bytes in {self._stream['states']} tensors")

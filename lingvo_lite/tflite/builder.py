@@ -22,7 +22,7 @@ _LAST_OLD_OPCODE = 127  # Old runtimes read an op's code from a single signed by
 
 def make_options(name: str, **fields: object) -> Any:
     """Returns the options table of the builtin op `name`, or None if it has none."""
-    table = BUILTINS[name].options
+    table = BUILTINS[name].options if name in BUILTINS else None
     return table and getattr(schema, f"{table}T")(**fields)
 
 

@@ -8,7 +8,13 @@ import keras
 
 from lingvo_lite import interface, layers, ops
 from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.lowering import integer_inputs, keras_ops, own_layers, stock_layers
+from lingvo_lite.graph.lowering import (
+    integer_inputs,
+    keras_ops,
+    own_layers,
+    recurrent_layers,  # noqa: F401  It fills a table.
+    stock_layers,
+)
 from lingvo_lite.graph.lowering.emitter import Emitter, NoLowering, require
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
@@ -79,8 +85,8 @@ def refuse_unexportable(operation: Any) -> None:
         kind = f"{type(layer).__name__} {layer.name!r} cannot be exported"
         if getattr(layer, "stateful", False) is True:
             raise ValueError(
-                f"{kind}: with stateful=True, the file would not keep its state. Pass the state "
-                "in and out, with initial_state and return_state=True."
+                f"{kind}: with stateful=True, it needs a file that keeps its state. Export a "
+                "float LSTM, GRU or SimpleRNN with stream_frames, and run the file with ll.Stream."
             )
         if isinstance(layer, layers.DropoutLayer) and layer.params.dropout_at_eval:
             raise ValueError(f"{kind}: dropout_at_eval=True makes its output random. Turn it off.")

@@ -60,6 +60,12 @@ class Emitter:
             y.producer.source = source._replace(is_inference_only=self.graph.is_inference_only)
         return y
 
+    def composite(self, op: ops.Composite, source: Source, *inputs: Tensor) -> list[Tensor]:
+        """Appends a composite op, and returns all its outputs."""
+        outputs = [Tensor(shape) for shape in op.output_shapes(*(x.shape for x in inputs))]
+        self.graph.add_node(op, inputs, outputs, self.name).source = source
+        return outputs
+
     def quantized(self, x: Tensor, quant: QuantParams | None) -> Tensor:
         """Appends the quantization that training has learned for `x`, if there is any."""
         if quant:

@@ -167,8 +167,10 @@ def _shuffle(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
 
 
 @entry(LOWERINGS, OpLayer)
-def _op_layer(emit: Emitter, layer: OpLayer, inputs: Any) -> Tensor:
+def _op_layer(emit: Emitter, layer: OpLayer, inputs: Any) -> Tensor | list[Tensor]:
     op, tensors = layer.op, [inputs] if isinstance(inputs, Tensor) else inputs
+    if isinstance(op, ops.Composite):
+        return emit.composite(op, Source(layer, dict(layer.arrays)), *tensors)
     if isinstance(op, ops.Constant):
         return emit(op)
     weights = {{"kernel": "w", "bias": "b"}.get(k, k): v for k, v in layer.arrays.items()}

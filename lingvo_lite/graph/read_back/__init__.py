@@ -36,7 +36,9 @@ def read_back(graph: Graph, shapes: Sequence[ops.Shape]) -> None:
                     x.readers.remove(node)
                     node.inputs[place] = Expansion(graph, node).add(ops.Cast(), x)
                     node.inputs[place].readers.append(node)
-            node.output.shape = node.op.output_shape(*(tensor.shape for tensor in node.inputs))
+            inferred = node.op.output_shapes(*(tensor.shape for tensor in node.inputs))
+            for tensor, shape in zip(node.outputs, inferred, strict=True):
+                tensor.shape = shape
             _require_whole_reshape(node)
 
 

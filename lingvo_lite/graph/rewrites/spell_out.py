@@ -29,6 +29,22 @@ def spell_out_softplus(graph: Graph) -> None:
             parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
 
 
+def spell_out_masks(graph: Graph) -> None:
+    """Writes Keras's `any(x != value)` with ops that have integer kernels, on Micro too."""
+    for node in graph.each(BuiltinOp):
+        differs = node.input.made_by(BuiltinOp) if node.op.name == "REDUCE_ANY" else None
+        if not differs or differs.op.name != "NOT_EQUAL" or not differs.input.is_float:
+            continue
+        (x, value), shape = differs.inputs, node.output.shape
+        if not value.rank:
+            parts, sides = Expansion(graph, node), []
+            for reduce, compare in (("REDUCE_MAX", "GREATER"), ("REDUCE_MIN", "LESS")):
+                keeps = node.op.options.keepDims
+                extreme = parts.builtin(reduce, x, node.inputs[1], shape=shape, keepDims=keeps)
+                sides.append(parts.builtin(compare, extreme, value, shape=shape, dtype="bool"))
+            parts.finish(parts.builtin("LOGICAL_OR", *sides, shape=shape, dtype="bool"))
+
+
 def spell_out_for_micro(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.Activation, BuiltinOp):
         parts, name, x = Expansion(graph, node), node.op.builtin, node.input

@@ -5,14 +5,16 @@ holds the latest frames of one tensor, with that tensor's quantization parameter
 every graph that has a Timeline.
 """
 
+import numpy as np
+
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.timeline import Timeline
 
 
-def stream(graph: Graph, timeline: Timeline, frames: int) -> int:
+def stream(graph: Graph, timeline: Timeline, frames: int, batch_size: int) -> int:
     """Appends the states to the graph's inputs and outputs, and returns how many there are."""
-    nodes = graph.nodes()
+    nodes, given = graph.nodes(), len(graph.inputs)
     for node in nodes:
         if node.output in timeline.timings and frames % timeline.timings[node.output].stride:
             stride = timeline.timings[node.output].stride
@@ -38,8 +40,10 @@ def stream(graph: Graph, timeline: Timeline, frames: int) -> int:
                 )
         if (pool := node.as_a(ops.Pool)) and node.output in timeline.timings:
             _pad_other_axes(graph, pool)
+    for recurrent in timeline.recurrences:
+        states.add_recurrence(recurrent, timeline.timings[recurrent.input].delay, batch_size)
     graph.nodes()
-    return states.count
+    return len(graph.inputs) - given
 
 
 def _drop_time_borders(node: Node) -> None:
@@ -79,7 +83,7 @@ def _pad_other_axes(graph: Graph, node: Node[ops.Pool]) -> None:
 
 
 def _quantized_like(source: Tensor, tensor: Tensor) -> Tensor:
-    tensor.quant = source.quant
+    tensor.quant, tensor.dtype = source.quant, source.dtype
     if tensor.producer and not source.quant:  # Frames between two float layers stay in float.
         tensor.producer.exemption = "float"
     return tensor
@@ -92,9 +96,23 @@ class _States:
         self._graph = graph
         self._joined: dict[tuple[Tensor, int], Tensor] = {}
 
-    @property
-    def count(self) -> int:
-        return len(self._joined)
+    def add_recurrence(self, node: Node[ops.Recurrent], delay: int, batch_size: int) -> None:
+        """Keeps the node's states. It skips the `delay` frames that come before the clip's first."""
+        graph, frames = self._graph, node.input.shape[1] or 0
+        if delay:
+            # Behind a state that starts as False, these are False for just that many frames.
+            ones = Tensor((batch_size, frames), "bool")
+            constant = ops.Constant(value=np.ones((batch_size, frames), bool))
+            graph.add_node(constant, [], [ones], f"{node.name}/frames")
+            node.inputs.append(self.read(node, ones, delay, frames))
+            node.op = node.op.replace(is_masked=True)
+        for last in node.outputs[2:]:
+            node.inputs.append(Tensor(last.shape))
+            graph.inputs.append(node.inputs[-1])
+            if last.quant:  # The model itself reads this state, and goes on doing so in 8 bits.
+                narrow = graph.insert_after(last, ops.Requantize(), f"{node.name}/state")
+                narrow.quant, last.quant = last.quant, None
+            graph.outputs.append(last)
 
     def read(self, node: Node, x: Tensor, past: int, keep: int | None) -> Tensor:
         """Returns `past` old frames of `x` followed by its new ones, cut to the first `keep`.

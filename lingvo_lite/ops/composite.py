@@ -1,0 +1,169 @@
+"""Ops that are written in terms of others, and compute with 16 bits inside an integer file.
+
+A composite op states its computation once, on a `Calculator`. One calculator runs it in TensorFlow,
+another fake-quantizes as it does so, and a third adds its parts to the graph of a file.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.elementwise import Activation, Binary
+from lingvo_lite.ops.layout import Slice
+from lingvo_lite.ops.linear import Linear
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.quant_params import QuantParams
+
+V = TypeVar("V")
+LinearT = TypeVar("LinearT", bound=Linear)
+Step = Callable[[list[V], list[V]], tuple[V, list[V]]]
+"""Takes a frame of each sequence and the states, and returns a frame and the next states."""
+
+HEADROOM = 2
+"""16 bits can spare one, so that values may grow beyond those that were observed."""
+
+
+def inner_quant(op: Op, peak: float) -> QuantParams:
+    """Returns the parameters of a result of `op`, whose largest observed magnitude is `peak`."""
+    rule = BUILTINS.get(op.builtin or "")
+    return (rule and rule.fixed_quant(16)) or QuantParams.covering(0, HEADROOM * peak, 16)
+
+
+class Calculator(Generic[V]):
+    """Computes on values of the type `V`. A value that is named gets a scale of its own."""
+
+    def apply(self, name: str, op: Op, *inputs: V) -> V:
+        """Returns what `op` makes of `inputs`. The name is one of `Composite.inner_names`."""
+        raise NotImplementedError
+
+    def move(self, op: Op, *inputs: V) -> V:
+        """Like `apply`, for an op whose result has the scale of its first input."""
+        raise NotImplementedError
+
+    def constant(self, value: np.ndarray | float) -> V:
+        """Returns a constant, or one of the op's own arrays."""
+        raise NotImplementedError
+
+    def weighted(self, op: LinearT) -> LinearT:
+        """Returns `op` with the weights that a file has. Call it once, outside any loop."""
+        return op
+
+    def shape(self, x: V) -> Shape:
+        raise NotImplementedError
+
+    def state(self, name: str, given: V | None, size: int, like: V) -> V:
+        """Returns `given`, or zeros with the batch size of `like`, with the scale of `name`."""
+        raise NotImplementedError
+
+    def select(self, is_first: V, first: V, second: V | None) -> V:
+        """Picks between two values of one scale. None stands for zeros."""
+        raise NotImplementedError
+
+    def loop(
+        self, step: Step[V], sequences: Sequence[V], states: list[V], is_reversed: bool
+    ) -> tuple[V, list[V]]:
+        """Runs `step` along axis 1. Returns its frames in the inputs' order, and the last states."""
+        raise NotImplementedError
+
+    def binary(self, name: str, kind: str, a: V, b: V) -> V:
+        return self.apply(name, Binary(kind=kind), a, b)
+
+    def activation(self, name: str, function: str, x: V) -> V:
+        return self.apply(name, Activation(name=function), x)
+
+    def channels(self, x: V, start: int, stop: int) -> V:
+        return self.move(Slice.along(len(self.shape(x)), -1, start, stop), x)
+
+
+class InTensorFlow(Calculator[tf.Tensor]):
+    """Computes in float, and notes the largest magnitude of each named value in `peaks`."""
+
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        self.peaks = {name: tf.zeros(()) for name in names}
+
+    def apply(self, name: str, op: Op, *inputs: tf.Tensor) -> tf.Tensor:
+        return self.observed(name, op, op(*inputs))
+
+    def observed(self, name: str, op: Op, x: tf.Tensor) -> tf.Tensor:
+        if name in self.peaks:
+            peak = tf.stop_gradient(tf.reduce_max(tf.abs(x)))
+            self.peaks[name] = tf.maximum(self.peaks[name], peak)
+        return x
+
+    def move(self, op: Op, *inputs: tf.Tensor) -> tf.Tensor:
+        return op(*inputs)
+
+    def constant(self, value: np.ndarray | float) -> tf.Tensor:
+        return tf.convert_to_tensor(value, tf.float32)
+
+    def shape(self, x: tf.Tensor) -> Shape:
+        return tuple(x.shape)
+
+    def state(self, name: str, given: tf.Tensor | None, size: int, like: tf.Tensor) -> tf.Tensor:
+        if given is None:
+            return tf.zeros([like.shape[0] or tf.shape(like)[0], size])
+        return self.observed(name, Op(), given)
+
+    def select(self, is_first: tf.Tensor, first: tf.Tensor, second: tf.Tensor | None) -> tf.Tensor:
+        return tf.where(is_first, first, 0.0 if second is None else second)
+
+    def loop(
+        self,
+        step: Step[tf.Tensor],
+        sequences: Sequence[tf.Tensor],
+        states: list[tf.Tensor],
+        is_reversed: bool,
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        by_time = [tf.transpose(x, (1, 0, 2)) for x in sequences]
+        length = tf.shape(by_time[0])[0]
+        arrays = [tf.TensorArray(x.dtype, length).unstack(x) for x in by_time]
+
+        def body(
+            count: tf.Tensor,
+            frames: tf.TensorArray,
+            old: list[tf.Tensor],
+            peaks: dict[str, tf.Tensor],
+        ) -> tuple[object, ...]:
+            time = length - 1 - count if is_reversed else count
+            self.peaks = dict(peaks)  # What a loop's body computes can leave it only as its result.
+            frame, new = step([array.read(time) for array in arrays], old)
+            new = [tf.ensure_shape(x, state.shape) for x, state in zip(new, old, strict=True)]
+            return count + 1, frames.write(time, frame), new, self.peaks
+
+        start = 0, tf.TensorArray(tf.float32, length), states, self.peaks
+        _, frames, states, self.peaks = tf.while_loop(
+            lambda count, *_: count < length, body, start, maximum_iterations=length
+        )
+        shape = [*sequences[0].shape[:2], states[0].shape[-1]]
+        return tf.ensure_shape(tf.transpose(frames.stack(), (1, 0, 2)), shape), states
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Composite(Op):
+    """Its inputs and outputs are quantized like any others. Its arrays are its weights."""
+
+    peaks: Mapping[str, float] | None = None
+    """The largest magnitude of each inner value, once calibration or training has seen them."""
+
+    @property
+    def inner_names(self) -> tuple[str, ...]:
+        """The names of the values inside. Saved models store their peaks in this order."""
+        raise NotImplementedError
+
+    def compute(self, calculator: Calculator[V], *inputs: V) -> list[V]:
+        """Returns each output."""
+        raise NotImplementedError
+
+    def __call__(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return self.compute(InTensorFlow(), *inputs)
+
+    def wide_ports(self) -> tuple[Sequence[int], Sequence[int]]:
+        """Returns the inputs and outputs that keep 16 bits where they are those of the file."""
+        return (), ()
+
+    def channel_sources(self, *shapes: Shape) -> list[np.ndarray] | None:
+        return None
