@@ -152,8 +152,6 @@ class Graph:
         """Whether it keeps dropout and batch norm, and weights that are not yet quantized."""
         self.is_streamed = False
         """Whether it is going to become a streaming step."""
-        self.has_masks = False
-        """Whether a layer that has been added so far makes a Keras mask."""
         self.is_quantized = False
         """Whether some layer is trained with fake quantization."""
         self.scope: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from lingvo_lite import interface
-from lingvo_lite.graph import lowering, refusals
+from lingvo_lite.graph import lowering, masks, refusals
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.base import PlainLayer
@@ -16,10 +16,6 @@ from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.quantizable import LayerQuantizer
 from lingvo_lite.layers.wiring import links_unchanged
 
-_READ_MASKS_OFF_TENSORS = tuple(
-    getattr(keras.layers, name)
-    for name in ("Average", "Maximum", "Minimum", "Multiply", "Subtract")
-)
 OUTPUT_SUFFIX = ".output"
 """Ends the name of a layer that only names an output, where another layer has that name."""
 
@@ -48,7 +44,7 @@ def trace(
     arguments = (graph.input_interface.pack(inputs),)
     try:
         result = _call(graph, model, arguments, {})
-    except _HiddenMask:
+    except masks.HiddenMask:
         result = _keep_whole(graph, *Opaque.capture(model, arguments, {}))
     graph.outputs = [tensor for _, tensor in interface.leaves(result)]
     names = ["output"] * len(graph.outputs)
@@ -154,7 +150,6 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
         for key, value in kwargs.items()
         if key != "training" and (key != "mask" or any(interface.leaves(value)))
     }
-    _follow_masks(graph, operation, args, kwargs)
     if _is_wired(operation) and len(args) == 1 and not kwargs:
         wired = _functional(operation)
         names = [spec.name for _, spec in interface.leaves(wired.input)]
@@ -173,34 +168,8 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
                 stacklevel=2,
             )
         return _inline(graph, wired, inputs)
+    masks.require_no_inner_source(operation)
     return _keep_whole(graph, op, inputs)
-
-
-class _HiddenMask(Exception):
-    """A Keras mask may travel on a tensor, outside the graph. Such a model is kept in one piece."""
-
-
-def _follow_masks(
-    graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> None:
-    """Between stock layers of the model itself, Keras passes masks as arguments, which we can see."""
-    is_stock = type(operation).__module__.startswith("keras.")
-    if _makes_mask(operation, args):
-        if not is_stock or len(graph.scope) > 2:
-            raise _HiddenMask
-        graph.has_masks = True
-    elif graph.has_masks and isinstance(operation, keras.layers.Layer) and "mask" not in kwargs:
-        has_children = not is_stock and sublayers(operation) and not hasattr(operation, "params")
-        if has_children or isinstance(operation, _READ_MASKS_OFF_TENSORS):
-            raise _HiddenMask
-
-
-def _makes_mask(operation: Any, args: tuple[Any, ...]) -> bool:
-    if isinstance(operation, keras.Model) or not getattr(operation, "supports_masking", False):
-        return False
-    inputs = _symbolic(args[0]) if args else None
-    no_masks = keras.tree.map_structure(lambda _: None, inputs)
-    return any(interface.leaves(operation.compute_mask(inputs, no_masks)))
 
 
 def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
@@ -248,6 +217,7 @@ class _Echo(keras.Operation):
 
 def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
     known: dict[int, tuple[Any, Tensor]] = {}  # Holding the symbol keeps its id unique.
+    mask_of: dict[int, Tensor | None] = {}
 
     def remember(symbols: Any, tensors: Any) -> None:
         pairs = zip(interface.leaves(symbols), interface.leaves(tensors), strict=True)
@@ -258,10 +228,12 @@ def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
         return interface.fill(nest, (known[id(x)][1] if id(x) in known else x for x in given))
 
     def visit(operation: Any, *args: Any, **kwargs: Any) -> Any:
-        result = _call(graph, operation, resolve(args), resolve(kwargs))
         sources = [x for _, x in interface.leaves((args, kwargs)) if id(x) in known]
+        carried = [mask_of.get(id(x)) for x in sources]
+        result, made = _call_masked(graph, operation, resolve(args), resolve(kwargs), carried)
         symbols = _Echo()(sources, lambda: result)
         remember(symbols, result)
+        mask_of.update(zip((id(x) for _, x in interface.leaves(symbols)), made, strict=False))
         return symbols
 
     symbols = _symbolic(inputs, lambda shape, dtype: keras.Input(batch_shape=shape, dtype=dtype))
@@ -269,4 +241,39 @@ def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
     clone = keras.models.clone_model(
         wired, interface.fill(wired.input, symbols), lambda layer: layer, visit
     )
+    if any(mask_of.get(id(x)) for x in clone.outputs):
+        if len(graph.scope) > 1:
+            raise masks.HiddenMask
+        if graph.for_training:
+            warnings.warn(
+                f"The mask on the output of {graph.name!r} is not carried over, so a loss counts "
+                "the masked frames too. Give those a sample_weight of 0.",
+                stacklevel=2,
+            )
     return resolve(clone.output)
+
+
+def _call_masked(
+    graph: Graph,
+    operation: keras.Operation,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    carried: list[Tensor | None],
+) -> tuple[object, list[Tensor | None]]:
+    """Like `_call`, for tensors that carry these masks. Also returns those of the results."""
+    mask = kwargs.get("mask")
+    if not isinstance(mask, Tensor):
+        mask = carried[0] if carried else None
+        if passed := masks.mask_argument(operation, carried):
+            kwargs = kwargs | {"mask": passed}
+    if isinstance(operation, keras.layers.BatchNormalization) and not graph.for_training:
+        is_idle = kwargs.get("training") is not True  # Only the batch's statistics heed a mask.
+        kwargs = kwargs | {"mask": None} if is_idle else kwargs
+
+    def add_model(model: keras.Model, inputs: list[Tensor]) -> Tensor:
+        model.name = operation.name
+        made: Tensor = _call(graph, model, (inputs[0],), {})
+        return made
+
+    made = masks.output_masks(operation, args[0] if args else None, mask, add_model)
+    return _call(graph, operation, args, kwargs), made

@@ -66,7 +66,7 @@ class Calculator(Generic[V]):
     def loop(
         self, step: Step[V], sequences: Sequence[V], states: list[V], is_reversed: bool
     ) -> tuple[V, list[V]]:
-        """Runs `step` along axis 1. Returns its frames in the inputs' order, and the last states."""
+        """Runs `step` along axis 1. Returns its frames in the inputs' order, and its states."""
         raise NotImplementedError
 
     def binary(self, name: str, kind: str, a: V, b: V) -> V:

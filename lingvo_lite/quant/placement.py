@@ -54,7 +54,7 @@ def place(graph: Graph, bits: int = 8) -> list[Group]:
 
 
 def _wide_ports(graph: Graph) -> set[Tensor]:
-    """Returns the states that go in and out of the file. Their ops give them 16 bits of their own."""
+    """Returns the states that go in and out of the file. Their ops give them 16 bits."""
     ports = set()
     for node in graph.each(ops.Composite):
         inputs, outputs = node.op.wide_ports()

@@ -142,7 +142,7 @@ def test_memory_is_reused(path, tmp_path):
 
 
 def test_a_loop_is_refused_with_its_layer(path, tmp_path):
-    ll.export(chain((4, 2), layers.SimpleRNN(2, name="memory")), path)
+    ll.export(chain((4, 2), layers.RNN(layers.SimpleRNNCell(2), name="memory")), path)
     with pytest.raises(ValueError, match="WHILE in layer 'memory"):
         ll.generate_c(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -82,7 +82,7 @@ def test_the_scale_that_a_caller_reads_is_held_too(export_corrupted):
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_a_loop_that_micro_gets_wrong_is_refused(precision, path):
-    gru = layers.GRU(4, return_sequences=True, name="gru")
+    gru = layers.RNN(layers.GRUCell(4), return_sequences=True, name="gru")
     model = chain((5, 3), layers.Dense(3), gru, layers.Dense(2))
     with pytest.raises(ValueError, match="wrong on TFLite Micro: .* in layer 'gru'"):
         ll.export(model, path, precision, noise(32, 5, 3), target="micro")

@@ -40,6 +40,7 @@ def test_a_whole_clip_needs_no_loop_and_no_float(name, path):
     assert snr_db(ll.Runner(path, "micro")(FRESH), model(FRESH)) > 28
 
 
+@pytest.mark.filterwarnings("ignore:The mask on the output")
 @pytest.mark.parametrize("name", ["lstm", "gru", "masked both ways"])
 def test_training_rounds_as_the_file_does_and_stays_a_loop(name, path, tmp_path):
     model = chain(X.shape[1:], *STACKS[name](), layers.Dense(2))
@@ -54,6 +55,56 @@ def test_training_rounds_as_the_file_does_and_stays_a_loop(name, path, tmp_path)
     loaded = keras.models.load_model(tmp_path / "model.keras")
     assert not ll.export(loaded, path, target="micro").float_ops
     assert steps_off(trained, path, FRESH) < 0.15
+
+
+def shared_input(x):
+    return layers.Concatenate()([layers.GRU(2)(layers.Masking()(x)), layers.GRU(2)(x)])
+
+
+def explicit_mask(x):
+    return layers.GRU(2, **SEQUENCES)(x, mask=keras.ops.not_equal(x[:, :, 0], 0))
+
+
+def residual(x):
+    return layers.Add()([x, layers.Dense(5)(x)])
+
+
+# Each of these is followed by a GRU, and says whether the mask can be followed that far.
+ROUTES = {
+    "through layers": (
+        lambda: [layers.Masking(), layers.Dense(3), layers.BatchNormalization(), layers.ReLU()],
+        True,
+    ),
+    "destroyed": (lambda: [layers.Masking(), layers.Conv1D(3, 1)], True),
+    "other value": (lambda: [lambda x: x + 1, layers.Masking(1.0)], True),
+    "input with and without": (lambda: [shared_input, layers.Reshape((2, 2))], True),
+    "explicit": (lambda: [explicit_mask], True),
+    "merged": (lambda: [layers.Masking(), residual], False),
+    "out of a block": (lambda: [keras.Sequential([layers.Masking(), layers.Dense(3)])], False),
+    "into a block": (lambda: [layers.Masking(), keras.Sequential([layers.Dense(3)])], False),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_mask_goes_where_keras_takes_it(route, path):
+    make, is_followed = ROUTES[route]
+    model = chain(X.shape[1:], *make(), layers.GRU(3))
+    assert ("WHILE" not in ll.export(model, path).ops) == is_followed
+    assert_close(ll.Runner(path)(FRESH), model(FRESH))
+
+
+def test_an_embedding_masks_its_zeros(path):
+    tokens, x = keras.Input((4,), dtype="int32"), np.int32([[3, 0, 5, 0], [0, 0, 1, 2]])
+    model = keras.Model(tokens, layers.LSTM(3)(layers.Embedding(9, 4, mask_zero=True)(tokens)))
+    assert "WHILE" not in ll.export(randomized(model), path).ops
+    assert_close(ll.Runner(path)(x), model(x))
+    assert snr_db(ll.quantize(model, x)(x), model(x)) > 25
+
+
+def test_training_warns_that_its_loss_gets_no_mask():
+    with pytest.warns(UserWarning, match="mask on the output .* sample_weight"):
+        ll.quantize(chain(X.shape[1:], layers.Masking(), layers.Dense(2)), X)
 
 
 def test_the_weights_stand_once(path):

@@ -146,7 +146,7 @@ def test_a_causal_classifier_streams(frames, path):
             "'l'.* 2 future frames. Make it causal",
         ),
         (lambda: layers.Conv1D(2, 2, 2, name="l"), "'l'.* stream_frames=3. Use a multiple of 2"),
-        (lambda: layers.GRU(2, return_sequences=True, name="l"), "'l'.*other frames"),
+        (lambda: layers.RNN(layers.GRUCell(2), True, name="l"), "'l'.*other frames"),
         (
             lambda: lambda x: layers.Multiply(name="l")([x, keras.ops.mean(x, 1, True)]),
             "'l'.*whole clip",

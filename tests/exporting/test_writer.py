@@ -86,7 +86,7 @@ def test_an_unknown_layer_is_read_back_under_its_name(path):
 
 
 def test_the_weights_inside_a_loop_get_the_precision_too(path):
-    model, x = chain((6, 32), layers.LSTM(32)), noise(4, 6, 32)
+    model, x = chain((6, 32), layers.RNN(layers.LSTMCell(32))), noise(4, 6, 32)
     sizes = {}
     for precision in ("float32", "float16", "dynamic"):
         sizes[precision] = ll.export(model, path, precision).size_bytes

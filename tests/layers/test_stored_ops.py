@@ -21,10 +21,12 @@ def load(op, **config):
 
 def test_every_op_and_attribute_has_an_entry():
     kinds = {kind for kind in vars(ops).values() if isinstance(kind, type)}
-    concrete = {kind for kind in kinds if issubclass(kind, ops.Op)} - {ops.Op, ops.Linear}
+    abstract = {ops.Op, ops.Linear, ops.Composite, ops.Recurrent}
+    concrete = {kind for kind in kinds if issubclass(kind, ops.Op)} - abstract
     assert {stored.kind for stored in STORED_OPS.values()} == concrete
     for stored in STORED_OPS.values():
         attributes = {field.name for field in dataclasses.fields(stored.kind)}
+        attributes -= {"peaks"}  # A CompositeLayer stores these as a weight.
         assert attributes - set(stored.ignored) == set(stored.fields.values())
     assert {field.name for field in dataclasses.fields(ops.Window)} == {
         *op_schema.WINDOW_ATTRIBUTES

@@ -120,6 +120,6 @@ def _append(
 
 @entry(LOWERINGS, layers.Masking)
 def _masking(emit: Emitter, layer: layers.Masking, x: Tensor) -> Tensor:
-    """Keras computes the mask with ops of its own, and passes it to each layer that takes one."""
+    """The frames that it masks are zero already. The tracer follows the mask itself."""
     require(layer.mask_value == 0)
     return x

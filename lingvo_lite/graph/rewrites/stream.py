@@ -97,7 +97,7 @@ class _States:
         self._joined: dict[tuple[Tensor, int], Tensor] = {}
 
     def add_recurrence(self, node: Node[ops.Recurrent], delay: int, batch_size: int) -> None:
-        """Keeps the node's states. It skips the `delay` frames that come before the clip's first."""
+        """Keeps the node's states. It skips the `delay` frames before the clip's first."""
         graph, frames = self._graph, node.input.shape[1] or 0
         if delay:
             # Behind a state that starts as False, these are False for just that many frames.
