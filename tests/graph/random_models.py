@@ -114,6 +114,16 @@ class Maker:
         x = self.pick(self.add_siblings, lambda x: layers.Concatenate()([x, x * 2]))(x)
         return self.own(ll.layers.ChannelShuffleLayer)(x)
 
+    def add_recurrent(self, x):
+        kind = self.pick(layers.LSTM, layers.GRU, layers.GRU, layers.SimpleRNN)
+        options = {"reset_after": self.pick(False, True)} if kind is layers.GRU else {}
+        layer = kind(self.pick(2, 4), return_sequences=True, **options)
+        layer = self.pick(layer, layer, layers.Bidirectional(layer, self.pick("concat", "sum")))
+        if self.rank == 1:
+            return layer(x)
+        rows = layer(layers.Reshape((x.shape[1], -1))(x))
+        return layers.Reshape((x.shape[1], 2, -1))(rows)
+
     def add_transposes(self, x):
         swap = (self.rank + 1, *range(2, self.rank + 1), 1)
         return layers.Permute(swap)(self.add_activation(layers.Permute(swap)(x)))
