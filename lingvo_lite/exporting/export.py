@@ -21,7 +21,7 @@ from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.exporting.preprocessor import preprocessor_notes
 from lingvo_lite.exporting.stream_check import StreamReference
 from lingvo_lite.exporting.verdict import TOLERANCES, Judge
-from lingvo_lite.graph import tracing
+from lingvo_lite.graph import masks, tracing
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
@@ -97,6 +97,7 @@ def export(
             options = shortfall.retry
 
 
+@masks.ending_quietly()
 def _attempt(
     model: keras.Model,
     path: files.PathLike,

@@ -1,7 +1,9 @@
 """Follows Keras's masks, which travel on tensors and are no part of a model's graph."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 
 import keras
 from keras import layers
@@ -13,6 +15,14 @@ from lingvo_lite.layers.keras_internals import sublayers
 
 class HiddenMask(Exception):
     """A mask goes where we cannot follow it. Such a model is kept in one piece."""
+
+
+@contextlib.contextmanager
+def ending_quietly() -> Iterator[None]:
+    """Keras warns at every call where a mask ends. The user saw that when building the model."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask attached")
+        yield
 
 
 def mask_argument(operation: keras.Operation, carried: list[Tensor | None]) -> Tensor | None:

@@ -10,6 +10,7 @@ import lingvo_lite as ll
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import assert_close, chain, noise, randomized, snr_db, steps_off
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*destroy the mask")
 SEQUENCES = {"return_sequences": True}
 X, FRESH = noise(64, 6, 5), noise(8, 6, 5, seed=1)
 X[::2, 4:] = X[1::4, :2] = FRESH[::2, 3:] = FRESH[1, 0] = 0
@@ -85,7 +86,6 @@ ROUTES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*destroy the mask")
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_mask_goes_where_keras_takes_it(route, path):
     make, is_followed = ROUTES[route]
@@ -94,10 +94,12 @@ def test_a_mask_goes_where_keras_takes_it(route, path):
     assert_close(ll.Runner(path)(FRESH), model(FRESH))
 
 
-def test_an_embedding_masks_its_zeros(path):
+def test_an_embedding_masks_its_zeros(path, recwarn):
     tokens, x = keras.Input((4,), dtype="int32"), np.int32([[3, 0, 5, 0], [0, 0, 1, 2]])
     model = keras.Model(tokens, layers.LSTM(3)(layers.Embedding(9, 4, mask_zero=True)(tokens)))
+    recwarn.clear()
     assert "WHILE" not in ll.export(randomized(model), path).ops
+    assert not [warning for warning in recwarn if "mask" in str(warning.message)]
     assert_close(ll.Runner(path)(x), model(x))
     assert snr_db(ll.quantize(model, x)(x), model(x)) > 25
 
