@@ -24,7 +24,6 @@ _LEGALIZED = "legalize for Micro"
 def open_up(graph: Graph, options: Options) -> rewrites.Changes:
     """Makes every tensor that holds new values in the file a tensor of `graph`."""
     read_back(graph, options.shapes(tensor.shape for tensor in graph.inputs))
-    spell_out_softplus(graph)
     spell_out_masks(graph)
     names = list(spell_out_for_micro(graph)) if options.target == "micro" else []
     return {"spell out for Micro": names} if names else {}
@@ -43,6 +42,7 @@ def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.C
     changes = open_up(graph, options)
     expand_composites(graph, bool(options.bits))
     placement.propagate(graph)
+    spell_out_softplus(graph, bool(options.bits))
     for node in graph.each(ops.Linear):
         if node.integer_weights and is_integer(node):
             node.op = node.op.replace(kernel=node.integer_weights[0], bias=node.integer_weights[1])

@@ -1,10 +1,12 @@
 """Replaces each composite op by its parts. A loop is unrolled, and its steps share their scales."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.graph import integer_functions
 from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.ops.composite import Calculator, Step, inner_quant
@@ -53,6 +55,16 @@ class _InGraph(Calculator[Tensor]):
 
     def constant(self, value: np.ndarray | float) -> Tensor:
         return self.parts.constant(value)
+
+    def divide_by_rms(self, name: str, x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
+        parts = self.parts
+        if self._peaks is not None:
+            size = math.prod(x.shape[axis] or 0 for axis in axes)
+            quant = inner_quant(ops.Op(), self._peaks[name])
+            return integer_functions.divide_by_rms(parts, x, size, epsilon, quant)
+        mean = ops.Reduce(kind="AVG", axes=axes, keepdims=True)
+        power = parts.binary("ADD", parts.add(mean, parts.binary("MUL", x, x)), epsilon)
+        return parts.binary("MUL", x, parts.builtin("RSQRT", power, shape=power.shape))
 
     def shape(self, x: Tensor) -> ops.Shape:
         return x.shape

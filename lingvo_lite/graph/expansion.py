@@ -81,6 +81,14 @@ class Expansion:
         result.quant = x.quant
         return result
 
+    def reshape_like(self, x: Tensor, like: Tensor) -> Tensor:
+        if like.shape.count(None) <= 1:
+            return self.move(ops.Reshape(shape=tuple(size or -1 for size in like.shape)), x)
+        sizes = self.sizes(like, range(like.rank), 1, 0)
+        result = self.builtin("RESHAPE", x, sizes, shape=like.shape)
+        result.quant = x.quant
+        return result
+
     def sizes(
         self, x: Tensor, axes: npt.ArrayLike, factors: npt.ArrayLike, offsets: npt.ArrayLike
     ) -> Tensor:

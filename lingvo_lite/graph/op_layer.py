@@ -32,6 +32,27 @@ class OpLayer(PlainLayer):
     def settings(self) -> dict[str, Any]:
         return {"op": describe(self._op), "rounds_weights": self.rounds_weights}
 
+    def get_config(self) -> dict[str, Any]:
+        rules = {
+            stored: [weight.trainable, weight.regularizer, weight.constraint]
+            for stored, weight in self._stored_weights().items()
+            if weight.regularizer or weight.constraint or weight.trainable != self.trainable
+        }
+        config: dict[str, Any] = super().get_config()
+        return config | ({"rules": keras.saving.serialize_keras_object(rules)} if rules else {})
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "OpLayer":
+        layer: OpLayer = super().from_config({k: v for k, v in config.items() if k != "rules"})
+        weights = layer._stored_weights()
+        for stored, rules in keras.saving.deserialize_keras_object(config.get("rules", {})).items():
+            weight = weights[stored]
+            weight.trainable, weight.regularizer, weight.constraint = rules
+        return layer
+
+    def _stored_weights(self) -> dict[str, keras.Variable]:
+        return {stored: self.arrays[name] for name, stored in weight_names(self._op).items()}
+
     @property
     def op(self) -> ops.Op:
         return self._op.replace(**{name: weight.numpy() for name, weight in self.arrays.items()})

@@ -49,6 +49,7 @@ STORED_OPS = {
     "GRU": StoredOp(ops.GRU, _RECURRENT | _same("recurrent_bias")),
     "LSTM": StoredOp(ops.LSTM, _RECURRENT),
     "Mask": StoredOp(ops.Mask, _same("fill")),
+    "Normalize": StoredOp(ops.Normalize, _same("scale", "shift", "epsilon", "centers")),
     "PRelu": StoredOp(ops.PRelu, _same("slopes")),
     "Pad": StoredOp(ops.Pad, _same("pads", "value")),
     "Pool": StoredOp(ops.Pool, _same("kind", "window")),

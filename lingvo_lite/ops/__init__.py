@@ -18,6 +18,7 @@ from lingvo_lite.ops.elementwise import (
 )
 from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
 from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, pad_for
+from lingvo_lite.ops.normalization import Normalize
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
 from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Resize, Upsample
 from lingvo_lite.ops.recurrent import GRU, LSTM, Recurrent, SimpleRNN
@@ -45,6 +46,7 @@ __all__ = [
     "Dense",
     "Linear",
     "Mask",
+    "Normalize",
     "Op",
     "PRelu",
     "Pad",

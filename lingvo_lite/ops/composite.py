@@ -48,6 +48,10 @@ class Calculator(Generic[V]):
         """Returns a constant, or one of the op's own arrays."""
         raise NotImplementedError
 
+    def divide_by_rms(self, name: str, x: V, axes: tuple[int, ...], epsilon: float) -> V:
+        """Returns `x / sqrt(mean(x**2) + epsilon)`. The axes of the mean are the last ones."""
+        raise NotImplementedError
+
     def weighted(self, op: LinearT) -> LinearT:
         """Returns `op` with the weights that a file has. Call it once, outside any loop."""
         return op
@@ -99,6 +103,13 @@ class InTensorFlow(Calculator[tf.Tensor]):
 
     def constant(self, value: np.ndarray | float) -> tf.Tensor:
         return tf.convert_to_tensor(value, tf.float32)
+
+    def divide_by_rms(
+        self, name: str, x: tf.Tensor, axes: tuple[int, ...], epsilon: float
+    ) -> tf.Tensor:
+        power = tf.reduce_mean(x * x, axes, keepdims=True) + epsilon
+        # The maximum stops the root's gradient at a frame of zeros, where that can overflow.
+        return self.observed(name, Op(), x * tf.math.rsqrt(tf.maximum(epsilon, power)))
 
     def shape(self, x: tf.Tensor) -> Shape:
         return tuple(x.shape)

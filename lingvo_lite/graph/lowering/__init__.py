@@ -11,6 +11,7 @@ from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import (
     integer_inputs,
     keras_ops,
+    normalization_layers,  # noqa: F401  It fills a table.
     own_layers,
     recurrent_layers,  # noqa: F401  It fills a table.
     stock_layers,

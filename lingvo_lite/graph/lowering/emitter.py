@@ -100,6 +100,14 @@ class Emitter:
             return self.affine(self(ops.Activation(name="RELU6"), x, part="relu6"), 1 / 6, 0)
         return self(ops.Activation(name=name, slope=float(slope)), x)
 
+    def glu(self, x: Tensor, axis: int) -> Tensor:
+        """Appends the first half of `x` along `axis`, times the sigmoid of the second half."""
+        size = x.shape[axis] or 0
+        require(size and size % 2 == 0)
+        values = self(ops.Slice.along(x.rank, axis, 0, size // 2), x, part="values")
+        gates = self(ops.Slice.along(x.rank, axis, size // 2, size), x, part="gates")
+        return self.binary("MUL", values, self.within("sigmoid").activation("SIGMOID", gates))
+
     def affine(self, x: Tensor, factor: Any, offset: Any) -> Tensor:
         """Appends `x * factor + offset`, for constants that broadcast."""
         factor, offset = array(factor), array(offset)

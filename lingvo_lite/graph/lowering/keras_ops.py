@@ -52,6 +52,11 @@ def _gelu(emit: Emitter, call: keras.Operation, x: Tensor) -> Tensor:
     return emit.activation("GELU_APPROXIMATE" if call.approximate else "GELU", x)
 
 
+@entry(LOWERINGS, "Glu")
+def _glu(emit: Emitter, call: keras.Operation, x: Tensor) -> Tensor:
+    return emit.glu(x, call.axis)
+
+
 @entry(LOWERINGS, "Softmax")
 def _softmax(emit: Emitter, call: keras.Operation, x: Tensor) -> Tensor:
     require(isinstance(call.axis, int))

@@ -33,6 +33,8 @@ def _in_layout(
 def _activate(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
     if layer.activation in _ACTIVATIONS:
         return emit.activation(_ACTIVATIONS[layer.activation], x)
+    if layer.activation is keras.activations.glu:
+        return emit.glu(x, -1)
     return emit.opaque(layers.Activation(layer.activation, dtype="float32"), x)
 
 
@@ -141,7 +143,7 @@ def _normalization(emit: Emitter, layer: layers.Normalization, x: Tensor) -> Ten
 
 @entry(LOWERINGS, layers.Activation)
 def _activation(emit: Emitter, layer: layers.Activation, x: Tensor) -> Tensor:
-    require(layer.activation in _ACTIVATIONS)
+    require(layer.activation in _ACTIVATIONS or layer.activation is keras.activations.glu)
     return _activate(emit, layer, x)
 
 

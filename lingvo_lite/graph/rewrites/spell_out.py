@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.graph import integer_functions
 from lingvo_lite.graph.builtin_op import BuiltinOp
 from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Tensor
@@ -19,11 +20,17 @@ _ERFC_RATE = 0.3275911
 _ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
-def spell_out_softplus(graph: Graph) -> None:
-    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows."""
+def spell_out_softplus(graph: Graph, is_integer_file: bool) -> None:
+    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows.
+
+    Its parts need no calibration, so this comes after the ranges are complete.
+    """
     for node in graph.each(ops.Activation):
         if node.op.name == "SOFTPLUS":
             parts, x = Expansion(graph, node), node.input
+            if is_integer_file and node.exemption != "float" and x.quant and node.output.quant:
+                parts.finish(integer_functions.softplus(parts, x))
+                continue
             decay = _apply(parts, "EXP", parts.binary("MUL", _apply(parts, "ABS", x), -1))
             tail = _apply(parts, "LOG", parts.binary("ADD", decay, 1))
             parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))

@@ -54,7 +54,7 @@ def decompose_shuffles(graph: Graph) -> None:
             parts.finish(x)
             continue
         grouped = parts.move(ops.Reshape(shape=(-1, groups, (x.shape[-1] or 0) // groups)), x)
-        parts.finish(_reshape_like(parts, parts.move(ops.Transpose(order=(0, 2, 1)), grouped), x))
+        parts.finish(parts.reshape_like(parts.move(ops.Transpose(order=(0, 2, 1)), grouped), x))
 
 
 def _drop_reduced_axes(graph: Graph, reshape: Node) -> None:
@@ -69,16 +69,6 @@ def _drop_reduced_axes(graph: Graph, reshape: Node) -> None:
                 reshape.output.quant or x.quant,
             )
             graph.update(reshape, op, reduce.inputs)
-
-
-def _reshape_like(parts: Expansion, x: Tensor, like: Tensor) -> Tensor:
-    if like.shape.count(None) <= 1:
-        return parts.move(ops.Reshape(shape=tuple(size or -1 for size in like.shape)), x)
-    result = parts.builtin(
-        "RESHAPE", x, parts.sizes(like, range(like.rank), 1, 0), shape=like.shape
-    )
-    result.quant = x.quant
-    return result
 
 
 def _as_conv(parts: Expansion, op: ops.ChannelScale) -> Tensor:
@@ -98,7 +88,7 @@ def _as_conv(parts: Expansion, op: ops.ChannelScale) -> Tensor:
     if x.rank == 4 and pixels == 1:
         return parts.add(conv, x)
     row = parts.move(ops.Reshape(shape=(1, 1, -1, width)), x)
-    return _reshape_like(parts, parts.add(conv, row, quant=quant), x)
+    return parts.reshape_like(parts.add(conv, row, quant=quant), x)
 
 
 def _as_arithmetic(parts: Expansion, op: ops.ChannelScale) -> Tensor:
