@@ -11,6 +11,8 @@ from lingvo_lite.graph.read_back import read_back
 from lingvo_lite.graph.rewrites.legalize_for_micro import legalize_for_micro
 from lingvo_lite.graph.rewrites.spell_out import (
     spell_out_for_micro,
+    spell_out_frames,
+    spell_out_lookups,
     spell_out_masks,
     spell_out_softplus,
 )
@@ -24,6 +26,8 @@ _LEGALIZED = "legalize for Micro"
 def open_up(graph: Graph, options: Options) -> rewrites.Changes:
     """Makes every tensor that holds new values in the file a tensor of `graph`."""
     read_back(graph, options.shapes(tensor.shape for tensor in graph.inputs))
+    spell_out_frames(graph)
+    spell_out_lookups(graph)
     spell_out_masks(graph)
     names = list(spell_out_for_micro(graph)) if options.target == "micro" else []
     return {"spell out for Micro": names} if names else {}

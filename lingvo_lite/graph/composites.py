@@ -13,6 +13,9 @@ from lingvo_lite.ops.composite import Calculator, Step, inner_quant
 from lingvo_lite.ops.recurrent import MOST_UNROLLED_FRAMES
 from lingvo_lite.tflite.quant_params import QuantParams
 
+_SOFTMAX_REACH = 12
+"""A score that is this far below the largest one gets a weight of about 0 in 16 bits."""
+
 
 def expand_composites(graph: Graph, is_integer_file: bool) -> None:
     for node in graph.each(ops.Composite):
@@ -65,6 +68,11 @@ class _InGraph(Calculator[Tensor]):
         mean = ops.Reduce(kind="AVG", axes=axes, keepdims=True)
         power = parts.binary("ADD", parts.add(mean, parts.binary("MUL", x, x)), epsilon)
         return parts.binary("MUL", x, parts.builtin("RSQRT", power, shape=power.shape))
+
+    def mask_scores(self, scores: Tensor, is_seen: np.ndarray) -> Tensor:
+        if scores.quant:  # The lowest stored value must lie well below every real score.
+            scores.quant = integer_functions.up_to(scores.quant.limits[1] + _SOFTMAX_REACH)
+        return self.select(self.parts.constant(is_seen, "bool"), scores, self.constant(ops.LOWEST))
 
     def shape(self, x: Tensor) -> ops.Shape:
         return x.shape

@@ -114,7 +114,7 @@ class Node(Generic[OpT_co]):
         """The inputs that must have the same scale and zero point as the output."""
         if not self.rule or self.rule.scaling is not Scaling.SAME or not self.output.is_float:
             return []
-        data = self.inputs[:1] if isinstance(self.op, ops.Mask) else self.inputs
+        data = self.inputs[:1] if isinstance(self.op, ops.Mask | ops.BatchToFrames) else self.inputs
         return [tensor for tensor in data if tensor.is_float]
 
     @property

@@ -45,7 +45,9 @@ class Timeline:
 
     def __init__(self, graph: Graph, lead: int = 0) -> None:
         shapes = [tensor.shape for tensor in graph.inputs]
-        if len({shape[1:2] for shape in shapes}) > 1 or max(map(len, shapes)) < 3:
+        # Ids have no channels until an embedding gives them some.
+        ranks = [*map(len, shapes), *(node.output.rank for node in graph.each(ops.Lookup))]
+        if len({shape[1:2] for shape in shapes}) > 1 or max(ranks) < 3:
             raise ValueError(
                 f"Model {graph.name!r} cannot be streamed: its inputs are {shapes}, and must be "
                 "[batch, time, ..., channels], of one length."
@@ -87,7 +89,8 @@ class Timeline:
         is_windowed = bool(self._windowed.intersection(node.inputs))
         if moving and is_windowed:
             _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
-        if not moving:
+        # Frames in the batch axis have no timing, since no op mixes the examples of a batch.
+        if not moving or isinstance(node.op, ops.FramesToBatch):
             self._windowed.update(node.outputs if is_windowed else [])
         elif recurrent := node.as_a(ops.Recurrent):
             self._add_recurrence(recurrent, moving)
@@ -199,6 +202,8 @@ def _is_head(node: Node) -> bool:
 def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
     """Whether each output frame depends only on the same frame of the `moving` inputs."""
     rank = node.input.rank
+    if isinstance(node.op, ops.BatchToFrames):
+        return True
     if isinstance(node.op, Opaque):
         return node.inputs == moving and _acts_framewise(node)
     if isinstance(node.op, ops.Reshape):

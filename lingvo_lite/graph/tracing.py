@@ -158,6 +158,12 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
         return args[0]
     with contextlib.suppress(lowering.NoLowering):
         return lowering.lower(graph, operation, args, kwargs)
+    if type(operation) is keras.layers.TimeDistributed and args:
+        with contextlib.suppress(lowering.NoLowering):
+            emit, inner = lowering.Emitter(graph, operation.name), operation.layer
+            return lowering.frame_by_frame(
+                emit, operation, lambda x: _call(graph, inner, (x,), {}), *args, **kwargs
+            )
     op, inputs = Opaque.capture(operation, args, kwargs)
     if wired := _opened(op, inputs, None if graph.for_training else False):
         in_training = graph.for_training and _opened(op, inputs, True)

@@ -1,5 +1,6 @@
 """Primitive operations. Each states in one place how it computes, converts and shapes tensors."""
 
+from lingvo_lite.ops.attention import Attention
 from lingvo_lite.ops.base import Op, Shape
 from lingvo_lite.ops.composite import Composite
 from lingvo_lite.ops.elementwise import (
@@ -16,8 +17,10 @@ from lingvo_lite.ops.elementwise import (
     Requantize,
     activate,
 )
+from lingvo_lite.ops.frames import BatchToFrames, FramesToBatch
 from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
 from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, pad_for
+from lingvo_lite.ops.lookup import Lookup
 from lingvo_lite.ops.normalization import Normalize
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
 from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Resize, Upsample
@@ -34,7 +37,9 @@ __all__ = [
     "SCALE_FREE",
     "Activation",
     "ArgExtreme",
+    "Attention",
     "BatchNorm",
+    "BatchToFrames",
     "Binary",
     "Cast",
     "ChannelScale",
@@ -44,7 +49,9 @@ __all__ = [
     "Conv",
     "Deconv",
     "Dense",
+    "FramesToBatch",
     "Linear",
+    "Lookup",
     "Mask",
     "Normalize",
     "Op",

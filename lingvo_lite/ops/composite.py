@@ -15,6 +15,7 @@ from lingvo_lite.ops.base import Op, Shape
 from lingvo_lite.ops.elementwise import Activation, Binary
 from lingvo_lite.ops.layout import Slice
 from lingvo_lite.ops.linear import Linear
+from lingvo_lite.ops.paddings import LOWEST
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.quant_params import QuantParams
 
@@ -51,6 +52,14 @@ class Calculator(Generic[V]):
     def divide_by_rms(self, name: str, x: V, axes: tuple[int, ...], epsilon: float) -> V:
         """Returns `x / sqrt(mean(x**2) + epsilon)`. The axes of the mean are the last ones."""
         raise NotImplementedError
+
+    def mask_scores(self, scores: V, is_seen: np.ndarray) -> V:
+        """Lowers the scores where `is_seen` is False so far that a softmax ignores them."""
+        raise NotImplementedError
+
+    def dropout(self, x: V, rate: float) -> V:
+        """Returns `x`, except in training."""
+        return x
 
     def weighted(self, op: LinearT) -> LinearT:
         """Returns `op` with the weights that a file has. Call it once, outside any loop."""
@@ -110,6 +119,9 @@ class InTensorFlow(Calculator[tf.Tensor]):
         power = tf.reduce_mean(x * x, axes, keepdims=True) + epsilon
         # The maximum stops the root's gradient at a frame of zeros, where that can overflow.
         return self.observed(name, Op(), x * tf.math.rsqrt(tf.maximum(epsilon, power)))
+
+    def mask_scores(self, scores: tf.Tensor, is_seen: np.ndarray) -> tf.Tensor:
+        return tf.where(is_seen, scores, LOWEST)
 
     def shape(self, x: tf.Tensor) -> Shape:
         return tuple(x.shape)

@@ -95,6 +95,8 @@ def _range(tensor: Tensor, statistics: Statistics, bits: int) -> Extremes:
     op = tensor.op
     if isinstance(op, ops.Constant):
         return statistics.extremes
+    if isinstance(op, ops.Lookup):  # The samples need not hold every id.
+        return extremes(op.table, "table")
     low, high = statistics.extremes_with_headroom
     if bits == 16 and op is not None:  # 16 bits can spare one, to be safe from clipping.
         low, high = 2 * low, 2 * high

@@ -23,7 +23,7 @@ class _FakeQuantized(InTensorFlow):
 
     def __init__(self, known: Mapping[str, tf.Tensor], is_on: tf.Tensor, observes: bool) -> None:
         super().__init__(list(known) if observes else ())
-        self._known, self._is_on = known, is_on
+        self._known, self._is_on, self._is_training = known, is_on, observes
 
     def observed(self, name: str, op: ops.Op, x: tf.Tensor) -> tf.Tensor:
         super().observed(name, op, x)
@@ -33,6 +33,9 @@ class _FakeQuantized(InTensorFlow):
         scale = HEADROOM * tf.where(self._known[name] > 0, self._known[name], 1.0) / 32767
         scale = inner_quant(op, 1).scale if rule and rule.fixed else scale
         return tf.where(self._is_on, fake_quant.round_activations(x, scale, 0.0, 16), x)
+
+    def dropout(self, x: tf.Tensor, rate: float) -> tf.Tensor:
+        return tf.nn.dropout(x, rate) if rate and self._is_training else x
 
     def weighted(self, op: LinearT) -> LinearT:
         # A bias has steps as fine as those of 16-bit inputs, so only the kernel is rounded.

@@ -59,7 +59,7 @@ def _becoming_integers(nodes: list[Node], inspect: _Inspect) -> tuple[set[Tensor
             exact.update(floats)
         elif floats:
             is_cast = node.op.builtin == "CAST" and "int" in node.output.dtype
-            places = {0} if is_cast else inspect(node).index_inputs
+            places = {0} if is_cast or node.as_a(ops.Lookup) else inspect(node).index_inputs
             exact.update(x for place in places if (x := node.inputs[place]) in floats)
             users.update([node] if places else [])
     return {x for x in exact if not isinstance(x.op, ops.Constant)}, users

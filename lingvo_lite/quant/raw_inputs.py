@@ -75,6 +75,8 @@ def _ends_front(node: Node) -> bool:
     if isinstance(op, ops.Conv | ops.Dense | ops.Deconv):
         # A filter bank that came through the converter has no layer, bias or activation.
         return bool(node.source or op.bias.any() or op.activation != "NONE")
+    if isinstance(op, ops.Lookup | ops.Recurrent):
+        return True
     if isinstance(op, ops.Cast):
         return node.input.dtype in ops.BYTES  # One scale holds those exactly.
     return isinstance(op, ops.Activation | ops.PRelu) and op.builtin != "RELU"

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import keras
 
@@ -10,6 +10,7 @@ from lingvo_lite import hyperparams, layers, ops
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.op_layer import OpLayer
+from lingvo_lite.graph.op_schema import describe
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
@@ -193,8 +194,8 @@ class _TrainableBuilder(Builder):
         return super().call(node, inputs)
 
     def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
-        if isinstance(op, ops.Composite):
-            return self._composite_layer(node, op)
+        if isinstance(op, ops.Composite | ops.Lookup):
+            return self._weighted_layer(node, op)
         if not isinstance(op, ops.PRelu) or not node.source:
             return super().op_layer(node, op)
         if node.source.layer not in self._shared:
@@ -202,22 +203,23 @@ class _TrainableBuilder(Builder):
             self._shared[node.source.layer] = OpLayer(op, node.exemption != "float", **options)
         return self._shared[node.source.layer]
 
-    def _composite_layer(self, node: Node, op: ops.Composite) -> OpLayer:
-        key, domain = node.source.layer if node.source else node, self._domains.get(node)
-        twin = self._shared.get((key, getattr(op, "is_masked", None)))
-        if twin is not None:
-            return twin
-        if domain:
+    def _weighted_layer(self, node: Node, op: ops.Composite | ops.Lookup) -> OpLayer:
+        """Calls of one layer share their weights if they are alike. Those keep their rules."""
+        plain = op.replace(peaks=None) if isinstance(op, ops.Composite) else op
+        key = node.source.layer if node.source else node, str(describe(plain))
+        if key in self._shared:
+            return cast(OpLayer, self._shared[key])
+        if isinstance(op, ops.Composite) and (domain := self._domains.get(node)):
             schedule = domain.ema_decay, domain.delay_start_steps, domain.freeze_ranges_step
             layer: OpLayer = CompositeLayer(op, *schedule, name=self.name(node.name))
         else:
-            layer = OpLayer(op.replace(peaks=None), name=self.name(node.name))
+            layer = OpLayer(plain, name=self.name(node.name))
         for name, weight in layer.arrays.items():
             original = node.source.weights.get(name) if node.source else None
-            weight.trainable = original is not None and original.trainable
+            weight.trainable = original is not None and getattr(original, "trainable", True)
             weight.regularizer = getattr(original, "regularizer", None)
             weight.constraint = getattr(original, "constraint", None)
-        self._shared[key, getattr(op, "is_masked", None)] = layer
+        self._shared[key] = layer
         return layer
 
     def blank_copy(self, original: Any) -> Any:

@@ -17,10 +17,11 @@ from lingvo_lite.graph.lowering import (
     stock_layers,
 )
 from lingvo_lite.graph.lowering.emitter import Emitter, NoLowering, require
+from lingvo_lite.graph.lowering.sequence_layers import frame_by_frame
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
 
-__all__ = ["Emitter", "NoLowering", "lower", "refuse_unexportable"]
+__all__ = ["Emitter", "NoLowering", "frame_by_frame", "lower", "refuse_unexportable"]
 
 # A live view, because `quant` adds the lowerings of its layers when it is imported.
 _LAYERS = collections.ChainMap(own_layers.LOWERINGS, stock_layers.LOWERINGS)
@@ -32,7 +33,8 @@ def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str,
     lowering = _find(operation)
     data = [leaf for _, leaf in interface.leaves(args) if isinstance(leaf, Tensor)]
     emit = Emitter(graph, operation.name)
-    if not isinstance(operation, PlainLayer) and not all(tensor.is_float for tensor in data):
+    takes_integers = isinstance(operation, PlainLayer | keras.layers.Embedding)
+    if not takes_integers and not all(tensor.is_float for tensor in data):
         require(not any(isinstance(leaf, Tensor) for _, leaf in interface.leaves(kwargs)))
         args, kwargs = _with_floats(emit, operation, args, kwargs)
     try:

@@ -1,6 +1,5 @@
 """Lowerings of Keras's own layers: each function expresses one kind of layer in our ops."""
 
-import math
 from collections.abc import Callable
 
 import keras
@@ -263,16 +262,6 @@ def _flatten(emit: Emitter, layer: layers.Flatten, x: Tensor) -> Tensor:
     if layer.data_format == "channels_first" and x.rank > 2:
         x = emit.transpose(x, (0, *range(2, x.rank), 1), "to_last")
     return emit(ops.Reshape(shape=(0, layer.compute_output_shape(x.shape)[1] or -1)), x)
-
-
-@entry(LOWERINGS, layers.TimeDistributed)
-def _time_distributed(emit: Emitter, layer: layers.TimeDistributed, x: Tensor) -> object:
-    inner, sizes = layer.layer, x.shape[2:]
-    if type(inner) is layers.Flatten and inner.data_format == "channels_last" and all(sizes):
-        return emit(ops.Reshape(shape=(0, 0, math.prod(filter(None, sizes)))), x)
-    require(type(inner) in (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU))
-    require(getattr(inner, "quantization_mode", None) is None)
-    return LOWERINGS[type(inner)](emit, inner, x)
 
 
 @entry(LOWERINGS, layers.Permute)

@@ -1,6 +1,6 @@
 """Writes out, in several ops, the functions that a runtime has no kernel for.
 
-The parts hold new values, so this comes before an integer file's ranges are complete.
+The parts hold new values, so most of this comes before an integer file's ranges are complete.
 """
 
 import math
@@ -34,6 +34,33 @@ def spell_out_softplus(graph: Graph, is_integer_file: bool) -> None:
             decay = _apply(parts, "EXP", parts.binary("MUL", _apply(parts, "ABS", x), -1))
             tail = _apply(parts, "LOG", parts.binary("ADD", decay, 1))
             parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
+
+
+def spell_out_lookups(graph: Graph) -> None:
+    """GATHER takes neither floats nor negative ids, and on Micro only int32."""
+    for node in graph.each(ops.Lookup):
+        parts, table, shape = Expansion(graph, node), node.op.table, node.input.shape
+        ids = parts.cast(node.input, "int32")
+        zero, rows = parts.constant(0, "int32"), parts.constant(len(table), "int32")
+        is_negative = parts.cast(
+            parts.builtin("LESS", ids, zero, shape=shape, dtype="bool"), "int32"
+        )
+        offsets = parts.builtin("MUL", is_negative, rows, shape=shape, dtype="int32")
+        ids = parts.builtin("ADD", ids, offsets, shape=shape, dtype="int32")
+        parts.finish(parts.builtin("GATHER", parts.constant(table), ids, shape=node.output.shape))
+
+
+def spell_out_frames(graph: Graph) -> None:
+    """Turns the moves between time and the batch into reshapes, once the shapes are final."""
+    for node in graph.each(ops.FramesToBatch, ops.BatchToFrames):
+        parts, shape = Expansion(graph, node), node.output.shape
+        if shape.count(None) <= 1:
+            graph.update(node, ops.Reshape(shape=tuple(n or -1 for n in shape)), [node.input])
+            continue
+        is_open = [int(size is None) for size in shape]
+        axes, known = np.arange(len(shape)) * is_open, [size or 0 for size in shape]
+        sizes = parts.sizes(node.inputs[1], axes, is_open, known)
+        parts.finish(parts.builtin("RESHAPE", node.input, sizes, shape=shape))
 
 
 def spell_out_masks(graph: Graph) -> None:

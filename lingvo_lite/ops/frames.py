@@ -1,0 +1,43 @@
+"""Moves time into the batch axis and back, so that the ops in between treat each frame alone."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ops.linear import sizes_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FramesToBatch(Op):
+    """Turns `[batch, time, ...]` into `[batch * time, ...]`. The other sizes are known."""
+
+    builtin = "RESHAPE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(inputs[0], [-1, *inputs[0].shape[2:]])
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        batch, time, *rest = shapes[0]
+        return (batch and time and batch * time, *rest)
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class BatchToFrames(Op):
+    """Undoes `FramesToBatch`, whose input is its second input. Only the shape of that is read."""
+
+    builtin = "RESHAPE"
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        x, like = inputs
+        y = tf.reshape(x, [*sizes_of(like)[:2], *x.shape[1:]])
+        return tf.ensure_shape(y, self.output_shape(tuple(x.shape), tuple(like.shape)))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[1][:2], *shapes[0][1:])
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None

@@ -1,0 +1,28 @@
+"""Looks up a row of a table for each id, as an embedding does."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite.ops.base import Op, Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup(Op):
+    """Ids of any type are cut to whole numbers, and a negative one counts from the end.
+
+    An integer file stores the table with the quantization parameters of the output.
+    """
+
+    table: np.ndarray
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        ids = tf.cast(inputs[0], tf.int32)
+        return tf.gather(self.table, tf.where(ids < 0, ids + self.table.shape[0], ids))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0], self.table.shape[1])
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None
