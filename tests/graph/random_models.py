@@ -124,6 +124,16 @@ class Maker:
         rows = layer(layers.Reshape((x.shape[1], -1))(x))
         return layers.Reshape((x.shape[1], 2, -1))(rows)
 
+    def add_normalization(self, x):
+        # With fewer channels, a frame is often so flat that its rounding errors fill the output.
+        x = self.add_siblings(x) if x.shape[-1] < 4 else x
+        kinds = layers.LayerNormalization, layers.RMSNormalization, layers.UnitNormalization
+        return self.pick(*kinds)()(x)
+
+    def add_gated_unit(self, x):
+        gate = self.pick(keras.ops.glu, *map(layers.Activation, ("softplus", "hard_sigmoid")))
+        return gate(layers.Dense(self.pick(4, 6))(x))
+
     def add_transposes(self, x):
         swap = (self.rank + 1, *range(2, self.rank + 1), 1)
         return layers.Permute(swap)(self.add_activation(layers.Permute(swap)(x)))
