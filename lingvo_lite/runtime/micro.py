@@ -103,6 +103,7 @@ class _Interpreter(Engine):
         self, content: bytes, source: str, inputs: int, outputs: int, arena_bytes: int
     ) -> None:
         self._source, self._input_count, self._output_count = source, inputs, outputs
+        self._latest: list[np.ndarray] = []
         module = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
         try:
             self._interpreter = module.Interpreter.from_bytes(content, arena_size=arena_bytes)
@@ -111,15 +112,17 @@ class _Interpreter(Engine):
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
-            for index, x in enumerate(inputs):
-                self._interpreter.set_input(np.array(x, order="C"), index)
-            self._interpreter.invoke()
+            self._latest = [np.array(x, order="C") for x in inputs]
+            self.invoke()
             return [self._interpreter.get_output(index) for index in range(self._output_count)]
         except (RuntimeError, ValueError) as error:
             shapes = [x.shape for x in inputs]
             raise ValueError(f"Micro cannot run {self._source} on {shapes}: {error}") from None
 
     def invoke(self) -> None:
+        # A run may reuse the memory of its inputs, and what is left there need not be valid ids.
+        for index, x in enumerate(self._latest):
+            self._interpreter.set_input(x, index)
         self._interpreter.invoke()
 
     def run_on_ones(self) -> None:

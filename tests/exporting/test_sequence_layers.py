@@ -91,6 +91,12 @@ def test_ids_that_the_samples_lack_keep_their_rows(options, path):
     assert np.abs(run(unseen) - table[[29, 28, 29, 0, 25, 0]]).max() < 0.6 / 255
 
 
+def test_micro_is_timed_on_valid_ids_though_a_run_overwrites_them(path):
+    stack = [keras.Input((12,), dtype="int32"), layers.Embedding(200, 8), layers.Flatten()]
+    model = keras.Sequential([*stack, layers.Dense(2)])
+    assert ll.export(model, path, "int8", IDS.reshape(32, 12), target="micro").latency_ms > 0
+
+
 def test_an_embedding_that_fit_has_built(path):
     model = keras.Sequential([layers.Embedding(2000, 3), layers.Flatten(), layers.Dense(1)])
     model.compile("sgd", "mse")
