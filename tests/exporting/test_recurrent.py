@@ -101,7 +101,8 @@ def test_an_embedding_masks_its_zeros(path, recwarn):
     assert "WHILE" not in ll.export(randomized(model), path).ops
     assert not [warning for warning in recwarn if "mask" in str(warning.message)]
     assert_close(ll.Runner(path)(x), model(x))
-    assert snr_db(ll.quantize(model, x)(x), model(x)) > 25
+    assert not ll.export(ll.quantize(model, x), path, target="micro").float_ops
+    assert snr_db(ll.Runner(path, "micro")(x), model(x)) > 25
 
 
 def test_training_warns_that_its_loss_gets_no_mask():
