@@ -6,6 +6,7 @@ from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites, writing
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.graph.read_back.for_streaming import open_for_streaming
 from lingvo_lite.graph.rewrites.stream import stream
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.graph.timeline import Timeline
@@ -44,6 +45,8 @@ class Pipeline:
     def prepare(self) -> None:
         """Simplifies the whole-clip graph, and gives it its quantization parameters."""
         graph, options = self.graph, self._options
+        if options.stream_frames:
+            open_for_streaming(graph)
         self._protect_raw_inputs()
         self.changes = rewrites.simplify(graph, self._samples)
         if self._samples and rewrites.FLUSHED in self.changes:

@@ -25,6 +25,8 @@ class Opaque(ops.Op):
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     conversions: dict[tuple[ops.Shape, ...], ModelFile] = dataclasses.field(default_factory=dict)
     """What the converter has made of it, by the shapes of its inputs."""
+    obstacle: str = ""
+    """For a user's layer, why it could not be opened."""
 
     @classmethod
     def capture(cls, operation: Any, args: Any, kwargs: Any) -> tuple["Opaque", list[Tensor]]:

@@ -141,11 +141,10 @@ class Timeline:
                 _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
             return dataclasses.replace(timing, delay=timing.delay + (start or 0))
         if not _is_framewise(node, moving):
-            _refuse(
-                node,
-                "its result for a frame depends on other frames, or on their place",
-                "Replace it, give the input a fixed length if it has none",
-            )
+            reason = "its result for a frame depends on other frames, or on their place"
+            if isinstance(op, Opaque) and op.obstacle:
+                reason += f". It cannot be opened: {op.obstacle}"
+            _refuse(node, reason, "Replace it, give the input a fixed length if it has none")
         return self._joined(node, moving)
 
     def _front_padding(self, node: Node, pads: tuple[int, int] | None, timing: Timing) -> int:
@@ -205,7 +204,7 @@ def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
     if isinstance(node.op, ops.BatchToFrames):
         return True
     if isinstance(node.op, Opaque):
-        return node.inputs == moving and _acts_framewise(node)
+        return node.inputs == moving and acts_framewise(node)
     if isinstance(node.op, ops.Reshape):
         before, after = node.input.shape, node.output.shape
         keeps_batch = node.op.shape[:1] == (0,) or after[:1] == before[:1] != (None,)
@@ -216,7 +215,7 @@ def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
     return not spans_time and not {0, 1} & node.op.mixed_axes(rank)
 
 
-def _acts_framewise(node: Node) -> bool:
+def acts_framewise(node: Node) -> bool:
     """Whether an unknown layer gives the same result on a clip as on its two halves."""
     rng = np.random.default_rng(0)
     clips = [

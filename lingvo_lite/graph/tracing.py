@@ -1,15 +1,15 @@
 """Turns a Keras model into a flat graph."""
 
 import contextlib
-import inspect
 import warnings
 from typing import Any
 
 import keras
 
-from lingvo_lite import interface
-from lingvo_lite.graph import lowering, masks, refusals
+from lingvo_lite import interface, ops
+from lingvo_lite.graph import lowering, masks, opening, refusals
 from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.lowering import own_weights
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
@@ -56,6 +56,7 @@ def trace(
             result = result[0]  # As Keras does when the model is called.
         names = [name.removesuffix(OUTPUT_SUFFIX) for name in names]
     graph.output_interface = interface.Interface.of(result, names)
+    own_weights.join_biases(graph)
     refusals.require_finite_scales(graph)
     return graph
 
@@ -156,6 +157,9 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
         return _inline(graph, wired, interface.Interface.of(wired.input, names).flatten(args[0]))
     if isinstance(operation, keras.Sequential) and not sublayers(operation):
         return args[0]
+    op, inputs = Opaque.capture(operation, args, kwargs)
+    if not isinstance(operation, keras.layers.Layer) and all(map(own_weights.is_constant, inputs)):
+        return _on_constants(graph, op, inputs)
     with contextlib.suppress(lowering.NoLowering):
         return lowering.lower(graph, operation, args, kwargs)
     if type(operation) is keras.layers.TimeDistributed and args:
@@ -164,18 +168,28 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
             return lowering.frame_by_frame(
                 emit, operation, lambda x: _call(graph, inner, (x,), {}), *args, **kwargs
             )
-    op, inputs = Opaque.capture(operation, args, kwargs)
-    if wired := _opened(op, inputs, None if graph.for_training else False):
-        in_training = graph.for_training and _opened(op, inputs, True)
-        if in_training and len(in_training.operations) != len(wired.operations):
-            warnings.warn(
-                f"What {operation.name!r} does only under `if training:` is not carried over. "
-                "Call such layers always, and pass them `training`.",
-                stacklevel=2,
-            )
-        return _inline(graph, wired, inputs)
-    masks.require_no_inner_source(operation)
-    return _keep_whole(graph, op, inputs)
+    try:
+        opened = opening.open_layer(graph, op, inputs)
+    except opening.Closed as closed:
+        masks.require_no_inner_source(operation)
+        return _keep_whole(graph, op.replace(obstacle=str(closed)), inputs)
+    sources = [
+        x if isinstance(x, Tensor) else own_weights.weight_tensor(graph, operation, x)
+        for x in opened.sources
+    ]
+    results = interface.leaves(_inline(graph, opened.wired, sources))
+    return interface.fill(opened.result, (y for _, y in results))
+
+
+def _on_constants(graph: Graph, op: Opaque, inputs: list[Tensor]) -> object:
+    """Adds a call such as `1 + scale`. It trains in float, and the file holds only its result."""
+    if not graph.for_training and all(x.made_by(ops.Constant) for x in inputs):
+        with contextlib.suppress(lowering.NoLowering):
+            return own_weights.folded(graph, op, inputs)
+    result = _keep_whole(graph, op, inputs)
+    for _, tensor in interface.leaves((inputs, result)):
+        tensor.producer.exemption = "float"
+    return result
 
 
 def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
@@ -191,27 +205,6 @@ def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     if isinstance(quantizer, LayerQuantizer):
         outputs = [emit.observed(quantizer, "output", outputs[0]), *outputs[1:]]
     return interface.fill(specs, outputs)
-
-
-def _opened(op: Opaque, inputs: list[Tensor], training: bool | None) -> keras.Model | None:
-    """Returns a user's model or block as a Functional one, if it only passes tensors around."""
-    layer = op.operation
-    if not isinstance(layer, keras.layers.Layer) or "mask" in op.arguments[1]:
-        return None
-    is_stock = type(layer).__module__.startswith("keras.") and not isinstance(layer, keras.Model)
-    children = sublayers(layer)
-    in_children = {id(weight) for child in children for weight in child.weights}
-    if is_stock or not children or any(id(weight) not in in_children for weight in layer.weights):
-        return None
-    symbols = _symbolic(inputs, lambda shape, dtype: keras.Input(batch_shape=shape, dtype=dtype))
-    args, kwargs = op.bind(symbols)
-    if "training" in inspect.signature(layer.call).parameters:
-        kwargs["training"] = training
-    try:
-        with keras.StatelessScope():
-            return keras.Model(symbols, layer.call(*args, **kwargs))
-    except Exception:  # Any use of TensorFlow itself fails on symbolic tensors, in its own way.
-        return None
 
 
 class _Echo(keras.Operation):

@@ -26,6 +26,48 @@ def origin_of(x: keras.KerasTensor) -> Origin | None:
     return Origin(operation, list(operation._inbound_nodes[call].input_tensors), position)
 
 
+class Call(NamedTuple):
+    """One call of a layer or of `keras.ops` on symbolic tensors."""
+
+    operation: keras.Operation
+    args: tuple[object, ...]
+    inputs: list[keras.KerasTensor]
+    outputs: list[keras.KerasTensor]
+
+
+def calls_behind(outputs: list[keras.KerasTensor]) -> list[Call]:
+    """Returns the calls that `outputs` depend on, in an order in which they can run."""
+    calls: dict[int, Call] = {}
+    stack = [(y, False) for y in reversed(outputs)]
+    while stack:
+        y, is_ready = stack.pop()
+        operation, index, _ = y._keras_history
+        node = operation._inbound_nodes[index]
+        inputs = list(node.input_tensors)
+        if is_ready:
+            calls[id(node)] = Call(operation, node.arguments.args, inputs, node.outputs)
+        elif inputs and id(node) not in calls:
+            stack += [(y, True), *((x, False) for x in reversed(inputs))]
+    return list(calls.values())
+
+
+class WatchedScope(keras.StatelessScope):
+    """Throws away what is assigned to variables, and notes which ones are read and written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: list[keras.Variable] = []
+        self.written: list[keras.Variable] = []
+
+    def get_current_value(self, variable: keras.Variable) -> object:
+        self.read.append(variable)
+        return super().get_current_value(variable)
+
+    def add_update(self, update: tuple[keras.Variable, object]) -> None:
+        self.written.append(update[0])
+        super().add_update(update)
+
+
 class WiringAwareLayer(keras.layers.Layer):
     """A layer that is told when it is wired into a Functional or Sequential model."""
 

@@ -90,9 +90,12 @@ class Builder:
     def symbol(self, tensor: Tensor, reader: Node) -> Any:
         if tensor not in self.symbols:  # A constant. Keras wants every layer to have an input.
             node = cast(Node, tensor.producer)
-            layer = OpLayer(node.op, name=self.name(node.name), trainable=False)
+            layer = self.constant_layer(node)
             self.symbols[tensor] = self.finished(tensor, layer(self.symbols[self.graph.inputs[0]]))
         return self.symbols[tensor]
+
+    def constant_layer(self, node: Node) -> OpLayer:
+        return OpLayer(node.op, name=self.name(node.name), trainable=False)
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
         """Returns what the readers of `tensor` get."""

@@ -9,6 +9,7 @@ import keras
 from lingvo_lite import hyperparams, layers, ops
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.lowering.own_weights import weight_behind
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.op_schema import describe
 from lingvo_lite.graph.opaque import Opaque
@@ -107,12 +108,14 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         domains |= {node: None for node in set(domains) - by_choice if node.exemption == "float"}
         found = calibration.measure(graph, batches)
     _warn_of_losses(model)
-    if names := [
-        node.name for node in graph.each(Opaque) if domains[node] and node.op.hides_kernels
-    ]:
+    if closed := [n for n in graph.each(Opaque) if domains[n] and n.op.hides_kernels]:
+        names = ", ".join(repr(node.name) for node in closed)
+        reasons = [
+            f"{n.name!r} cannot be opened: {n.op.obstacle}. " for n in closed if n.op.obstacle
+        ]
         warnings.warn(
-            f"The kernels inside {', '.join(map(repr, names))} are trained in float, since such "
-            "layers pass through. Build them from Keras layers and keras.ops alone, or give "
+            f"The kernels inside {names} are trained in float, since such layers pass through. "
+            f"{''.join(reasons)}Build them from Keras layers and keras.ops alone, or give "
             "`export` samples to quantize them after training.",
             stacklevel=3,
         )
@@ -192,6 +195,18 @@ class _TrainableBuilder(Builder):
             activation = ops.Activation(name=node.op.activation)
             return OpLayer(activation, name=self.name(f"{node.name}/activation"))(y)
         return super().call(node, inputs)
+
+    def constant_layer(self, node: Node) -> OpLayer:
+        original = weight_behind(node)
+        if original is None:
+            return super().constant_layer(node)
+        if id(original) not in self._shared:
+            layer = self._shared[id(original)] = OpLayer(node.op, name=self.name(node.name))
+            weight = layer.arrays["value"]
+            weight.trainable = original.trainable
+            weight.regularizer, weight.constraint = original.regularizer, original.constraint
+        shared: OpLayer = self._shared[id(original)]
+        return shared
 
     def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
         if isinstance(op, ops.Composite | ops.Lookup):

@@ -77,7 +77,7 @@ def test_batch_sizes(declared, asked, written, path):
 
 class Fickle(layers.Layer):
     def call(self, x):
-        return x + 1 if tf.executing_eagerly() else x
+        return tf.add(x, 1) if tf.executing_eagerly() else x
 
 
 def test_a_mismatch_leaves_the_old_file(path):
