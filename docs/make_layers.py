@@ -12,7 +12,7 @@ INTRODUCTION = """\
 
 <!-- Written by make_layers.py. -->
 
-Each class in `ll.layers` is a `keras.layers.Layer`, made by `Params().Set(...).Instantiate()`. It
+Each class in `ll.layers` gives a `keras.layers.Layer`, by `Params().Set(...).Instantiate()`. That
 works in Sequential, Functional and subclassed models, beside stock layers, under XLA and mixed
 precision. `import lingvo_lite` is enough for `keras.models.load_model` to find it.
 
@@ -26,7 +26,7 @@ y, out_paddings = layer(x, paddings=np.float32([[0, 0, 0, 0, 1, 1]]))
 ```
 
 Paddings are 1 for a padded frame and 0 for a real one. Padded frames stay out of all statistics and
-come out as zeros.
+come out as zeros. To write a layer, see [Layers of your own](own_layers.md).
 
 ## On every layer
 """
@@ -45,7 +45,7 @@ def table(p: ll.Params, known: ll.Params) -> str:
 
 
 def page() -> str:
-    public = {getattr(ll.layers, name) for name in ll.layers.__all__}
+    public = {getattr(ll.layers, name) for name in ll.layers.__all__} - {BaseLayer}
     text = INTRODUCTION + table(BaseLayer.Params(), ll.Params())
     for cls in sorted(public, key=lambda cls: cls.__name__):
         parent = next((base for base in cls.__mro__[1:] if base in public), BaseLayer)

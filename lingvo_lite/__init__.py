@@ -13,7 +13,7 @@ if typing.TYPE_CHECKING:
     from lingvo_lite.codegen.generating import generate_c
     from lingvo_lite.exporting.comparison import compare
     from lingvo_lite.exporting.export import export
-    from lingvo_lite.hyperparams import Params, WeightInit
+    from lingvo_lite.hyperparams import Params, WeightInit, WeightParams
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
     from lingvo_lite.quant.qdomain import QDomain
     from lingvo_lite.quant.rebuilding import optimize
@@ -27,6 +27,7 @@ __all__ = [
     "Runner",
     "Stream",
     "WeightInit",
+    "WeightParams",
     "caffe",
     "compare",
     "export",
@@ -46,6 +47,7 @@ _HOMES = {
     "Runner": "runtime.runner",
     "Stream": "runtime.streams",
     "WeightInit": "hyperparams",
+    "WeightParams": "hyperparams",
     "compare": "exporting.comparison",
     "export": "exporting.export",
     "generate_c": "codegen.generating",

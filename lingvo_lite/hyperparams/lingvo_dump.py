@@ -22,6 +22,8 @@ _IGNORED = {
 # At any other value, these select a feature that we do not have.
 _REQUIRED: dict[str, Any] = {
     "activation_split_dims_mapping": None,
+    "activation_split_dims_mapping.bld": None,
+    "activation_split_dims_mapping.blf": None,
     "apply_pruning": False,
     "child_variable_scope_override": {},
     "device_mesh": None,
@@ -30,6 +32,7 @@ _REQUIRED: dict[str, Any] = {
     "memory": None,
     "memory_augmentation": False,
     "num_blocks_pl": [],
+    "partial_conv": False,
     "pruning_hparams_dict": None,
     "qdomain.default": None,
     "qdomain.weight": None,
@@ -38,6 +41,7 @@ _REQUIRED: dict[str, Any] = {
     "use_block_diagonal_matmul": False,
     "use_block_diagonal_matmul_pl": [],
     "use_blocked_matmul": False,
+    "v2_padding": False,
     "vn.deterministic": None,
     "vn.global_vn": False,
     "vn.per_step_vn": False,
@@ -48,7 +52,16 @@ _REQUIRED: dict[str, Any] = {
     "vn.weight_norm_stop_grad": True,
     "vn.weight_norm_type": None,
     "weight_split_dims_mapping": None,
+    "weight_split_dims_mapping.df": None,
+    "weight_split_dims_mapping.fd": None,
+    "weight_split_dims_mapping.hwim": None,
     "xla_num_partitions": None,
+}
+
+# LConvLayer's convolutions, which are bare ones, and whether each is causal.
+_BARE_CONVOLUTIONS = {
+    "type/lingvo.core.conv_layers_with_time_padding/DepthwiseConv2DLayer": False,
+    "type/lingvo.core.conv_layers_with_time_padding/CausalDepthwiseConv2DLayer": True,
 }
 
 
@@ -60,10 +73,23 @@ def translate(entries: list[lines.Entry]) -> list[lines.Entry]:
     kept = []
     for entry in entries:
         with entry.blamed():
-            if _is_kept(entry):
+            if entry.key.endswith("depthwise_conv_tpl.cls") and entry.text in _BARE_CONVOLUTIONS:
+                kept += _as_our_convolution(entry)
+            elif _is_kept(entry):
                 kept.append(entry)
     _warn_of_dropped_bias({entry.key: entry.text for entry in kept})
     return kept
+
+
+def _as_our_convolution(entry: lines.Entry) -> list[lines.Entry]:
+    texts = {
+        "cls": "type/lingvo_lite.layers/DepthwiseConv2DLayer",
+        "activation": "'NONE'",
+        "batch_norm": "False",
+        "causal_convolution": str(_BARE_CONVOLUTIONS[entry.text]),
+    }
+    prefix = entry.key.removesuffix("cls")
+    return [entry._replace(key=prefix + key, text=text) for key, text in texts.items()]
 
 
 def _is_kept(entry: lines.Entry) -> bool:
@@ -81,7 +107,8 @@ def _is_kept(entry: lines.Entry) -> bool:
                     f"Only {values.spell(_REQUIRED[name])} is supported."
                 )
             return False
-    return parts[-1] not in _IGNORED
+    # A convolution's bias always starts at zero here, which a trained one does not mind.
+    return parts[-1] not in _IGNORED and parts[-3:-1] != ["depthwise_conv_tpl", "bias_init"]
 
 
 def _warn_of_dropped_bias(texts: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lingvo_lite import lazy
 from lingvo_lite.hyperparams import keys
 
-_LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers")
+_LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
 _families: list[type] = []
 
 

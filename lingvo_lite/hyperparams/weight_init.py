@@ -112,3 +112,24 @@ def default_init() -> Params:
     """Returns the default `params_init`. A child layer that still has it inherits its parent's."""
     init: Params = WeightInit.Xavier(1.000001)
     return init
+
+
+def WeightParams(
+    shape: Sequence[int],
+    init: Params | None = None,
+    dtype: object = None,
+    collections: Sequence[str] | None = None,
+) -> Params:
+    """Describes a weight for `BaseLayer.CreateVariable`.
+
+    Args:
+        shape: Its sizes.
+        init: A WeightInit. By default, Xavier's.
+        dtype: Its type. By default, that of the layer's other weights.
+        collections: No effect; for Lingvo's layers.
+    """
+    p = Params()
+    p.Define("shape", shape, "The sizes of the weight.")
+    p.Define("init", WeightInit.Xavier() if init is None else init, "How it starts out.")
+    p.Define("dtype", dtype, "Its type.")
+    return p

@@ -1,7 +1,9 @@
 """Keras layers that are made from Params."""
 
 from lingvo_lite.layers.activation import ActivationLayer
+from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
+from lingvo_lite.layers.conformer import LConvLayer
 from lingvo_lite.layers.conv import (
     BaseConv2DLayer,
     Conv2DLayer,
@@ -12,14 +14,17 @@ from lingvo_lite.layers.conv import (
 from lingvo_lite.layers.deconv import DeconvLayer
 from lingvo_lite.layers.dense import FCLayer, FeedForwardNet, InnerProductLayer, ProjectionLayer
 from lingvo_lite.layers.dropout import DropoutLayer
+from lingvo_lite.layers.layer_norm import LayerNorm
 from lingvo_lite.layers.pooling import PoolingLayer
 from lingvo_lite.layers.routing import ChannelShuffleLayer, ConcatLayer, SliceLayer
+from lingvo_lite.layers.stock import KerasLayer
 
 ConvLayer = Conv2DLayer
 
 __all__ = [
     "ActivationLayer",
     "BaseConv2DLayer",
+    "BaseLayer",
     "BatchNormLayer",
     "ChannelShuffleLayer",
     "ConcatLayer",
@@ -32,6 +37,9 @@ __all__ = [
     "FCLayer",
     "FeedForwardNet",
     "InnerProductLayer",
+    "KerasLayer",
+    "LConvLayer",
+    "LayerNorm",
     "PoolingLayer",
     "ProjectionLayer",
     "SeparableConv2DLayer",

@@ -9,6 +9,9 @@ import keras
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import registry, values, weight_init
 from lingvo_lite.hyperparams.checks import Checked, is_whole
+from lingvo_lite.layers.fprop import FPropLayer
+from lingvo_lite.layers.initializers import initializer
+from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.quantizable import qdomain_of
 from lingvo_lite.layers.wiring import LinkedLayer
 
@@ -35,12 +38,12 @@ def inherit(parent: hyperparams.Params, child: hyperparams.Params) -> hyperparam
         child.params_init = parent.params_init.Copy()
     if child.random_seed is None:
         child.random_seed = parent.random_seed
-    if _policy_name(child.dtype) is None:
+    if policy_name(child.dtype) is None:
         child.dtype = parent.dtype
     return child
 
 
-def _policy_name(dtype: Any) -> str | None:
+def policy_name(dtype: Any) -> str | None:
     if isinstance(dtype, keras.DTypePolicy):
         return str(dtype.name)
     spelled = values.spell(dtype)
@@ -79,8 +82,12 @@ class PlainLayer(LinkedLayer):
         return cls(**{key: value for key, value in config.items() if key != "format"})
 
 
-class BaseLayer(LinkedLayer, Checked):
-    """A Keras layer whose whole configuration is `self.params`."""
+class BaseLayer(FPropLayer, Checked):
+    """A Keras layer whose whole configuration is `self.params`. Subclass it as in Lingvo.
+
+    Define parameters in `Params`, call `CreateChild` in `__init__` and `CreateVariable` in
+    `_CreateLayerVariables`, and compute in `FProp(theta, inputs, ...)`.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -104,7 +111,7 @@ class BaseLayer(LinkedLayer, Checked):
         if not isinstance(params.name, str) or not params.name or "/" in params.name:
             raise ValueError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
         is_quantized = "qdomain" in params and params.qdomain.default is not None
-        policy = "float32" if is_quantized else _policy_name(params.dtype)
+        policy = "float32" if is_quantized else policy_name(params.dtype)
         try:
             policy = policy and keras.dtype_policies.get(policy)
         except ValueError:
@@ -119,6 +126,67 @@ class BaseLayer(LinkedLayer, Checked):
         if self.domain and self.name in self.domain.float_layers:
             self.domain = None
         self._seed_scope = params.name
+        self._has_variables = False
+
+    @classmethod
+    def _instantiate(cls, params: hyperparams.Params) -> "BaseLayer":
+        layer = cls(params)
+        layer._create_variables()
+        return layer
+
+    def build(self, input_shape: ops.Shape) -> None:
+        self._create_variables()
+
+    def _CreateLayerVariables(self) -> None:
+        """A subclass calls `CreateVariable` here. It runs once, after `__init__`."""
+
+    def _create_variables(self) -> None:
+        if self._has_variables:
+            return
+        self._has_variables = True
+        self._CreateLayerVariables()
+        for child in sublayers(self):
+            if isinstance(child, BaseLayer) and not child._has_variables:
+                child._seed_scope = f"{self._seed_scope}/{child.name}"
+                child._create_variables()
+
+    def CreateVariable(
+        self, name: str, var_params: hyperparams.Params, trainable: bool = True
+    ) -> None:
+        """Adds the weight `theta.<name>`, as `ll.WeightParams` describes it."""
+        self._require_free(name)
+        if not isinstance(var_params, hyperparams.Params) or "shape" not in var_params:
+            self._fail(f"the variable {name!r} got {var_params!r}. Pass ll.WeightParams(shape).")
+        shape = var_params.shape
+        if not isinstance(shape, Sequence) or not all(is_whole(size, 1) for size in shape):
+            self._fail(f"the variable {name!r} has shape={shape!r}. Give positive whole numbers.")
+        start = initializer(var_params.init, shape, self._seed(f"/{name}"))
+        dtype = policy_name(var_params.dtype)
+        dtype = dtype and keras.dtype_policies.get(dtype).variable_dtype
+        setattr(self, name, self.add_weight(tuple(shape), start, dtype, trainable, name=name))
+
+    def CreateChild(self, name: str, params: hyperparams.Params) -> None:
+        """Adds the layer `self.<name>`, which is named so too unless `params` has a name."""
+        self._require_free(name)
+        setattr(self, name, self._new_child(params, name))
+
+    def CreateChildren(self, name: str, params: Sequence[hyperparams.Params]) -> None:
+        """Adds the list of layers `self.<name>`. Those without a name get `<name>_<index>`."""
+        self._require_free(name)
+        setattr(self, name, [self._new_child(p, f"{name}_{i}") for i, p in enumerate(params)])
+
+    def _new_child(self, template: hyperparams.Params, name: str) -> keras.layers.Layer:
+        if not isinstance(template, hyperparams.Params) or "cls" not in template:
+            self._fail(f"the child {name!r} got {template!r:.200}. Pass a layer's Params.")
+        p = inherit(self.params, template).Set(name=template.name or name)
+        # The child's variables come later, so that their seeds can depend on its place.
+        return p.cls(p) if issubclass(p.cls, BaseLayer) else p.Instantiate()
+
+    def _require_free(self, name: str) -> None:
+        if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
+            self._fail(f"{name!r} cannot name a variable or child. Use a word such as 'w'.")
+        if hasattr(type(self), name) or name in vars(self):
+            self._fail(f"it has an attribute {name!r} already. Choose another name.")
 
     def OutShape(self, in_shape: Sequence[int | None]) -> Any:
         """Returns the shape of the output for an input of `in_shape`."""
@@ -135,7 +203,7 @@ class BaseLayer(LinkedLayer, Checked):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "BaseLayer":
         require_format(config)
-        layer = cls(cls._load_params(config["params"]).Set(name=config["name"]))
+        layer = cls._instantiate(cls._load_params(config["params"]).Set(name=config["name"]))
         layer.trainable = config["trainable"]
         layer.dtype_policy = keras.dtype_policies.get(config["dtype"])
         return layer
@@ -155,10 +223,12 @@ class BaseLayer(LinkedLayer, Checked):
         child._seed_scope = f"{self._seed_scope}/{child.name}"
         child.build(shape)
 
-    def _seed(self) -> int | None:
+    def _seed(self, part: str = "") -> int | None:
         """Returns a seed that differs between layers that share a `random_seed`."""
         seed = self.params.random_seed
-        return None if seed is None else zlib.crc32(f"{seed}/{self._seed_scope}".encode()) >> 1
+        if seed is None:
+            return None
+        return zlib.crc32(f"{seed}/{self._seed_scope}{part}".encode()) >> 1
 
     def _axis(self, key: str, shape: ops.Shape) -> int:
         axis, rank = self.params.Get(key), len(shape)

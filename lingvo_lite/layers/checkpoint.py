@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.kernel import KernelLayer
 
 
 def load_lingvo_checkpoint(
@@ -57,7 +58,8 @@ def _variables(layer: keras.layers.Layer, scope: str) -> Iterator[tuple[str, Any
     if not layer.built:
         raise ValueError(f"Layer {layer.name!r} is not built. Call it on an input first.")
     scope = f"{scope}/{layer.name}".lstrip("/")
-    scoped = [child for child in sublayers(layer) if child is not getattr(layer, "bn", None)]
+    unscoped = layer.bn if isinstance(layer, KernelLayer) else None
+    scoped = [child for child in sublayers(layer) if child is not unscoped]
     in_children = {id(variable) for child in scoped for variable in child.weights}
     for variable in layer.weights:
         if id(variable) not in in_children:

@@ -11,6 +11,7 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams import weight_init
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.batch_norm import BatchNormLayer
+from lingvo_lite.layers.initializers import initializer
 from lingvo_lite.layers.quantizable import (
     LayerQuantizer,
     QuantizerFactory,
@@ -19,14 +20,6 @@ from lingvo_lite.layers.quantizable import (
 )
 from lingvo_lite.ops.fake_quant import is_rounding
 from lingvo_lite.ops.folding import fold_affine
-
-_INITIALIZERS = {
-    "constant": lambda scale, seed: keras.initializers.Constant(scale),
-    "uniform": lambda scale, seed: keras.initializers.RandomUniform(-scale, scale, seed),
-    "positive": lambda scale, seed: keras.initializers.RandomUniform(0, scale, seed),
-    "gaussian": lambda scale, seed: keras.initializers.RandomNormal(0, scale, seed),
-    "truncated": lambda scale, seed: keras.initializers.TruncatedNormal(0, scale, seed),
-}
 
 
 def define_normalization(p: hyperparams.Params) -> None:
@@ -89,9 +82,8 @@ class KernelLayer(BaseLayer):
     ) -> None:
         """Creates `w` of `shape`. `output_axes` are the sizes that make up the output channels."""
         p = self.params
-        family, scale = weight_init.distribution(p.params_init, shape)
-        seed = self._seed() if p.params_init.seed is None else p.params_init.seed
-        self.w = self._weight("w", shape, _INITIALIZERS[family](scale, seed), self.regularizer)
+        start = initializer(p.params_init, shape, self._seed())
+        self.w = self._weight("w", shape, start, self.regularizer)
         self._output_axes = tuple(output_axes)
         channels = math.prod(output_axes)
         if "weight_norm" in p and p.weight_norm:

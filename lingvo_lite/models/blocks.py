@@ -80,7 +80,8 @@ class Block(Checked):
         if issubclass(p.cls, Block):
             return p.cls(p, f"{name}_", self).wire(x)
         layer = p.Instantiate()
-        self._layer_domains[name] = self._chosen(qdomain_of(layer) or self._domain, name)
+        own = qdomain_of(layer) if isinstance(layer, Checked) else None
+        self._layer_domains[name] = self._chosen(own or self._domain, name)
         return layer(x)
 
     def _run_all(self, key: str, chain: Any, stem: str, x: Any) -> Any:

@@ -22,6 +22,7 @@ SETTINGS = {
     "FCLayer": {"output_dim": 3},
     "FeedForwardNet": {"hidden_layer_dims": [4, 3], "batch_norm": [True, False]},
     "InnerProductLayer": {"num_output": 3},
+    "LayerNorm": {},
     "PoolingLayer": {"window_shape": (3, 2), "window_stride": (2, 2)},
     "ProjectionLayer": {"output_dim": 3, "batch_norm": True, "weight_norm": True},
     "SeparableConv2DLayer": {**CONV, "depth_multiplier": 2},
@@ -67,7 +68,8 @@ def train(model, **options):
 
 def test_every_public_layer_is_covered():
     classes = {getattr(ll.layers, name).__name__ for name in ll.layers.__all__}
-    assert classes - {"BaseConv2DLayer"} == set(SETTINGS)
+    tested_elsewhere = {"BaseConv2DLayer", "BaseLayer", "KerasLayer", "LConvLayer"}
+    assert classes - tested_elsewhere == set(SETTINGS)
 
 
 @every_layer

@@ -7,6 +7,7 @@ from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
 from lingvo_lite.graph.op_layer import OpLayer
+from lingvo_lite.layers.conformer import MaskLayer
 
 LOWERINGS: dict[type, Any] = {}
 
@@ -41,6 +42,22 @@ def _normalise(emit: Emitter, layer: Any, x: Tensor, paddings: Tensor | None) ->
     )
     source = Source(layer, {name: getattr(layer, name, None) for name in ("gamma", "beta")})
     return emit.trained(op, source, x, *([paddings] if paddings else []))
+
+
+@entry(LOWERINGS, layers.LayerNorm)
+def _layer_norm(emit: Emitter, layer: layers.LayerNorm, x: Tensor) -> Tensor:
+    op = ops.Normalize(
+        scale=array(layer.factor()),
+        shift=None if layer.bias is None else array(layer.bias),
+        epsilon=layer.params.epsilon,
+        centers=layer.params.center,
+    )
+    return emit.composite(op, Source(layer, {"scale": layer.scale, "shift": layer.bias}), x)[0]
+
+
+@entry(LOWERINGS, MaskLayer)
+def _mask_layer(emit: Emitter, layer: MaskLayer, x: Tensor, paddings: Tensor) -> Tensor:
+    return _mask(emit, x, paddings)
 
 
 def lower_kernel_layer(
