@@ -38,7 +38,7 @@ CAUSAL = {
     "padded": lambda: chain(
         (24, 5, 2), layers.ZeroPadding2D(((2, 0), (1, 1))), layers.Conv2D(3, 3)
     ),
-    "sliced": lambda: chain((24, 4), split, layers.LayerNormalization(), layers.Dense(2)),
+    "sliced": lambda: chain((24, 4), split, layers.Activation("mish"), layers.Dense(2)),
     "distributed": lambda: chain(
         (None, 4, 2),
         layers.TimeDistributed(layers.Flatten()),

@@ -134,6 +134,11 @@ class Maker:
         gate = self.pick(keras.ops.glu, *map(layers.Activation, ("softplus", "hard_sigmoid")))
         return gate(layers.Dense(self.pick(4, 6))(x))
 
+    def add_sequence_layer(self, x):
+        if self.rank == 2:
+            return layers.TimeDistributed(layers.Conv1D(3, 2, padding="same"))(x)
+        return layers.MultiHeadAttention(2, 2)(x, x, use_causal_mask=self.pick(False, True))
+
     def add_transposes(self, x):
         swap = (self.rank + 1, *range(2, self.rank + 1), 1)
         return layers.Permute(swap)(self.add_activation(layers.Permute(swap)(x)))

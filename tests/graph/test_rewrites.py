@@ -155,7 +155,7 @@ def test_tiny_weights_stay_if_a_later_layer_amplifies_them(path):
 
 def test_the_optimized_model_saves_and_exports_under_the_same_names(path):
     inputs = {"image": keras.Input(IMAGE, name="image")}
-    x = layers.LayerNormalization(name="norm")(BN()(conv(name="conv")(inputs["image"])))
+    x = layers.GroupNormalization(1, name="norm")(BN()(conv(name="conv")(inputs["image"])))
     outputs = [ReLU(name="scores")(conv()(x)), (x + np.ones(IMAGE, np.float32))]
     model = randomized(keras.Model(inputs, outputs))
     lean = ll.optimize(model)
