@@ -43,7 +43,8 @@ def self_test(name: str, content: bytes, source: str, states: int, is_streaming:
     rng, file = np.random.default_rng(0), loaded.file
     count = len(loaded.inputs) - states
     inputs = [stored_noise(file, tensor, rng) for tensor in file.main.inputs[:count]]
-    state = [p.encode(0 * x) for p, x in zip(loaded.inputs, loaded.noise(), strict=True)][count:]
+    zeros = map(np.zeros_like, loaded.noise())
+    state = [port.encode(x) for port, x in zip(loaded.inputs, zeros, strict=True)][count:]
     rounds = _STREAMING_STEPS if is_streaming else 1
     for _ in range(rounds):
         results = loaded.engine(inputs + state)
