@@ -1,5 +1,7 @@
 """Recurrent layers, against Keras: whole clips, streams, integers and training."""
 
+import subprocess
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from tests.codegen.test_generated import STRICT, build
 from tests.helpers import assert_close, chain, noise, randomized, snr_db, steps_off
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*destroy the mask")
@@ -138,6 +141,13 @@ def test_a_stream_equals_the_clip(kind, padding, frames, path):
     report = ll.export(model, path, stream_frames=frames, target="micro")
     assert_close(ll.Stream(path, "micro")(x)[:, report.warm_up :], model(x))
     assert report.receptive_field is None
+
+
+def test_a_stream_that_waits_for_its_first_frames_becomes_c(path):
+    model = chain((None, 5), layers.Conv1D(4, 4), layers.GRU(4, **SEQUENCES))
+    ll.export(model, path, stream_frames=1, target="micro")
+    ll.generate_c(path, path.parent)
+    subprocess.run([build(path.parent, *STRICT, "net.c", "net_test.c")], check=True)
 
 
 @pytest.mark.parametrize("frames", [1, 4])
