@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.quant.patches import patches
@@ -21,7 +22,7 @@ def test_patches_times_the_kernel_are_the_linear_part(window):
     weights = {"kernel": rng.standard_normal((*size, 3, 5), np.float32), "bias": np.zeros(5)}
     op = ops.Conv(window=window, **weights) if window else ops.Dense(**weights)
     x = rng.standard_normal((2, *(8, 7)[: len(size) or 1], 3), np.float32)
-    want = np.reshape(op.apply(x, op.kernel), (-1, 5))
+    want = np.reshape(op.apply(tf.constant(x), op.kernel), (-1, 5))
 
     rows = patches(op, x)
     got = rows.reshape(len(rows), -1) @ op.kernel.reshape(-1, 5)
