@@ -15,6 +15,7 @@ if typing.TYPE_CHECKING:
     from lingvo_lite.exporting.export import export
     from lingvo_lite.hyperparams import Params, WeightInit, WeightParams
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
+    from lingvo_lite.pruning.shrinking import shrink
     from lingvo_lite.quant.qdomain import QDomain
     from lingvo_lite.quant.rebuilding import optimize
     from lingvo_lite.quant.trainable import quantize
@@ -37,6 +38,7 @@ __all__ = [
     "models",
     "optimize",
     "quantize",
+    "shrink",
     "training",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "load_lingvo_checkpoint": "layers.checkpoint",
     "optimize": "quant.rebuilding",
     "quantize": "quant.trainable",
+    "shrink": "pruning.shrinking",
 }
 
 if not typing.TYPE_CHECKING:  # A type checker that saw this function would accept any name.

@@ -10,7 +10,7 @@ ORDER = [
     "lazy", "mistakes",
     "files", "c_text", "interface", "model_files", "hyperparams", "tflite", "runtime", "report",
     "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen", "exporting",
-    "training", "cli",
+    "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [
     "__init__", "lazy", "mistakes", "files", "c_text", "interface", "model_files", "hyperparams",

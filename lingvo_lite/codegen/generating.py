@@ -4,6 +4,8 @@ import dataclasses
 import re
 from pathlib import Path
 
+import numpy as np
+
 from lingvo_lite import files
 from lingvo_lite.codegen.cores import CORES, GOALS
 from lingvo_lite.codegen.header import Header
@@ -57,8 +59,7 @@ def generate_c(
         ValueError: Naming the op and its layer, for one that has no kernel here.
     """
     paths, source = write_c(tflite_path, folder, name, cpu, optimize)
-    ram_bytes = source.static_bytes + source.stack_bytes
-    return Generated(paths, ram_bytes, source.flash_bytes, source.stack_bytes)
+    return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes)
 
 
 def write_c(
@@ -66,15 +67,10 @@ def write_c(
 ) -> tuple[list[str], Source]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
-    for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
-        if value not in choices:
-            raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
+    require_choices(cpu, optimize)
     content, folder = files.read(tflite_path), files.path_of(folder)
     file = ModelFile(content, f"'{tflite_path}'")
-    file.require_fixed_sizes("C")
-    first_states = make_states(file)
-    require_kernels(file)
-    header = Header(file, name, len(first_states))
+    first_states, header = _prepare(file, name)
     # The runtime that records the self-test also validates the file.
     test = self_test(
         name, content, file.source, header.states - len(first_states), header.is_streaming
@@ -91,3 +87,25 @@ def write_c(
         with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
             print(*pieces, sep="\n", end="", file=output)
     return paths, source
+
+
+def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
+    """Returns the flash and the RAM of the C for one of our own files, without writing it."""
+    first_states, header = _prepare(file, "net")
+    source = Source(file, header, CORES[cpu], optimize == "ram", first_states)
+    source.parts()
+    return source.flash_bytes, source.ram_bytes
+
+
+def require_choices(cpu: str | None, optimize: str) -> None:
+    for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
+        if value not in choices:
+            raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
+
+
+def _prepare(file: ModelFile, name: str) -> tuple[list[np.ndarray | None], Header]:
+    """Makes the file's variables states, and returns their first values and the header."""
+    file.require_fixed_sizes("C")
+    first_states = make_states(file)
+    require_kernels(file)
+    return first_states, Header(file, name, len(first_states))

@@ -240,6 +240,10 @@ class Source:
         return sum(s.constant_bytes + s.code_bytes for s in (self._program.section, self._tuned))
 
     @property
+    def ram_bytes(self) -> int:
+        return self.static_bytes + self.stack_bytes
+
+    @property
     def stack_bytes(self) -> int:
         stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
         has_generic_ops = any(not stage.calls for stage in self.stages)

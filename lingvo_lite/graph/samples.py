@@ -94,6 +94,10 @@ class Samples:
                     part._runs.append([x[picks] for x in run])
         return kept, aside
 
+    def thinned(self, count: int) -> "Samples":
+        """Returns about `count` examples from all over, or all if there are no more."""
+        return self if len(self) <= count else self.split(1, count)[1] or self
+
     def of_input(self, index: int) -> list[np.ndarray]:
         """Returns all examples for one input, in several arrays if their shapes differ."""
         return [run[index] for run in self._runs]

@@ -186,3 +186,7 @@ class BatchNorm(Op):
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         factor, offset = self.as_affine()
         return inputs[0] * factor + offset
+
+    def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Op:
+        names = "scale", "shift", "mean", "variance"
+        return self.replace(**{name: getattr(self, name)[outputs] for name in names})

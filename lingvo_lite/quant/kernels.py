@@ -113,8 +113,8 @@ def _fill(layer: LinearLayer, op: ops.Linear, norm: Any, originals: dict[str, An
     lengths = np.linalg.norm(op.kernel.reshape(-1, op.channels), axis=0)
     values = {"w": op.kernel, "b": op.bias, "g": lengths - 1}
     if layer.bn is not None:
-        gamma = originals["gamma"]
-        values |= {"beta": norm.shift, "gamma": norm.scale if gamma is None else gamma.numpy()}
+        is_direct = layer.bn.params.gamma_one_init or layer.bn.params.gamma_zero_init
+        values |= {"beta": norm.shift, "gamma": norm.scale if is_direct else norm.scale - 1}
         layer.bn.moving_mean.assign(norm.mean)
         layer.bn.moving_variance.assign(norm.variance)
     for role, weight in layer.by_role().items():

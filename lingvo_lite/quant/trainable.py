@@ -122,6 +122,14 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
     return _TrainableBuilder(graph, kernels, domains, groups, found).model()
 
 
+def float_model(graph: Graph) -> keras.Model:
+    """Returns a graph that was traced for training as the same layers, with no quantization."""
+    graph = graph.copy()[0]
+    for node in graph.nodes():
+        node.exemption = None if node.exemption == "unrounded" else node.exemption
+    return _TrainableBuilder(graph, Kernels(graph), {}, [], {}).model()
+
+
 def _warn_of_losses(model: keras.Model) -> None:
     for layer in sublayers(model, recursive=True):
         if layer.activity_regularizer and not isinstance(
@@ -215,7 +223,7 @@ class _TrainableBuilder(Builder):
             return super().op_layer(node, op)
         if node.source.layer not in self._shared:
             options = {"name": self.name(node.name), "trainable": node.source.layer.trainable}
-            self._shared[node.source.layer] = OpLayer(op, node.exemption != "float", **options)
+            self._shared[node.source.layer] = OpLayer(op, bool(self._domains.get(node)), **options)
         return self._shared[node.source.layer]
 
     def _weighted_layer(self, node: Node, op: ops.Composite | ops.Lookup) -> OpLayer:

@@ -1,0 +1,99 @@
+"""The limits that a model must keep, and what its int8 file really needs."""
+
+import dataclasses
+
+import keras
+
+from lingvo_lite.codegen import generating
+from lingvo_lite.exporting.holdout import Holdout
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.exporting.pipeline import Pipeline
+from lingvo_lite.graph import tracing
+from lingvo_lite.graph.samples import Samples
+from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.hyperparams.checks import is_whole
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.summary import Summary
+
+# RAM comes first, since only a few layers can lower it, and narrowing those saves the rest too.
+TITLES = {"ram_bytes": "RAM, bytes", "macs": "MACs", "flash_bytes": "Flash, bytes"}
+_SHARE_OF_AN_OP = {"ram_bytes": "live_bytes", "macs": "macs", "flash_bytes": "weight_bytes"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    amounts: dict[str, int]
+    summary: Summary
+
+    def costliest_layer(self, resource: str) -> str:
+        operators = self.summary.operators
+        return max(operators, key=lambda op: getattr(op, _SHARE_OF_AN_OP[resource])).layer
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    macs: int | None = None
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+    cpu: str | None = None
+    optimize: str = "speed"
+    stream_frames: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.limits:
+            raise ValueError("The budget is empty. Give macs, flash_bytes or ram_bytes.")
+        for resource, limit in self.limits.items():
+            is_count = is_whole(limit, 1) or (isinstance(limit, float) and limit >= 1)
+            if not is_count:
+                raise ValueError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
+        generating.require_choices(self.cpu, self.optimize)
+        self._options()
+
+    @property
+    def limits(self) -> dict[str, int]:
+        return {key: getattr(self, key) for key in TITLES if getattr(self, key) is not None}
+
+    @property
+    def _is_for_c(self) -> bool:
+        return self.flash_bytes is not None or self.ram_bytes is not None
+
+    def _options(self) -> Options:
+        target = "micro" if self._is_for_c else "litert"
+        return Options("int8", target=target, stream_frames=self.stream_frames)
+
+    def exceeded(self, cost: Cost) -> list[str]:
+        return [key for key, limit in self.limits.items() if cost.amounts[key] > limit]
+
+    def refusal(self, name: str, least: Cost) -> str:
+        """Says why the model `name`, which costs `least` at its narrowest, does not fit."""
+        exceeded = self.exceeded(least)
+        causes = [
+            f"{key}={self.limits[key]:,} is out of reach for model {name!r}: the least is "
+            f"{least.amounts[key]:,}, and layer {least.costliest_layer(key)!r} needs the most."
+            for key in exceeded
+        ]
+        remedy = "Allow well more, since that leaves a single channel wherever channels can go."
+        if "ram_bytes" in exceeded and self.optimize != "ram":
+            remedy += " optimize='ram' may need less."
+        return " ".join([*causes, remedy])
+
+    def measure(self, model: keras.Model, samples: Samples) -> Cost:
+        """Writes the file as `export` does, but without its checks, and then the C."""
+        options, frames = self._options(), self.stream_frames
+        graph = tracing.trace(model, is_streamed=bool(frames))
+        pipeline = Pipeline(graph, options, Holdout.of(samples, graph, options).calibrating)
+        pipeline.prepare()
+        if frames:
+            pipeline.stream(Timeline.aligned(graph), frames)
+        elif any(None in shape for shape in pipeline.shapes):
+            raise ValueError(
+                f"Model {model.name!r} takes {pipeline.shapes}, so its cost depends on the input. "
+                "Build it for a fixed size, or give stream_frames."
+            )
+        file = ModelFile(pipeline.write(True).content, f"The int8 file of model {model.name!r}")
+        summary = Summary.of(file)
+        amounts = {"macs": summary.macs}
+        if self._is_for_c:
+            sizes = generating.footprint(file, self.cpu, self.optimize)
+            amounts["flash_bytes"], amounts["ram_bytes"] = sizes
+        return Cost(amounts, summary)

@@ -1,0 +1,155 @@
+"""Orders each group's channels by how much the outputs need them. It takes no labels.
+
+A channel matters as far as the outputs depend on it, and as far as the channels that stay cannot
+predict it. The first is read off gradients, and the second off the channels' covariance.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.interface import Batch
+from lingvo_lite.pruning.ties import Group, mixes_channels
+
+_COVARIANCE_ROWS = 20_000
+_LEAST_OWN_SHARE = 0.01
+"""Of a channel's variance, which the others are never trusted to predict."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    order: np.ndarray
+    """The group's channels, with the most useful one first."""
+    damage: np.ndarray
+    """For each width from 0 up, the expected squared error of the outputs."""
+
+
+class _Observer:
+    """Gathers statistics of one group, at one tensor that kernels read."""
+
+    def __init__(self, tensor: Tensor, places: np.ndarray) -> None:
+        self.tensor, self._places = tensor, places
+        width = places.shape[1]
+        self.rows, self.scatter, self.effect = 0, np.zeros((width, width)), np.zeros(width)
+
+    def add(self, rows: np.ndarray, effects: np.ndarray) -> None:
+        """Takes centered values, and each example's change of the outputs without each channel."""
+        rows = rows[:, self._places].reshape(-1, len(self.effect))
+        self.rows += len(rows)
+        self.scatter += rows.T @ rows
+        self.effect += np.square(effects[:, self._places].sum(1)).sum(0)
+
+    def correlation(self) -> np.ndarray:
+        """With few rows, channels seem to predict each other by chance, so that is discounted."""
+        norms = np.sqrt(self.scatter.diagonal()) + 1e-30
+        own_share = min(1.0, _LEAST_OWN_SHARE + len(norms) / max(self.rows, 1))
+        measured = self.scatter / np.outer(norms, norms)
+        return np.asarray((1 - own_share) * measured + own_share * np.eye(len(norms)), np.float32)
+
+
+def rank_channels(graph: Graph, groups: Sequence[Group], batches: list[Batch]) -> list[Ranking]:
+    read = {node.input for node in graph.nodes() if mixes_channels(node)}
+    observers = [[_Observer(t, at) for t, at in g.places.items() if t in read] for g in groups]
+    every = [observer for own in observers for observer in own]
+    tensors = list(dict.fromkeys(observer.tensor for observer in every))
+    for tensor, rows, effects in _measurements(graph, tensors, batches):
+        for observer in every:
+            if observer.tensor is tensor:
+                observer.add(rows, effects)
+    return [_rank(own, group.width) for own, group in zip(observers, groups, strict=True)]
+
+
+def _measurements(
+    graph: Graph, tensors: list[Tensor], batches: list[Batch]
+) -> Iterator[tuple[Tensor, np.ndarray, np.ndarray]]:
+    """Yields, for each batch and tensor, what `_Observer.add` takes."""
+    ends = [end for output in graph.outputs for end in _before_saturation(output)]
+    means, deviations = _moments(graph, [*tensors, *ends], batches)
+    rng = np.random.default_rng(0)
+    for batch in batches:
+        inputs = list(map(tf.constant, batch))
+        with tf.GradientTape() as tape:
+            tape.watch([x for x in inputs if x.dtype.is_floating])
+            values = graph.values(inputs, lambda node, xs: _watched(tape, node.op(*xs)))
+        # The gradient of a random direction has, on average, the size of the whole Jacobian.
+        directions = [
+            rng.choice(np.float32([-1, 1]), values[end].shape)
+            / np.float32(deviations[end] * math.sqrt(math.prod(values[end].shape[1:])))
+            for end in ends
+        ]
+        gradients = tape.gradient(
+            [values[end] for end in ends],
+            [values[t] for t in tensors],
+            list(map(tf.constant, directions)),
+        )
+        for tensor, gradient in zip(tensors, gradients, strict=True):
+            centered = np.asarray(values[tensor]) - means[tensor]
+            # Behind an op without a gradient, every channel counts by its own size.
+            effects = (
+                centered if gradient is None else centered * tf.convert_to_tensor(gradient).numpy()
+            )
+            rows = centered.reshape(-1, centered.shape[-1])
+            count = min(len(rows), -(-_COVARIANCE_ROWS // len(batches)))
+            by_example = effects.reshape(len(effects), -1, effects.shape[-1]).sum(1)
+            yield tensor, rows[rng.choice(len(rows), count, replace=False)], by_example
+
+
+def _watched(tape: tf.GradientTape, result: tf.Tensor) -> tf.Tensor:
+    """Lets gradients reach the layers behind an integer input too."""
+    tape.watch([y for y in tf.nest.flatten(result) if y.dtype.is_floating])
+    return result
+
+
+def _before_saturation(output: Tensor) -> list[Tensor]:
+    """Returns the logits behind probabilities or class ids, which have no useful gradient."""
+    node, op = output.producer, output.op
+    saturates = isinstance(op, ops.Activation) and op.name in ("SIGMOID", "SOFTMAX")
+    if node and (saturates or not output.is_float):
+        return [end for tensor in node.inputs for end in _before_saturation(tensor)]
+    return [output] if node else []
+
+
+def _moments(
+    graph: Graph, tensors: list[Tensor], batches: list[Batch]
+) -> tuple[dict[Tensor, np.ndarray], dict[Tensor, float]]:
+    """Returns the mean of each channel, and the whole tensor's deviation from those."""
+    sums: dict[Tensor, np.ndarray] = {}
+    for batch in batches:
+        values = graph.values(batch)
+        for tensor in set(tensors):
+            x = np.atleast_2d(np.asarray(values[tensor], np.float64))
+            x = x.reshape(-1, x.shape[-1])
+            moments = np.stack([np.full(x.shape[1], len(x)), x.sum(0), np.square(x).sum(0)])
+            sums[tensor] = sums.get(tensor, 0) + moments
+    means = {tensor: total / count for tensor, (count, total, _) in sums.items()}
+    variances = {t: (sums[t][2] / sums[t][0] - np.square(means[t])).mean() for t in sums}
+    deviations = {
+        t: math.sqrt(variance) if variance > 0 else 1.0 for t, variance in variances.items()
+    }
+    return {tensor: mean.astype(np.float32) for tensor, mean in means.items()}, deviations
+
+
+def _rank(observers: list[_Observer], width: int) -> Ranking:
+    """Picks channel after channel, each time the one that explains the most of what is left.
+
+    This is a Cholesky factorization with weighted pivots. `left` holds the covariances that remain
+    once the channels picked so far have predicted all they can.
+    """
+    left = np.array([o.correlation() for o in observers], np.float32).reshape(-1, width, width)
+    effects = np.array([o.effect for o in observers], np.float32).reshape(-1, width)
+    order: list[int] = []
+    damage = [float(effects.sum())]
+    for _ in range(width):
+        variances = np.maximum(np.einsum("tii->ti", left), 1e-6)
+        gains = ((effects[:, None] @ np.square(left))[:, 0] / variances).sum(0)
+        gains[order] = -1
+        order.append(best := int(gains.argmax()))
+        damage.append(max(0.0, damage[-1] - float(gains[best])))
+        column = left[:, best] / np.sqrt(variances[:, best, None])
+        left -= column[:, :, None] * column[:, None]
+    return Ranking(np.array(order), np.array(damage))

@@ -1,0 +1,66 @@
+"""Follows the planner's steps to the first widths whose file keeps the budget."""
+
+import bisect
+import math
+
+import keras
+
+from lingvo_lite.graph.ir import Graph
+from lingvo_lite.graph.samples import Samples
+from lingvo_lite.pruning import importance, refitting, ties
+from lingvo_lite.pruning.budget import Budget, Cost
+from lingvo_lite.pruning.widths import Planner, Widths
+from lingvo_lite.quant.trainable import float_model
+
+_SAMPLES_FOR_A_TRIAL = 4
+_FEWEST_FITTED = 8
+_MOST_VALUES_OF_A_TENSOR = 1 << 26
+"""Over all samples that refit the kernels. A few tensors are in memory at a time."""
+
+
+class Search:
+    """`samples` calibrate the file that is measured, and `fitting` ranks and refits channels."""
+
+    def __init__(self, graph: Graph, budget: Budget, samples: Samples, fitting: Samples) -> None:
+        self._graph, self._budget, self._samples = graph, budget, samples
+        self._few = samples.thinned(_SAMPLES_FOR_A_TRIAL)
+        values = graph.values(samples.batches(rows=1)[0])
+        shapes = {tensor: tuple(value.shape) for tensor, value in values.items()}
+        largest = max(math.prod(shape[1:]) for shape in shapes.values())
+        count = max(_FEWEST_FITTED, _MOST_VALUES_OF_A_TENSOR // largest)
+        self._batches = fitting.thinned(count).batches()
+        self._groups = ties.find_groups(graph)
+        self._rankings = importance.rank_channels(graph, self._groups, self._batches)
+        self._planner = Planner(graph, shapes, self._groups, self._rankings)
+
+    def run(self) -> tuple[keras.Model, Graph, Cost]:
+        """Returns the narrow model, its graph and its cost."""
+        budget, planner = self._budget, self._planner
+        widths = planner.widest
+        for resource in budget.limits:
+            widths = self._first_to_fit([widths, *planner.steps(widths, resource)], resource)
+        # Refitted weights and other ranges can change the size of the C a little.
+        while True:
+            narrow = refitting.narrowed(self._graph, self._kept(widths), self._batches)
+            model = float_model(narrow)
+            cost = budget.measure(model, self._samples)
+            if not (exceeded := budget.exceeded(cost)):
+                return model, narrow, cost
+            if max(widths, default=1) == 1:
+                raise ValueError(budget.refusal(model.name, cost))
+            widths = next(planner.steps(widths, exceeded[0]))
+
+    def _kept(self, widths: Widths) -> ties.Kept:
+        removed = [ranking.order[n:] for ranking, n in zip(self._rankings, widths, strict=True)]
+        return ties.kept_channels(self._groups, removed)
+
+    def _first_to_fit(self, path: list[Widths], resource: str) -> Widths:
+        """Returns the last widths of `path` if none fit."""
+
+        def fits(widths: Widths) -> bool:
+            trial = float_model(refitting.narrowed(self._graph, self._kept(widths)))
+            return resource not in self._budget.exceeded(self._budget.measure(trial, self._few))
+
+        if len(path) == 1 or fits(path[0]):
+            return path[0]
+        return path[bisect.bisect_left(path, True, 1, len(path) - 1, key=fits)]

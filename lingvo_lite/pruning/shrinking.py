@@ -1,0 +1,65 @@
+"""The way from a trained model to a narrower one that keeps a budget."""
+
+import keras
+
+from lingvo_lite.graph import masks, rewrites, tracing
+from lingvo_lite.graph.precision import float32_compute
+from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.ops.fake_quant import rounding
+from lingvo_lite.pruning import changes
+from lingvo_lite.pruning.budget import Budget
+from lingvo_lite.pruning.search import Search
+from lingvo_lite.quant.trainable import float_model
+
+_UNSEEN_SHARE, _MOST_UNSEEN = 0.1, 100
+
+
+@masks.ending_quietly()
+def shrink(
+    model: keras.Model,
+    samples: object,
+    *,
+    macs: int | None = None,
+    flash_bytes: int | None = None,
+    ram_bytes: int | None = None,
+    cpu: str | None = None,
+    optimize: str = "speed",
+    stream_frames: int | None = None,
+) -> keras.Model:
+    """Returns a copy of `model` with fewer channels, and prints each layer's width.
+
+    The kernels are fitted again on the samples, so the copy is useful at once. Training improves
+    it further. It is a flat Functional model in float32, with the same inputs and outputs. A kernel
+    keeps its layer's name, and takes in the batch norm after it. `model` is not changed.
+
+    Args:
+        model: Any trained Keras 3 model.
+        samples: Real inputs, as for `model.predict`, without labels. At most 1024 are used.
+        macs: The most multiply-accumulates for one example.
+        flash_bytes: The most flash for the generated C of the int8 file.
+        ram_bytes: The most RAM for that C, with its stack.
+        cpu: The core that the C is for, as in `generate_c`.
+        optimize: "speed" or "ram", as in `generate_c`.
+        stream_frames: The limits are those of a streaming step with this many frames.
+
+    Raises:
+        ValueError: If the budget is out of reach. It gives the least that can be reached.
+    """
+    budget = Budget(macs, flash_bytes, ram_bytes, cpu, optimize, stream_frames)
+    tracing.require_model(model)
+    given = gather(samples)
+    if not given:
+        raise ValueError("`samples` is empty. Give a few hundred real inputs of the model.")
+    with float32_compute(model), rounding(False):
+        graph = tracing.trace(model, given[0], for_training=True)
+        rewrites.apply(graph, [rewrites.cancel_layouts, rewrites.cancel_slices])
+        real, whole = Samples(given, graph), float_model(graph)
+        before = budget.measure(whole, real)
+        if not budget.exceeded(before):
+            print(changes.table(graph, graph, before, before), "The model fits as it is.", sep="\n")
+            return whole
+        fitting, unseen = real.split(_UNSEEN_SHARE, _MOST_UNSEEN)
+        small, narrow, after = Search(graph, budget, real, fitting).run()
+        grades = changes.grades(graph, narrow, unseen)
+        print(changes.table(graph, narrow, before, after), *grades, sep="\n")
+        return small

@@ -1,0 +1,96 @@
+"""Decides which group is narrowed next: the one that saves the most for the least damage."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.pruning.importance import Ranking
+from lingvo_lite.pruning.ties import Group, channel_count
+
+Widths = tuple[int, ...]
+"""One for each group."""
+
+_LEAST_FAST_WIDTH = 4
+_BYTES_A_CHANNEL = 12
+"""What the C stores beside the weights: a bias, a multiplier and a shift."""
+_PEAK_NORM = 8
+"""A norm this high is close to the peak, but also falls when one of two equal peaks does."""
+
+
+def next_width(width: int) -> int:
+    """Returns the next smaller width that fills the kernels' vectors, or one below 4."""
+    for least, multiple in ((128, 16), (16, 8), (_LEAST_FAST_WIDTH, 4)):
+        if width > least:
+            return (width - 1) // multiple * multiple
+    return (width + 1) // 2
+
+
+class Planner:
+    """Its estimates only order the steps. Whether a model fits is measured on its file."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        shapes: Mapping[Tensor, Sequence[int]],
+        groups: Sequence[Group],
+        rankings: Sequence[Ranking],
+    ) -> None:
+        self._rankings = rankings
+        self.widest: Widths = tuple(group.width for group in groups)
+        tensors, nodes = graph.tensors(), graph.nodes()
+        index = {tensor: place for place, tensor in enumerate(tensors)}
+        self._channels = np.array([channel_count(tensor) for tensor in tensors], float)
+        self._positions = np.array([math.prod(shapes[tensor][1:-1]) for tensor in tensors], float)
+        self._copies = np.zeros((len(groups), len(tensors)))
+        for row, group in zip(self._copies, groups, strict=True):
+            row[[index[tensor] for tensor in group.places]] = list(map(len, group.places.values()))
+        kernels = list(graph.each(ops.Conv, ops.Dense, ops.Deconv))
+        self._inputs, self._outputs = (
+            [index[getattr(node, side)] for node in kernels] for side in ("input", "output")
+        )
+        linears = [node.op for node in kernels if isinstance(node.op, ops.Linear)]
+        self._weights = np.array([op.kernel.size for op in linears], float)
+        self._is_dense = np.array([op.is_dense for op in linears], bool)
+        is_transposed = [isinstance(op, ops.Deconv) for op in linears]
+        self._uses = self._positions[
+            np.where(is_transposed, self._inputs, self._outputs).astype(int)
+        ]
+        self._is_live = np.zeros((len(tensors), len(nodes)))
+        step_of = {node: step for step, node in enumerate(nodes)}
+        for row, tensor in zip(self._is_live, tensors, strict=True):
+            if tensor.producer and tensor.readers:
+                row[
+                    step_of[tensor.producer] : max(map(step_of.__getitem__, tensor.readers)) + 1
+                ] = 1
+
+    def steps(self, start: Widths, resource: str) -> Iterator[Widths]:
+        """Yields ever narrower widths, until every group has one channel."""
+        widths = np.array(start)
+        while (widths > 1).any():
+            narrower = np.array(list(map(next_width, widths)))
+            candidates = np.where(np.eye(len(widths)), narrower, widths)
+            savings = self._estimate(widths[None], resource) - self._estimate(candidates, resource)
+            damages = [
+                ranking.damage[after] - ranking.damage[before]
+                for ranking, before, after in zip(self._rankings, widths, narrower, strict=True)
+            ]
+            prices = damages / np.maximum(savings, 1e-9)
+            best = np.lexsort((prices, narrower < _LEAST_FAST_WIDTH, widths == 1))[0]
+            widths = candidates[best]
+            yield tuple(map(int, widths))
+
+    def _estimate(self, widths: np.ndarray, resource: str) -> np.ndarray:
+        """Returns the cost of each row of `widths`."""
+        channels = self._channels - (self.widest - widths) @ self._copies
+        if resource == "ram_bytes":
+            live_bytes = (channels * self._positions) @ self._is_live
+            return np.asarray(np.linalg.norm(live_bytes, _PEAK_NORM, axis=1))
+        shares = channels / self._channels
+        input_shares = np.where(self._is_dense, shares[:, self._inputs], 1)
+        weights = self._weights * input_shares * shares[:, self._outputs]
+        if resource == "macs":
+            return np.asarray(weights @ self._uses)
+        return np.asarray((weights + _BYTES_A_CHANNEL * channels[:, self._outputs]).sum(1))
