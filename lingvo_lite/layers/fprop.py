@@ -19,6 +19,8 @@ _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
 class Theta:
     """Gives a layer's variables, and the thetas of its children, by name."""
 
+    _layer: keras.layers.Layer
+
     def __init__(self, layer: keras.layers.Layer, is_in_call: bool = False) -> None:
         self.__dict__.update(_layer=layer, _is_in_call=is_in_call)
 
@@ -50,7 +52,7 @@ class FPropLayer(LinkedLayer):
         super().__init_subclass__(**kwargs)
         if "FProp" in vars(cls):
             cls.FProp = _through_keras(cls.FProp)  # type: ignore[method-assign]
-            cls.call = vars(cls).get("call", FPropLayer.call)  # type: ignore[method-assign]
+            cls.call = vars(cls).get("call", FPropLayer.call)
 
     @property
     def theta(self) -> Theta:
@@ -81,7 +83,7 @@ class FPropLayer(LinkedLayer):
         """The same as calling the layer."""
         return self(*args, **kwargs)
 
-    def call(
+    def _call_fprop(
         self, inputs: object, *args: object, training: bool | None = None, **kwargs: object
     ) -> object:
         token = _IS_TRAINING.set(bool(training))
@@ -89,6 +91,9 @@ class FPropLayer(LinkedLayer):
             return self.FProp(Theta(self, is_in_call=True), inputs, *args, **kwargs)
         finally:
             _IS_TRAINING.reset(token)
+
+    # Declared like this, a subclass may give `call` any arguments.
+    call: Callable[..., object] = _call_fprop
 
 
 def _through_keras(fprop: Callable[..., object]) -> Callable[..., object]:

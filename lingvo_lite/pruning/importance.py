@@ -78,7 +78,7 @@ def _measurements(
             values = graph.values(inputs, lambda node, xs: _watched(tape, node.op(*xs)))
         # The gradient of a random direction has, on average, the size of the whole Jacobian.
         directions = [
-            rng.choice(np.float32([-1, 1]), values[end].shape)
+            rng.choice(np.array([-1, 1], np.float32), values[end].shape)
             / np.float32(deviations[end] * math.sqrt(math.prod(values[end].shape[1:])))
             for end in ends
         ]

@@ -127,7 +127,7 @@ def _ridge(x: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
 
 def _moments(rows: _Values) -> tuple[np.ndarray, np.ndarray]:
     count = sum(map(len, rows))
-    mean = sum(x.sum(0, np.float64) for x in rows) / count
+    mean = np.sum([x.sum(0, np.float64) for x in rows], 0) / count
     return mean, np.sqrt(sum(np.square(x - mean).sum(0) for x in rows) / count)
 
 
@@ -137,4 +137,5 @@ def _with_moments(
     """Restores each channel's mean and deviation, so that a batch norm behind it stays right."""
     is_alive = found[1] > 0.1 * wanted[1]
     factor = np.divide(wanted[1], found[1], out=np.ones(op.channels), where=is_alive)
-    return op.scaling_outputs(np.float32(factor), np.float32(wanted[0] - factor * found[0]))
+    offset = wanted[0] - factor * found[0]
+    return op.scaling_outputs(factor.astype(np.float32), offset.astype(np.float32))

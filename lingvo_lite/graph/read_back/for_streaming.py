@@ -39,8 +39,10 @@ def open_for_streaming(graph: Graph) -> None:
         expansion.finish(*(known[y] for y in inner.outputs))
 
 
-def _shapes(node: Node, batch: int, length: int) -> list[ops.Shape]:
-    return [(x.shape[0] or batch, x.shape[1] or length, *x.shape[2:]) for x in node.inputs]
+def _shapes(node: Node, batch: int, length: int) -> list[tuple[int, ...]]:
+    return [
+        (x.shape[0] or batch, x.shape[1] or length, *filter(None, x.shape[2:])) for x in node.inputs
+    ]
 
 
 def _converted(node: Node[Opaque]) -> Graph:
