@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shlex
 import sys
 from pathlib import Path
 
@@ -57,8 +58,15 @@ def run(args: argparse.Namespace) -> None:
     )
     wrote = f"model.keras, model.tflite, params.txt and labels.txt in {folder}"
     data = {key: value for key, value in vars(result).items() if key != "model"}
-    facts = facts_table([("Wrote", wrote), ("Accuracy", accuracy)])
-    output.show(args, data | {"report": result.report._as_data()}, "", result.report, "", facts)
+    facts = [("Wrote", wrote), ("Accuracy", accuracy)]
+    if usage := result.usage:
+        unpruned = result.history["val_accuracy"][params.epochs - 1]
+        facts += [("Unpruned", f"{unpruned:.2%} from the Keras model"), ("Fits", str(usage))]
+        if "flash_bytes" in usage.used:
+            path = shlex.quote(result.report.path)
+            facts.append(("With", f"lingvo-lite generate-c {path} {usage.flags}"))
+    data["report"] = result.report._as_data()
+    output.show(args, data, "", result.report, "", facts_table(facts))
 
 
 def _read(path: Path) -> Params:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -50,6 +51,27 @@ def training_step(strategy: tf.distribute.Strategy, model: keras.Model) -> Calla
 
     step: Callable[[Any], None] = tf.function(lambda batch: strategy.run(on_replica, (batch,)))
     return step
+
+
+def from_chief(strategy: tf.distribute.Strategy, array: np.ndarray) -> np.ndarray:
+    """Returns the chief's `array`. Every worker must call this, with one of the same shape."""
+    if strategy.num_replicas_in_sync == 1:
+        return array
+    own = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(array[None]))
+    return np.asarray(strategy.gather(own, 0)[0])
+
+
+def replicated(strategy: tf.distribute.Strategy, model: keras.Model) -> keras.Model:
+    """Returns a model that each worker made outside the strategy as one that trains under it."""
+    if strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy():
+        return model
+    if not all_agree(strategy, model.count_params()):
+        raise ValueError("The workers made models of different sizes. Use machines of one kind.")
+    with strategy.scope():
+        copy = keras.models.clone_model(model)
+    # Other hardware rounds differently, and replicas that start apart never meet.
+    copy.set_weights([from_chief(strategy, np.asarray(weight)) for weight in model.get_weights()])
+    return copy
 
 
 def all_agree(strategy: tf.distribute.Strategy, number: int) -> bool:

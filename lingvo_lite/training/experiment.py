@@ -1,6 +1,8 @@
 """Trains a classifier, exports it, and measures the file."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +15,27 @@ from lingvo_lite.exporting import export
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
-from lingvo_lite.quant import float_layers, trainable
+from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
-from lingvo_lite.training import distribution
+from lingvo_lite.training import distribution, phases
+from lingvo_lite.training.budget import Budget, Usage, tightened
 from lingvo_lite.training.data import Data, Splits
 from lingvo_lite.training.progress import Progress
-from lingvo_lite.training.trainer import Trainer, hits
+from lingvo_lite.training.trainer import Phase, Trainer, hits
 
 _SAMPLES = 512
+_ATTEMPTS_TO_FIT = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """What `Experiment.run` made. Both accuracies are on the test examples."""
+    """What `Experiment.run` made. Both accuracies are on the test examples.
+
+    `usage` is what the file takes of the budget, if there is one.
+    """
 
     model: keras.Model
     report: Report
@@ -36,12 +43,19 @@ class Result:
     file_accuracy: float
     test_size: int
     history: dict[str, list[float]]
+    usage: Usage | None = None
 
 
 def _builds(value: object, base: type) -> bool:
     """Whether `value` is the Params of `base` or of a subclass."""
     cls = value.cls if isinstance(value, hyperparams.Params) and "cls" in value else None
     return isinstance(cls, type) and issubclass(cls, base)
+
+
+def _excess(result: Result | None, limits: int, strategy: tf.distribute.Strategy) -> list[int]:
+    """Tells every worker by how much the chief's file passes each of its limits."""
+    own = result.usage.excess if result and result.usage else [0] * limits
+    return list(map(int, distribution.from_chief(strategy, np.array(own)))) if limits else []
 
 
 class Experiment(Checked):
@@ -65,8 +79,9 @@ class Experiment(Checked):
         p.Define("precision", "int8", "The precision of the TFLite file, as in ll.export.")
         p.Define("target", "litert", "The runtime that the file is for, and measured on.")
         p.Define("stream_frames", None, "Export a streaming model that takes this many frames.")
+        p.Define("budget", Budget.Params(), "Limits to shrink to, after the float epochs.")
         qat = hyperparams.Params()
-        qat.Define("epochs", 0, "Quantization-aware passes, after the float ones.")
+        qat.Define("epochs", 0, "Quantization-aware passes, after all others.")
         qat.Define("learning_rate", 0.0005, "The peak learning rate in that phase.")
         qat.Define("qdomain", QDomain.Params(), "How the model is quantized.")
         p.Define("qat", qat, "Quantization-aware training.")
@@ -87,6 +102,11 @@ class Experiment(Checked):
         QDomain(params.qat.qdomain)
         rule = "makes qat.epochs pointless. Use 'int8', or set qat.epochs=0."
         self._require(params.precision == "int8" or not params.qat.epochs, "precision", rule)
+        rule = "must stay Params. Set its fields, as in budget.flash_bytes=16000."
+        self._require(_builds(params.budget, Budget), "budget", rule)
+        self._budget = Budget(params.budget)
+        rule = "must be 'int8' for a budget of flash or RAM. Use that, or limit budget.macs."
+        self._require(params.precision == "int8" or not self._budget.limits_c, "precision", rule)
         is_source = _builds(params.data, Data)
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
         self._data: Data = params.data.Instantiate()
@@ -104,6 +124,9 @@ class Experiment(Checked):
 
         Returns:
             The result, or None on a worker that is not the chief.
+
+        Raises:
+            ValueError: For a mistake in the Params or the data, or a file over its budget.
         """
         p, folder = self.params, Path(folder)
         strategy = strategy or tf.distribute.get_strategy()
@@ -113,9 +136,61 @@ class Experiment(Checked):
         if distribution.is_chief(strategy):
             files.require_writable(folder / "model.keras")
         progress = Progress(folder, p)
-        model = self._train(splits, samples, strategy, progress)
-        if not distribution.is_chief(strategy):
-            return None
+        with strategy.scope():
+            unpruned = self._make_model(splits)
+        names = [layer.name for layer in sublayers(unpruned, recursive=True)]
+        float_layers.require_names(p.qat.qdomain.float_layers, names)
+        trainer = Trainer(p, self._data, splits, strategy, progress)
+        deliver = functools.partial(self._deliver, folder, splits, samples, progress.history)
+        result = self._train_to_fit(trainer, unpruned, samples, strategy, deliver)
+        if result:
+            progress.finish()
+        if result and result.usage and any(result.usage.excess):
+            self._fail(
+                f"'{result.report.path}' is over its budget after {_ATTEMPTS_TO_FIT} attempts. "
+                f"It takes {result.usage}. Raise the budget, or start from a smaller model."
+            )
+        return result
+
+    def _train_to_fit(
+        self,
+        trainer: Trainer,
+        unpruned: keras.Model,
+        samples: list[Any],
+        strategy: tf.distribute.Strategy,
+        deliver: Callable[[keras.Model], Result],
+    ) -> Result | None:
+        """Runs all phases, and those after the float one again while the file is too large.
+
+        Training can enlarge the C, as when it revives a channel that was constant.
+        """
+        p, limits, result = self.params, self._budget.limits, None
+        plan = [Phase("float", p.epochs, p.learning_rate)]
+        for _ in range(_ATTEMPTS_TO_FIT):
+            if result:
+                print(f"After training, the file takes {result.usage}. Shrinking further.")
+            if limits:
+                plan.append(phases.fine_tuning(p, unpruned, samples, limits, strategy))
+            if p.qat.epochs:
+                plan.append(phases.quantization_aware(p, samples, strategy))
+            model = trainer.run(unpruned, plan)
+            result = deliver(model) if distribution.is_chief(strategy) else None
+            excess = _excess(result, len(limits), strategy)
+            if not any(excess):
+                break
+            plan, limits = [], tightened(limits, excess)
+        return result
+
+    def _deliver(
+        self,
+        folder: Path,
+        splits: Splits,
+        samples: list[Any],
+        history: dict[str, list[float]],
+        model: keras.Model,
+    ) -> Result:
+        """Writes the run's files, and measures the TFLite file."""
+        p = self.params
         with files.replacing(folder / "model.keras") as scratch:
             model.save(scratch)
         files.write(folder / "params.txt", p.ToText())
@@ -124,33 +199,16 @@ class Experiment(Checked):
         report = export.export(
             model, folder / "model.tflite", p.precision, iter(samples), **options
         )
-        progress.finish()
-        correct, history = hits(self._classifier(report.path), splits.test), progress.history
-        report = dataclasses.replace(report, _history=history)
+        correct = hits(self._classifier(report.path), splits.test)
         return Result(
-            model, report, history["val_accuracy"][-1], float(correct.mean()), len(correct), history
+            model,
+            dataclasses.replace(report, _history=history),
+            model_accuracy=history["val_accuracy"][-1],
+            file_accuracy=float(correct.mean()),
+            test_size=len(correct),
+            history=history,
+            usage=self._budget.usage(report.path) if self._budget.limits else None,
         )
-
-    def _train(
-        self,
-        splits: Splits,
-        samples: list[Any],
-        strategy: tf.distribute.Strategy,
-        progress: Progress,
-    ) -> keras.Model:
-        p = self.params
-        with strategy.scope():
-            model = self._make_model(splits)
-        settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
-        names = [layer.name for layer in sublayers(model, recursive=True)]
-        float_layers.require_names(settings["float_layers"], names)
-        trainer = Trainer(p, self._data, splits, strategy, progress)
-        trainer.train(model, p, first_epoch=0)
-        if p.qat.epochs:
-            with strategy.scope():
-                model = trainable.quantize(model, iter(samples), **settings)
-            trainer.train(model, p.qat, first_epoch=p.epochs)
-        return model
 
     def _classifier(self, path: str) -> Any:
         frames, runtime = self.params.stream_frames, self.params.target

@@ -28,21 +28,24 @@ def params(tmp_path):
     return p
 
 
-@pytest.mark.parametrize("last_epoch", [2, 3])
-def test_a_resumed_run_ends_as_an_unbroken_one(last_epoch, params, tmp_path, monkeypatch):
+def test_a_run_resumed_in_each_phase_ends_as_an_unbroken_one(params, tmp_path, monkeypatch):
+    params.model = ll.models.ds_cnn(channels=16, blocks=0)
     params.model.layers.insert(1, ll.layers.DropoutLayer.Params().Set(name="drop", keep_prob=0.8))
+    params.budget.macs = 3000
     unbroken, save = params.Instantiate().run(tmp_path / "a"), Progress.save
 
-    def save_and_stop(self, model):
-        save(self, model)
-        if self.epochs == last_epoch:
+    def save_and_stop(self, *state):
+        save(self, *state)
+        if self.epochs in (2, 3, 5):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Progress, "save", save_and_stop)
-    with pytest.raises(KeyboardInterrupt):
-        params.Instantiate().run(tmp_path / "b")
-    with pytest.raises(ValueError, match="other Params"):
-        params.Copy().Set(seed=1).Instantiate().run(tmp_path / "b")
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            params.Instantiate().run(tmp_path / "b")
+    for change in ({"seed": 1}, {"budget.macs": 4000}):
+        with pytest.raises(ValueError, match="other Params"):
+            params.Copy().Set(**change).Instantiate().run(tmp_path / "b")
     resumed = params.Instantiate().run(tmp_path / "b")
     assert_close(resumed.model.get_weights(), unbroken.model.get_weights(), 1e-5)
     assert_close(resumed.history["loss"], unbroken.history["loss"], 1e-5)
@@ -65,6 +68,8 @@ def free_address():
 @pytest.mark.parametrize(("kind", "blocks"), [("devices", 1), ("workers", 0)])
 def test_two_replicas_match_one_device(kind, blocks, params, tmp_path):
     params.model = ll.models.ds_cnn(channels=4, blocks=blocks)
+    if kind == "workers":
+        params.Set(model=ll.models.ds_cnn(channels=16, blocks=0), epochs=1).budget.macs = 3000
     single, given = params.Instantiate().run(tmp_path / "single"), tmp_path / "single/params.txt"
     if kind == "devices":
         runs = [start(given, tmp_path / "0", "--devices", "2")]

@@ -1,0 +1,44 @@
+"""The phases that follow an experiment's float epochs."""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite import hyperparams
+from lingvo_lite.quant import trainable
+from lingvo_lite.training import distribution
+from lingvo_lite.training.budget import Budget
+from lingvo_lite.training.distillation import Teacher
+from lingvo_lite.training.trainer import Phase
+
+
+def fine_tuning(
+    p: hyperparams.Params,
+    unpruned: keras.Model,
+    samples: Sequence[object],
+    limits: Mapping[str, int],
+    strategy: tf.distribute.Strategy,
+) -> Phase:
+    """Shrinks `unpruned` to `limits` once it is trained, and has it teach the result."""
+    own = p.budget
+
+    def shrink(model: keras.Model) -> keras.Model:
+        small = Budget(own).shrink(model, samples, limits, p.stream_frames)
+        return distribution.replicated(strategy, small)
+
+    teacher = Teacher(unpruned, own.teacher_weight, own.temperature) if own.teacher_weight else None
+    rate = p.learning_rate if own.learning_rate is None else own.learning_rate
+    return Phase("fine-tuning", own.epochs or p.epochs, rate, shrink, teacher)
+
+
+def quantization_aware(
+    p: hyperparams.Params, samples: Sequence[object], strategy: tf.distribute.Strategy
+) -> Phase:
+    settings = {key: value for key, value in p.qat.qdomain.IterParams() if key != "cls"}
+
+    def quantize(model: keras.Model) -> keras.Model:
+        with strategy.scope():
+            return trainable.quantize(model, iter(samples), **settings)
+
+    return Phase("quantization-aware", p.qat.epochs, p.qat.learning_rate, quantize)
