@@ -49,6 +49,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="reach this with the fewest layers at a higher precision, or refuse",
     )
     parser.add_argument(
+        "--weight-bits",
+        type=_weight_bits,
+        default=8,
+        metavar="BITS",
+        help="4 for int4 weights in an int8 file, or NAME=4,... to choose the layers",
+    )
+    parser.add_argument(
         "--tolerance", type=float, help="largest error that passes, as a share of the output's peak"
     )
 
@@ -75,9 +82,19 @@ def run(args: argparse.Namespace) -> None:
         c_array=args.c_array,
         float_layers=args.float_layers,
         min_snr_db=args.min_snr_db,
+        weight_bits=args.weight_bits,
     )
     output.write_report(args, report)
     output.show(args, report._as_data(), report)
+
+
+def _weight_bits(text: str) -> int | dict[str, int]:
+    if text in ("4", "8"):
+        return int(text)
+    pairs = [[side.strip() for side in pair.split("=")] for pair in text.split(",")]
+    if not all(pair[0] and pair[1:] in (["4"], ["8"]) for pair in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} must be 4 or 8, or a list like conv=4,head=8")
+    return {name: int(bits) for name, bits in pairs}
 
 
 def _batch_size(text: str) -> int | None:

@@ -6,9 +6,10 @@ from lingvo_lite import ops
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites
 from lingvo_lite.graph.composites import expand_composites
+from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.read_back import read_back
-from lingvo_lite.graph.rewrites.legalize_for_micro import legalize_for_micro
+from lingvo_lite.graph.rewrites.legalize_for_micro import as_pointwise_conv, legalize_for_micro
 from lingvo_lite.graph.rewrites.spell_out import (
     spell_out_for_micro,
     spell_out_frames,
@@ -50,6 +51,11 @@ def compile_graph(graph: Graph, options: Options, states: int = 0) -> rewrites.C
     for node in graph.each(ops.Linear):
         if node.integer_weights and is_integer(node):
             node.op = node.op.replace(kernel=node.integer_weights[0], bias=node.integer_weights[1])
+    for dense in graph.each(ops.Dense):
+        # Micro has int4 weights with a scale for each channel only in convolutions.
+        if dense.op.weight_bits == 4 and options.bits == 8 and is_integer(dense):
+            parts = Expansion(graph, dense)
+            parts.finish(as_pointwise_conv(parts, dense.op, dense.input))
     if options.target == "micro" and (names := list(legalize_for_micro(graph, is_integer))):
         changes[_LEGALIZED] = names
     changes = rewrites.lay_out(graph, changes)

@@ -11,6 +11,7 @@ from lingvo_lite.exporting.check import Reference, stacked
 from lingvo_lite.exporting.comparison import compare_graph
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph.ir import Graph
+from lingvo_lite.quant.weight_bits import asks_for_int4
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.grading import Grade, grade
 from lingvo_lite.runtime.runner import LoadedFile
@@ -18,6 +19,10 @@ from lingvo_lite.tflite.quant_params import QuantParams
 
 _NEARLY_AS_BAD_DB = 6
 _OFTEN_CLIPPED = 0.005
+_MORE_BITS = (
+    "Give more layers 8 bits in a copy of report.weight_bits and pass that as weight_bits, or "
+    "train with ll.quantize(model, samples, weight_bits=4)."
+)
 
 
 @dataclasses.dataclass
@@ -108,6 +113,8 @@ class Diagnosis:
         except (ValueError, LookupError, tf.errors.OpError):  # Some ops have no gradient.
             layers = []
         if not any(layer.cost for layer in layers):
+            if asks_for_int4(self.options.weight_bits):
+                return _MORE_BITS
             if self.options.bits == 8:
                 return "Use precision='int16x8', or train with ll.quantize."
             return "Use precision='float32'."
@@ -130,6 +137,8 @@ class Diagnosis:
                 f"{causes}: one scale is too coarse for its values. Remove any outliers from "
                 f"`samples`, and normalize the features before the model, or in it{unrounded}."
             )
+        if asks_for_int4(self.options.weight_bits):
+            return f"{causes}. {_MORE_BITS}"
         others = "use precision='int16x8', or " if self.options.bits == 8 else ""
         last = "train it further" if self.graph.is_quantized else "train with ll.quantize"
         if worst.cost < 0.3:

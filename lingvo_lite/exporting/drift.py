@@ -55,5 +55,7 @@ def _cause(model: keras.Model) -> str:
 
 
 def _weight_snr_db(layer: keras.layers.Layer) -> float:
-    rounded, exact = layer.quantized_weights()[0], layer.effective_weights(True)[0]
+    rounded = layer.quantized_weights()[0]
+    with in_float():
+        exact = layer.effective_weights(True)[0]
     return Error.between(np.asarray(rounded), np.asarray(exact)).snr_db

@@ -28,6 +28,7 @@ from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant.float_layers import exempt
+from lingvo_lite.quant.weight_bits import WeightBits, require_kernels
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime import micro, timing
 from lingvo_lite.runtime.runner import LoadedFile
@@ -50,6 +51,7 @@ def export(
     c_array: files.PathLike | None = None,
     float_layers: Sequence[str] = (),
     min_snr_db: float | None = None,
+    weight_bits: WeightBits = 8,
 ) -> Report:
     """Writes `model` as a TFLite file, after running that file against the model.
 
@@ -75,6 +77,8 @@ def export(
         float_layers: Names of the layers, blocks or nested models that stay in float.
         min_snr_db: The signal-to-noise ratio that every output must have, in its weak channels
             too. An integer file reaches it with the fewest layers at a higher precision.
+        weight_bits: 4 gives an int8 file int4 kernels, except those that would suffer most for
+            the fewest bytes. A dict gives 4 or 8 for layers and blocks by name; others have 8.
 
     Raises:
         ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
@@ -82,7 +86,14 @@ def export(
     tracing.require_model(model)
     precision = precision or ("int8" if tracing.is_quantized(model) else "float32")
     options = Options(
-        precision, batch_size, float_io, target, stream_frames, float_layers, min_snr_db
+        precision,
+        batch_size,
+        float_io,
+        target,
+        stream_frames,
+        float_layers,
+        min_snr_db,
+        weight_bits,
     )
     _validate(options, tolerance, c_array)
     if c_array and files.path_of(c_array).resolve() == files.path_of(path).resolve():
@@ -116,6 +127,7 @@ def _attempt(
         # The pipeline rewrites its graph, and the check needs the model's own layers.
         traced = graph.copy()[0]
         exempt(graph, model, options.float_layers)
+        require_kernels(options.weight_bits, graph, model)
         pipeline = Pipeline(graph, options, holdout.calibrating)
         pipeline.prepare()
         quants = [output.quant for output in graph.outputs]
@@ -168,6 +180,7 @@ def _attempt(
         rewrites=pipeline.changes,
         warnings=notes,
         arena_bytes=getattr(loaded.engine, "arena_bytes", None),
+        weight_bits=pipeline.weight_bits,
         _summary=Summary.of(loaded.file),
         _errors=errors,
         _kept=pipeline.kept,

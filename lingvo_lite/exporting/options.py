@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Shape
+from lingvo_lite.quant.weight_bits import RULE, WeightBits, asks_for_int4, is_valid
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.precisions import PRECISIONS
 
@@ -21,6 +22,7 @@ class Options:
     stream_frames: int | None = None
     float_layers: Sequence[str] = ()
     min_snr_db: float | None = None
+    weight_bits: WeightBits = 8
     margin_db: float = 1.0
     """How far above `min_snr_db` the search aims, since other samples give other figures."""
 
@@ -38,6 +40,13 @@ class Options:
         is_number = isinstance(least, numbers.Real) and not isinstance(least, bool)
         if least is not None and not (is_number and math.isfinite(least)):
             raise ValueError(f"min_snr_db={least!r:.80} must be a number of decibels, such as 30.")
+        if not is_valid(self.weight_bits):
+            raise ValueError(f"weight_bits={self.weight_bits!r:.80} {RULE}")
+        if asks_for_int4(self.weight_bits) and self.precision != "int8":
+            raise ValueError(
+                f"weight_bits={self.weight_bits!r:.80} needs int8 activations, and precision is "
+                f"{self.precision!r}. Use precision='int8' with `samples`."
+            )
         if self.batch_size is None and (self.stream_frames or self.target == "micro"):
             raise ValueError("batch_size=None cannot stream or run on Micro. Give a number.")
         if self.target == "micro" and self.precision in ("float16", "dynamic"):

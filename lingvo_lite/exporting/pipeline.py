@@ -2,6 +2,7 @@
 
 from lingvo_lite import ops
 from lingvo_lite.exporting import backend, calibrating, mixed_precision
+from lingvo_lite.exporting.four_bits import FourBits, stored_bits
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites, writing
 from lingvo_lite.graph.ir import Graph, Tensor
@@ -13,6 +14,7 @@ from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.interface import UniqueNames
 from lingvo_lite.quant import placement, raw_inputs
 from lingvo_lite.quant.float_layers import whole_layer
+from lingvo_lite.quant.weight_bits import asks_for_int4
 
 
 class Pipeline:
@@ -25,7 +27,9 @@ class Pipeline:
         self.changes: rewrites.Changes = {}
         self.states = 0
         self.kept: dict[str, str] = {}
-        """The precision of each layer that `float_layers` or `min_snr_db` keeps above the rest."""
+        """The precision of each layer that is kept above the rest."""
+        self.weight_bits: dict[str, int] = {}
+        """The width of each layer's integer kernels, once the file is written."""
         self.is_searched = False
         """Whether layers were chosen for `min_snr_db`."""
         self.unopened = graph
@@ -48,6 +52,7 @@ class Pipeline:
         if options.stream_frames:
             open_for_streaming(graph)
         self._protect_raw_inputs()
+        four_bits = self._four_bits()
         self.changes = rewrites.simplify(graph, self._samples)
         if self._samples and rewrites.FLUSHED in self.changes:
             self._metadata["flushed"] = True
@@ -62,11 +67,27 @@ class Pipeline:
         if not options.stream_frames:
             self._open_up()
         groups = self._place() if options.bits else []
+        if four_bits:
+            four_bits.set_aside()
         if groups and self._samples:
             self.changes |= calibrating.calibrate(graph, groups, self._samples, options)
+        if four_bits:
+            self.changes |= four_bits.round(self._samples)
         self._keep_layers()
         if calibrating.EQUALIZED in self.changes:
             self._metadata["equalized"] = True
+
+    def _four_bits(self) -> FourBits | None:
+        graph, options = self.graph, self._options
+        if not asks_for_int4(options.weight_bits):
+            return None
+        if graph.is_quantized:
+            raise ValueError(
+                f"weight_bits={options.weight_bits!r:.80} cannot change model {graph.name!r}, "
+                "which is quantization-aware and keeps the widths that it was trained with. Give "
+                "weight_bits to ll.quantize or the QDomain instead, or export the float model."
+            )
+        return FourBits(graph, options)
 
     def _protect_raw_inputs(self) -> None:
         graph, options = self.graph, self._options
@@ -146,6 +167,10 @@ class Pipeline:
     def write(self, has_independent_rows: bool) -> writing.Written:
         """Returns the file. Afterwards each node of `graph` is one of the file's ops."""
         self._note(backend.compile_graph(self.graph, self._options, self.states))
+        self.weight_bits = stored_bits(self.graph)
+        if asks_for_int4(self._options.weight_bits):
+            wide = [layer for layer, bits in self.weight_bits.items() if bits == 8]
+            self.kept = dict.fromkeys(wide, "int8") | self.kept
         metadata = self._metadata | {"independent_rows": has_independent_rows}
         uses_float16 = self._options.precision == "float16"
         return writing.write(self.graph, self._port_names, metadata, uses_float16)

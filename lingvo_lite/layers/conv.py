@@ -83,7 +83,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
 
     @property
     def weight_bits(self) -> int:
-        return int(self.domain.weight_bits) if self.domain else 8
+        return 4 if self.domain and self.domain.weight_bits == 4 else super().weight_bits
 
     def _EvaluateConvKernel(
         self,

@@ -25,6 +25,7 @@ class DeconvLayer(KernelLayer):
         super().__init__(params)
         self._filter_shape = checked_filter_shape(self, 3, "(time, frequency, out, in)")
         self.strides = self._pair("filter_stride")
+        self._require(self.weight_bits == 8, "qdomain.default", "must give it 8 weight_bits.")
 
     def build(self, input_shape: ops.Shape) -> None:
         channels = self._channels(input_shape, "filter_shape", self._filter_shape[3])

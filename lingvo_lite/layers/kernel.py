@@ -102,7 +102,8 @@ class KernelLayer(BaseLayer):
     @property
     def weight_bits(self) -> int:
         """The width of the kernel's values in an integer file."""
-        return 8
+        by_name = self.domain.weight_bits if self.domain else None
+        return int(by_name.get(self.name, 8)) if isinstance(by_name, dict) else 8
 
     def _activates_first(self) -> bool:
         return self.normalises_first and (self.bn is not None or self.activation != "NONE")

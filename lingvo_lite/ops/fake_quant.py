@@ -42,6 +42,10 @@ def is_rounding() -> bool:
     return _IS_ROUNDING.get()
 
 
+def is_in_float() -> bool:
+    return _IS_IN_FLOAT.get()
+
+
 def int8_params(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the scale and zero point for a range, widened to hold an exact 0."""
     low, high = tf.minimum(low, 0.0), tf.maximum(high, 0.0)

@@ -75,7 +75,9 @@ class Kernels:
         op, (norm, norm_source) = self._unfolded[node], self._norms.get(node, (None, None))
         originals = {} if not node.source else node.source.weights
         originals = originals | (norm_source.weights if norm_source else {})
-        bits = domain.weight_bits if domain and isinstance(op, ops.Conv) else 8
+        bits = domain.weight_bits if domain and isinstance(op, ops.Conv | ops.Dense) else 8
+        if node.integer_weights:
+            op, norm = _unfolding(op, norm, *node.integer_weights)
         p = LinearLayer.Params().Set(
             name=name,
             op=json.dumps(describe(op.replace(weight_bits=bits, activation="NONE"))),
@@ -83,6 +85,7 @@ class Kernels:
             weight_norm=originals.get("g") is not None,
             bn_params=norm and _norm_params(norm, norm_source),
             activation="NONE",
+            starts_rounded=bool(node.integer_weights),
         )
         if domain:
             p.qdomain.default = domain.Copy().Set(float_layers=())
@@ -93,7 +96,24 @@ class Kernels:
                     )
         layer: LinearLayer = p.Instantiate()
         _fill(layer, op, norm, originals)
+        if node.integer_weights:
+            layer.w_residual.assign(node.op.kernel - node.integer_weights[0])
+            layer.b_residual.assign(node.op.bias - node.integer_weights[1])
         return layer
+
+
+def _unfolding(
+    op: ops.Linear, norm: ops.BatchNorm | None, kernel: np.ndarray, bias: np.ndarray
+) -> tuple[ops.Linear, ops.BatchNorm | None]:
+    """Returns `op` and its batch norm, changed so that they fold into `kernel` and `bias`."""
+    if norm is None:
+        return op.replace(kernel=kernel, bias=bias), None
+    factor, offset = norm.as_affine()
+    is_live = np.abs(factor) > 1e-12
+    divisor = np.where(is_live, factor, 1)
+    shift = np.where(is_live, (bias - offset) / divisor - op.bias, 0)
+    unfolded = op.replace(kernel=np.where(is_live, kernel / divisor, op.kernel))
+    return unfolded, norm.replace(mean=norm.mean - shift)
 
 
 def _norm_params(op: ops.BatchNorm, source: Any) -> hyperparams.Params:

@@ -12,6 +12,7 @@ from lingvo_lite.graph.lowering.emitter import Emitter, entry
 from lingvo_lite.graph.lowering.own_layers import LOWERINGS, lower_kernel_layer
 from lingvo_lite.graph.op_schema import revive
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
+from lingvo_lite.ops.fake_quant import is_in_float
 from lingvo_lite.quant.layer_plan import LayerPlan
 from lingvo_lite.quant.quantizer import Quantizer
 
@@ -28,6 +29,7 @@ class LinearLayer(KernelLayer):
         p.Define("op", "", "The op's description, as JSON.")
         p.Define("bias", True, "Add the weight `b`.")
         p.Define("bn_params", None, "Params of the child `bn`, if there is one.")
+        p.Define("starts_rounded", False, "Keep what rounding took from the first weights.")
         define_normalization(p)
         return p
 
@@ -43,7 +45,17 @@ class LinearLayer(KernelLayer):
         self._create_weights(
             (), self.op.kernel.shape, [self.op.channels], 0.0 if params.bias else None
         )
+        if params.starts_rounded:
+            self.w_residual = self.add_weight(op.kernel.shape, "zeros", trainable=False, name="dw")
+            self.b_residual = self.add_weight((op.channels,), "zeros", trainable=False, name="db")
         self.built = True
+
+    def effective_weights(self, fold: bool = True) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """In float, it undoes a rounded start, so that a report can show what that has cost."""
+        kernel, bias = super().effective_weights(fold)
+        if not (self.params.starts_rounded and is_in_float()):
+            return kernel, bias
+        return kernel + self.w_residual, tf.add(0.0 if bias is None else bias, self.b_residual)
 
     @property
     def weight_bits(self) -> int:

@@ -2,7 +2,7 @@
 
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams.checks import Checked
-from lingvo_lite.quant import layer_plan
+from lingvo_lite.quant import layer_plan, weight_bits
 from lingvo_lite.quant.quantizer import Quantizer
 
 
@@ -12,7 +12,7 @@ class QDomain(Checked):
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
-        p.Define("weight_bits", 8, "8, or 4 for the kernels of convolutions.")
+        p.Define("weight_bits", 8, "8, 4 for convolutions, or a dict of these by layer name.")
         p.Define("ema_decay", 0.99, "Share of an activation's range that a step keeps.")
         p.Define("delay_start_steps", 0, "Training steps that run without fake quantization.")
         p.Define("freeze_bn_step", None, "From this step on, batch norm keeps its statistics.")
@@ -22,7 +22,7 @@ class QDomain(Checked):
 
     def __init__(self, params: hyperparams.Params) -> None:
         self.params = params
-        self._require(params.weight_bits in (4, 8), "weight_bits", "must be 8 or 4.")
+        self._require(weight_bits.is_valid(params.weight_bits), "weight_bits", weight_bits.RULE)
         self._require_number("ema_decay", 0, 0.99999)
         self._require_count("delay_start_steps", 0)
         for key in ("freeze_bn_step", "freeze_ranges_step"):

@@ -21,10 +21,12 @@ from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement, raw_inputs
 from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names, whole_layer
+from lingvo_lite.quant.int4_training import resolved, round_start
 from lingvo_lite.quant.kernels import Kernels
 from lingvo_lite.quant.observers import RangeLayer, make_observer
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.quant.rebuilding import Builder
+from lingvo_lite.quant.weight_bits import WeightBits
 
 DomainOf = Callable[[Node], hyperparams.Params | None]
 
@@ -41,7 +43,7 @@ _REWRITES = (
 def quantize(
     model: keras.Model,
     samples: Any,
-    weight_bits: int = 8,
+    weight_bits: WeightBits = 8,
     *,
     float_layers: Sequence[str] = (),
     delay_start_steps: int = 0,
@@ -58,7 +60,9 @@ def quantize(
         model: Any built Keras 3 model.
         samples: Real inputs, as for `model.predict`, which set the starting ranges. With None,
             the first training step does.
-        weight_bits: 8, or 4 for the kernels of convolutions.
+        weight_bits: 8, or 4 for the kernels of convolutions. A dict gives 4 or 8 for layers and
+            blocks by name, dense ones too. With samples, 4-bit kernels start rounded so that
+            their errors cancel.
         float_layers: Names of the layers, or nested models, that stay in float.
         delay_start_steps: Training steps that run without fake quantization.
         freeze_bn_step: From this step on, batch norm keeps its statistics.
@@ -66,7 +70,7 @@ def quantize(
         ema_decay: Share of an activation's range that a step keeps.
 
     Raises:
-        ValueError: If a name in `float_layers` is unknown, or the samples do not fit the model.
+        ValueError: If a layer's name is unknown, or the samples do not fit the model.
     """
     domain = QDomain.Params().Set(
         weight_bits=weight_bits,
@@ -95,7 +99,7 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         real = Samples(given, graph)
         for note in sample_warnings(model, graph, real):
             warnings.warn(note, stacklevel=3)
-        domains = {node: domain_of(node) for node in graph.nodes()}
+        domains = resolved({node: domain_of(node) for node in graph.nodes()}, graph, model)
         for node, domain in domains.items():
             node.exemption = node.exemption if domain else "float"
         batches = real.batches()
@@ -107,6 +111,7 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         groups = placement.place(graph)
         domains |= {node: None for node in set(domains) - by_choice if node.exemption == "float"}
         found = calibration.measure(graph, batches)
+        round_start(graph, domains, batches)
     _warn_of_losses(model)
     if closed := [n for n in graph.each(Opaque) if domains[n] and n.op.hides_kernels]:
         names = ", ".join(repr(node.name) for node in closed)

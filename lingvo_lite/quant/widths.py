@@ -78,6 +78,8 @@ class Widths:
     ) -> None:
         for node in graph.nodes():
             precision = plan.get(whole_layer(node.name))
+            if precision and node.integer_weights and getattr(node.op, "weight_bits", 8) == 4:
+                node.op, node.integer_weights = node.op.replace(weight_bits=8), None
             if precision in ("dynamic", "float32"):
                 node.exemption = "float"
             if precision == "dynamic":

@@ -53,6 +53,7 @@ class Report:
         rewrites: For each rewrite that applied, the layers that it changed.
         warnings: What was also raised as a warning.
         arena_bytes: The memory that TFLite Micro needs, if that is the target.
+        weight_bits: For each layer with an integer kernel, whether that has 4 or 8 bits.
     """
 
     path: str
@@ -62,6 +63,7 @@ class Report:
     rewrites: dict[str, list[str]]
     warnings: list[str]
     arena_bytes: int | None
+    weight_bits: dict[str, int]
     _summary: Summary
     _errors: dict[str, Grade]
     _drift: dict[str, Grade]
@@ -113,7 +115,7 @@ class Report:
 
     @property
     def kept_layers(self) -> list[KeptLayer]:
-        """The layers that `float_layers` or `min_snr_db` kept above the rest, and their cost."""
+        """The layers that have more precision than the rest, and their cost."""
         return measure_kept(self._kept, self._summary)
 
     @property
@@ -156,6 +158,8 @@ class Report:
             ("Rewrite", f"{rewrite} ({len(names)}): {_some(names)}")
             for rewrite, names in self.rewrites.items()
         ]
+        if narrow := [layer for layer, bits in self.weight_bits.items() if bits == 4]:
+            rows.append(("Weights", f"int4 ({len(narrow)}): {_some(narrow)}"))
         rows += kept_rows(self.kept_layers)
         if self.float_ops:
             rows.append(("In float", ", ".join(self.float_ops)))
@@ -201,7 +205,7 @@ class Report:
         names = (
             "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
             "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
-            "state_bytes", "kept_layers", "agreement", "quantization_snr_db",
+            "state_bytes", "kept_layers", "agreement", "quantization_snr_db", "weight_bits",
         )  # fmt: skip
         ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
         return {name: getattr(self, name) for name in names} | ends

@@ -12,7 +12,7 @@ _MOST_ROWS = 12
 class KeptLayer:
     name: str
     precision: str
-    """One of "int16x8", "dynamic" and "float32"."""
+    """One of "int16x8", "dynamic" and "float32", or "int8" in a file with int4 weights."""
     weight_bytes: int
     macs_share: float
     """Its part of the file's multiply-accumulates, from 0 to 1."""

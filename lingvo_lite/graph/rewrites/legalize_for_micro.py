@@ -27,7 +27,7 @@ def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iter
         elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
             continue
         elif isinstance(op, ops.Dense) and not can_share_a_scale(op, graph.is_quantized):
-            parts.finish(_as_pointwise_conv(parts, op, x))
+            parts.finish(as_pointwise_conv(parts, op, x))
         elif isinstance(op, ops.Conv) and not op.is_depthwise:
             parts.finish(_one_conv_a_group(parts, op, x))
         else:
@@ -61,15 +61,18 @@ def can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
     return bool(peaks.max() <= limit * peaks.min(initial=np.inf, where=peaks > 0))
 
 
-def _as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
+def as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
     conv = ops.Conv(
         kernel=op.kernel[None, None],
         bias=op.bias,
         activation=op.activation,
+        weight_bits=op.weight_bits,
         window=ops.Window.of((1, 1)),
     )
     if x.rank == 4:
         return parts.add(conv, x)
+    if x.rank == 3 and x.shape.count(None) > 1:
+        return parts.add(conv.replace(kernel=op.kernel[None], window=ops.Window.of((1,))), x)
     row = parts.move(ops.Reshape(shape=(1, 1, -1, len(op.kernel))), x)
     output = parts.node.output
     return parts.reshape(parts.add(conv, row, quant=output.quant), output.shape)

@@ -43,6 +43,8 @@ def _append_channels(graph: Graph, first: Node[ops.Linear], second: Node[ops.Lin
     """Lets `first` compute the channels of `second` too, and returns whether that was possible."""
     if second.input is not first.input or first.op.activation != second.op.activation:
         return False
+    if first.op.weight_bits != second.op.weight_bits:
+        return False
     pair = kernels.aligned([first.op, second.op], first.input.shape)
     weights_before = first.op.kernel.size + second.op.kernel.size
     if not pair or sum(op.kernel.size for op in pair) > weights_before:
