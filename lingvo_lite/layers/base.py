@@ -163,7 +163,8 @@ class BaseLayer(FPropLayer, Checked):
         start = initializer(var_params.init, shape, self._seed(f"/{name}"))
         dtype = policy_name(var_params.dtype)
         dtype = dtype and keras.dtype_policies.get(dtype).variable_dtype
-        setattr(self, name, self.add_weight(tuple(shape), start, dtype, trainable, name=name))
+        weight = self.add_weight(tuple(shape), start, dtype=dtype, trainable=trainable, name=name)
+        setattr(self, name, weight)
 
     def CreateChild(self, name: str, params: hyperparams.Params) -> None:
         """Adds the layer `self.<name>`, which is named so too unless `params` has a name."""
