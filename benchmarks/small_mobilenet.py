@@ -7,12 +7,13 @@ import numpy as np
 
 PHASES = {"float": (4, 5e-3), "tuning": (2, 1e-3)}
 BATCH = 128
+WIDTHS = (16, 32, 64, 64, 128)
 
 
-def build(keras):
+def build(keras, widths=WIDTHS):
     layers, options = keras.layers, {"padding": "same", "use_bias": False}
-    convs = [layers.Conv2D(16, 3, 2, **options)]
-    for channels, stride in ((32, 1), (64, 2), (64, 1), (128, 2)):
+    convs = [layers.Conv2D(widths[0], 3, 2, **options)]
+    for channels, stride in zip(widths[1:], (1, 2, 1, 2), strict=True):
         convs += [
             layers.DepthwiseConv2D(3, stride, **options),
             layers.Conv2D(channels, 1, **options),
