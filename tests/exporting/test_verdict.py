@@ -88,15 +88,18 @@ def test_a_class_map_has_an_agreement(path):
     assert 0.9 < ll.export(model, path, "int8", noise(64, 4, 4, 2)).agreement <= 1
 
 
-@pytest.mark.parametrize("samples", [X, None], ids=["samples", "noise"])
-def test_the_damage_of_quantizing_is_told_apart_from_that_of_the_file(path, samples):
-    convolutions = [layers.Conv2D(16, 1, activation="relu") for _ in range(4)]
-    model = chain((8,), layers.Reshape((1, 1, 8)), *convolutions)
-    coarse = ll.quantize(model, X, weight_bits=4)
+@pytest.mark.parametrize("has_samples", [True, False], ids=["samples", "noise"])
+def test_the_damage_of_quantizing_is_told_apart_from_that_of_the_file(path, has_samples):
+    # Independent inputs leave rounding nothing to compensate with, and long tails coarsen it.
+    x, rng = noise(256, 64), np.random.default_rng(0)
+    hidden = [layers.Conv2D(64, 1, activation="relu") for _ in range(3)]
+    model = chain((64,), layers.Reshape((1, 1, 64)), *hidden, layers.Conv2D(16, 1))
+    model.set_weights([rng.laplace(0, 0.1, w.shape) * (w.ndim > 1) for w in model.weights])
+    coarse, samples = ll.quantize(model, x, weight_bits=4), x if has_samples else None
     report = ll.export(coarse, path, samples=samples)
     assert report.snr_db > 30 and "4-bit weights of layer" in report.warnings[0]
-    assert report.quantization_snr_db == pytest.approx(snr_db(coarse(X), model(X)), abs=4)
-    assert not ll.export(ll.quantize(model, X), path, samples=samples).warnings
+    assert report.quantization_snr_db == pytest.approx(snr_db(coarse(x), model(x)), abs=4)
+    assert not ll.export(ll.quantize(model, x), path, samples=samples).warnings
 
 
 def test_the_page_opens_with_warnings_and_the_costliest_layers(path):
