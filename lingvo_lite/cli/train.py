@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
             path = shlex.quote(result.report.path)
             facts.append(("With", f"lingvo-lite generate-c {path} {usage.flags}"))
     data["report"] = result.report._as_data()
-    output.show(args, data, "", result.report, "", facts_table(facts))
+    output.show(args, data, "", result.report, "", *result.report._sections, facts_table(facts))
 
 
 def _read(path: Path) -> Params:

@@ -14,6 +14,7 @@ from lingvo_lite.report import page
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.grading import Grade
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
+from lingvo_lite.report.sections import Section
 from lingvo_lite.report.tables import facts_table, plain_text
 from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.ports import Port
@@ -74,6 +75,7 @@ class Report:
     _compare: Callable[[], list[LayerError]]
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
     _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    _sections: Sequence[Section] = ()
 
     @property
     def ops(self) -> dict[str, int]:
@@ -195,7 +197,13 @@ class Report:
     def _html(self) -> str:
         facts = [row for row in self._rows() if row[0] not in ("Rewrite", "Warning")]
         return page.body(
-            facts, self.warnings, self._summary, self._layer_errors, self.rewrites, self._history
+            facts,
+            self.warnings,
+            self._summary,
+            self._layer_errors,
+            self.rewrites,
+            self._history,
+            self._sections,
         )
 
     def _repr_html_(self) -> str | None:

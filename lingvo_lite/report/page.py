@@ -7,7 +7,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import rich.table
+
 from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.sections import Section
 from lingvo_lite.report.tables import percentage
 from lingvo_lite.tflite.summary import Summary
 
@@ -47,9 +50,11 @@ def body(
     errors: Sequence[LayerError],
     rewrites: Mapping[str, Sequence[str]],
     history: Mapping[str, Sequence[float]],
+    added: Sequence[Section],
 ) -> str:
     sections = {
         "Warnings": "".join(f'<p class="warning">{html.escape(text)}</p>' for text in warnings),
+        **{html.escape(section.title): _section(section) for section in added},
         "Layers that cost most": _costliest(errors),
         "Export": _labelled(facts),
         "Training": history and _curves(history),
@@ -64,6 +69,30 @@ def body(
 def _labelled(rows: Iterable[tuple[str, str]]) -> str:
     cells = (f"<tr><th>{html.escape(a)}</th><td>{html.escape(b)}</td></tr>" for a, b in rows)
     return f"<table>{''.join(cells)}</table>"
+
+
+def _section(section: Section) -> str:
+    parts = list(map(_table, section.tables))
+    if section.draw:
+        figure = _figure()
+        section.draw(figure)
+        parts.append(_svg(figure))
+    return "\n".join(parts)
+
+
+def _table(table: rich.table.Table) -> str:
+    """Returns a terminal's table as HTML."""
+    rows = list(zip(*(map(str, column.cells) for column in table.columns), strict=True))
+    if not table.show_header:
+        return _labelled((label, text) for label, text in rows)
+    styles = [' class="number"' if column.justify == "right" else "" for column in table.columns]
+
+    def line(tag: str, cells: Iterable[str]) -> str:
+        styled = zip(styles, map(html.escape, cells), strict=True)
+        return f"<tr>{''.join(f'<{tag}{style}>{text}</{tag}>' for style, text in styled)}</tr>\n"
+
+    head = line("th", (str(column.header) for column in table.columns))
+    return f"<table>{head}{''.join(line('td', row) for row in rows)}</table>"
 
 
 def _bar(text: str, share: float = 0) -> str:
@@ -118,8 +147,12 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
     return f"<table><tr>{head}</tr>\n{''.join(rows)}</table>"
 
 
+def _figure() -> Any:
+    return figures().Figure((9, 2.4), layout="constrained")
+
+
 def _plots(count: int) -> tuple[Any, Any]:
-    figure = figures().Figure((9, 2.4), layout="constrained")
+    figure = _figure()
     panels = figure.subplots(1, count, squeeze=False)[0]
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,6 +1,5 @@
 """Trains a classifier, exports it, and measures the file."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -11,39 +10,20 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import files, hyperparams, model_files
-from lingvo_lite.exporting import export
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
-from lingvo_lite.report.export import Report
-from lingvo_lite.runtime.runner import Runner
-from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training import distribution, phases
-from lingvo_lite.training.budget import Budget, Usage, tightened
+from lingvo_lite.training.budget import Budget, tightened
 from lingvo_lite.training.data import Data, Splits
+from lingvo_lite.training.delivery import Delivery, Result
 from lingvo_lite.training.progress import Progress
-from lingvo_lite.training.trainer import Phase, Trainer, hits
+from lingvo_lite.training.trainer import Phase, Trainer
 
 _SAMPLES = 512
 _ATTEMPTS_TO_FIT = 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """What `Experiment.run` made. Both accuracies are on the test examples.
-
-    `usage` is what the file takes of the budget, if there is one.
-    """
-
-    model: keras.Model
-    report: Report
-    model_accuracy: float
-    file_accuracy: float
-    test_size: int
-    history: dict[str, list[float]]
-    usage: Usage | None = None
 
 
 def _builds(value: object, base: type) -> bool:
@@ -141,7 +121,8 @@ class Experiment(Checked):
         names = [layer.name for layer in sublayers(unpruned, recursive=True)]
         float_layers.require_names(p.qat.qdomain.float_layers, names)
         trainer = Trainer(p, self._data, splits, strategy, progress)
-        deliver = functools.partial(self._deliver, folder, splits, samples, progress.history)
+        delivery = Delivery(p, folder, self._data, splits, samples)
+        deliver = functools.partial(delivery.deliver, history=progress.history)
         result = self._train_to_fit(trainer, unpruned, samples, strategy, deliver)
         if result:
             progress.finish()
@@ -180,48 +161,6 @@ class Experiment(Checked):
                 break
             plan, limits = [], tightened(limits, excess)
         return result
-
-    def _deliver(
-        self,
-        folder: Path,
-        splits: Splits,
-        samples: list[Any],
-        history: dict[str, list[float]],
-        model: keras.Model,
-    ) -> Result:
-        """Writes the run's files, and measures the TFLite file."""
-        p = self.params
-        with files.replacing(folder / "model.keras") as scratch:
-            model.save(scratch)
-        files.write(folder / "params.txt", p.ToText())
-        files.write(folder / "labels.txt", "".join(f"{name}\n" for name in splits.classes))
-        options = {"target": p.target, "stream_frames": p.stream_frames}
-        report = export.export(
-            model, folder / "model.tflite", p.precision, iter(samples), **options
-        )
-        correct = hits(self._classifier(report.path), splits.test)
-        return Result(
-            model,
-            dataclasses.replace(report, _history=history),
-            model_accuracy=history["val_accuracy"][-1],
-            file_accuracy=float(correct.mean()),
-            test_size=len(correct),
-            history=history,
-            usage=self._budget.usage(report.path) if self._budget.limits else None,
-        )
-
-    def _classifier(self, path: str) -> Any:
-        frames, runtime = self.params.stream_frames, self.params.target
-        if not frames:
-            return Runner(path, runtime)
-        stream = Stream(path, runtime)
-
-        def classify(clip: np.ndarray) -> np.ndarray:
-            stream.reset()
-            lead = [(-len(clip) % frames, 0)] + [(0, 0)] * (clip.ndim - 1)
-            return np.asarray(stream(np.pad(clip, lead, "edge")[None])[0, -1])
-
-        return lambda clips: np.stack(list(map(classify, clips)))
 
     def _make_model(self, splits: Splits) -> keras.Model:
         given, shape, classes = self.params.model, splits.input_shape, len(splits.classes)
