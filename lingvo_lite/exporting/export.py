@@ -95,6 +95,18 @@ def export(
         min_snr_db,
         weight_bits,
     )
+    return export_with(model, path, samples, options, tolerance, c_array)
+
+
+def export_with(
+    model: keras.Model,
+    path: files.PathLike,
+    samples: Any,
+    options: Options,
+    tolerance: float | None = None,
+    c_array: files.PathLike | None = None,
+) -> Report:
+    """Does what `export` does, also for the options that are not public."""
     _validate(options, tolerance, c_array)
     if c_array and files.path_of(c_array).resolve() == files.path_of(path).resolve():
         raise ValueError(f"c_array='{c_array}' is the .tflite file itself. Name a header, *.h.")
@@ -166,7 +178,7 @@ def _attempt(
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
         notes += drift.warnings(model, moved, whole.count)
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:

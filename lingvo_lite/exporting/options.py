@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
@@ -25,6 +25,8 @@ class Options:
     weight_bits: WeightBits = 8
     margin_db: float = 1.0
     """How far above `min_snr_db` the search aims, since other samples give other figures."""
+    metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    """More entries for this package's own record in the file."""
 
     def __post_init__(self) -> None:
         for key, choices in (("precision", PRECISIONS), ("target", RUNTIMES)):

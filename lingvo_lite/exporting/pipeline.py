@@ -36,6 +36,7 @@ class Pipeline:
         """The graph as it was before the converter's ops replaced its unknown layers."""
         self._port_names = graph.input_interface.names, graph.output_interface.names
         self._metadata: dict[str, object] = {
+            **options.metadata,
             "precision": options.precision,
             "inputs": graph.input_interface.nest,
             "outputs": graph.output_interface.nest,
