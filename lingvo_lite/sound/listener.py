@@ -1,0 +1,81 @@
+"""Listens to sound with a TFLite file, as the generated `net_listen` does."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.runtime.streams import Stepper
+from lingvo_lite.sound.features import PCM_SCALE, SILENT
+from lingvo_lite.sound.record import SoundRecord
+
+_CHUNK_SAMPLES = 1 << 18
+
+
+class Detection(NamedTuple):
+    """A class, and how many samples had arrived when it was heard."""
+
+    samples: int
+    label: int
+
+
+class Listener:
+    """Runs a model after every `frames_per_run` frames of a recording.
+
+    A streaming model gets those frames. Any other model gets the latest clip.
+    """
+
+    def __init__(self, loaded: LoadedFile, record: SoundRecord) -> None:
+        self._loaded, self.record = loaded, record
+
+    def listen(self, pcm: np.ndarray) -> list[Detection]:
+        """Returns what is heard in one recording of 16-bit samples, from a fresh start."""
+        chunks = np.split(pcm, range(_CHUNK_SAMPLES, len(pcm), _CHUNK_SAMPLES))
+        detector = self.record.detector
+        found = detector.detections(detector.scores(self.logits(chunks)))
+        return [Detection(self.samples_until(run), label) for run, label in found]
+
+    def samples_until(self, run: int) -> int:
+        """Returns how many samples have arrived when a run takes place. The first run is 0."""
+        return self.record.features.samples_in((run + 1) * self.record.detector.frames_per_run)
+
+    def logits(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
+        """Returns `[runs, classes]` for a recording that comes in chunks of 16-bit samples."""
+        is_streaming = "stream" in self._loaded.file.metadata
+        run = self._stream if is_streaming else self._slide
+        classes = len(self.record.labels)
+        parts = [part.reshape(-1, classes) for part in run(self._frames(chunks))]
+        return np.concatenate([np.zeros((0, classes), np.float32), *parts])
+
+    def _frames(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        features, waiting, start = self.record.features, np.zeros(0, np.float32), 0
+        for chunk in chunks:
+            waiting = np.concatenate([waiting, chunk.astype(np.float32) / PCM_SCALE])
+            frames = features(waiting[start:])
+            yield frames
+            # Where frames have gaps between them, the next one can start beyond this chunk.
+            start += len(frames) * features.frame_step
+            waiting, start = waiting[start:], max(0, start - len(waiting))
+
+    def _stream(self, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        stepper = Stepper(self._loaded)
+        frame_shape = [size or 1 for size in stepper.inputs[0].shape[2:]]
+        silence = self._silence(self.record.silent_runs * self.record.detector.frames_per_run)
+        stepper([silence.reshape(1, -1, *frame_shape)])
+        for frames in parts:
+            yield stepper([frames.reshape(1, len(frames), *frame_shape)])[0]
+
+    def _slide(self, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        length, hop = self.record.frames, self.record.detector.frames_per_run
+        shape = [size or 1 for size in self._loaded.inputs[0].shape]
+        history, end = self._silence(length), length + hop
+        for frames in parts:
+            history = np.concatenate([history, frames])
+            while end <= len(history):
+                yield self._loaded.run_once([history[end - length : end].reshape(shape)])[0]
+                end += hop
+            history, end = history[-length:], end - (len(history) - length)
+
+    def _silence(self, frames: int) -> np.ndarray:
+        return np.full((frames, self.record.features.mel_bins), SILENT, np.float32)

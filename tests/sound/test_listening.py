@@ -1,0 +1,99 @@
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from lingvo_lite.exporting.export import export_with
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.sound.detector import Detector
+from lingvo_lite.sound.features import SILENT, LogMel
+from lingvo_lite.sound.listener import Listener
+from lingvo_lite.sound.record import SoundRecord
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from tests.helpers import assert_close, chain, noise
+
+DETECTOR = Detector(keywords=(1, 2), frames_per_run=2, smoothing=1, threshold=0.6, pause_runs=2)
+RECORD = SoundRecord(LogMel(8000, 64, 40, 5), 6, ("_silence_", "no", "yes"), DETECTOR)
+
+
+@pytest.mark.parametrize("rate, length, step", [(8000, 256, 160), (22050, 705, 441)])
+def test_features_are_tensorflows(rate, length, step):
+    samples = noise(2, 4000) * np.geomspace(1e-5, 0.3, 4000, dtype="float32")
+    power = tf.abs(tf.signal.stft(samples, length, step, length)) ** 2
+    mel = tf.signal.linear_to_mel_weight_matrix(20, length // 2 + 1, rate, 20, rate / 2)
+    features = LogMel(rate, length, step, 20)
+    assert_close(features(samples), np.log10(power @ mel + 1e-6) / 4 + 0.5)
+    np.testing.assert_allclose(features(np.zeros(length)), SILENT)
+
+
+@pytest.mark.parametrize(
+    "leaders, heard",
+    [
+        ("0000", []),
+        ("0111111", [(1, 1)]),  # A word that lasts is heard once.
+        ("11101", [(0, 1), (4, 1)]),
+        ("1220", [(0, 1)]),  # The pause hides a second guess at the same word.
+        ("12222", [(0, 1), (3, 2)]),
+    ],
+)
+def test_the_detector_reports_each_keyword_once(leaders, heard):
+    logits = 9 * np.eye(3)[list(map(int, leaders))]
+    assert DETECTOR.detections(DETECTOR.scores(logits)) == heard
+
+
+def test_smoothing_hides_a_brief_guess():
+    detector = dataclasses.replace(DETECTOR, smoothing=0.5)
+    scores = detector.scores(30 * np.eye(3)[[1, 0, 2, 2]])
+    assert_close(scores[:, 2], np.array([0, 0, 0.5, 0.75]))
+    assert detector.detections(scores) == [(3, 2)]
+
+
+@pytest.fixture(scope="module", params=[None, 2], ids=["clips", "streaming"])
+def exported(request, tmp_path_factory):
+    layers = keras.layers
+    model = chain((6, 5), layers.Conv1D(4, 3), layers.Flatten(), layers.Dense(3))
+    path = tmp_path_factory.mktemp("sound") / "model.tflite"
+    options = Options("float32", stream_frames=request.param, metadata=RECORD.to_metadata())
+    export_with(model, path, None, options)
+    return model, path.read_bytes()
+
+
+@pytest.mark.parametrize("step", [40, 100])
+def test_a_listener_slides_the_model_over_chunks_of_any_length(exported, step):
+    model, content = exported
+    loaded = LoadedFile(content, "the file")
+    assert SoundRecord.of(loaded.file) == RECORD
+    features = dataclasses.replace(RECORD.features, frame_step=step)
+    listener = Listener(loaded, dataclasses.replace(RECORD, features=features))
+    pcm = (noise(2000) * 3000).astype(np.int16)
+    frames = np.concatenate([np.full((6, 5), SILENT), features(pcm / 32768)])
+    clips = np.stack([frames[end - 6 : end] for end in range(8, len(frames) + 1, 2)])
+    for cuts in [], [0, 1, 70, 75, 80, 900, 1999]:
+        assert_close(listener.logits(np.split(pcm, cuts)), model(clips))
+    assert listener.listen(pcm[:10]) == []
+
+
+@pytest.mark.parametrize(
+    "part, key, value, message",
+    [
+        ("features", "frame_length", "64; evil()", "frame_length='64; evil"),
+        ("features", "frame_length", 10**9, "from 1 to 16,384"),
+        ("features", "mel_bins", 6, "the model has"),
+        ("detector", "threshold", float("nan"), "threshold=nan"),
+        ("detector", "keywords", [1, 3], "indices into the labels"),
+        ("detector", "keywords", [], "indices into the labels"),
+        (None, "labels", "abc", "a list of names"),
+        (None, "labels", ["a", "b", "c", "d"], "outputs of 4 values"),
+        (None, "detector", None, "damaged"),
+    ],
+)
+def test_a_damaged_record_is_refused(exported, monkeypatch, part, key, value, message):
+    file = ModelFile(exported[1], "the file")
+    monkeypatch.setattr(ModelFile, "metadata", file.metadata)
+    stored = file.metadata["sound"]
+    (stored[part] if part else stored)[key] = value
+    with pytest.raises(ValueError, match=message):
+        SoundRecord.of(file)
