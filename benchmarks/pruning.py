@@ -107,7 +107,7 @@ def main() -> None:
     else:
         p = model_files.import_file("params/keywords.py").experiment()
         p.data.folder = args.spoken_digits
-        twice_as_fast(Case(p, args.cache / "DS-CNN"), share=0.3, epochs=p.epochs)
+        twice_as_fast(Case(p, args.cache / "DS-CNN"), share=0.25, epochs=p.epochs)
 
 
 if __name__ == "__main__":

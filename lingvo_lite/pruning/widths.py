@@ -20,9 +20,14 @@ _PEAK_NORM = 8
 """A norm this high is close to the peak, but also falls when one of two equal peaks does."""
 
 
-def next_width(width: int) -> int:
-    """Returns the next smaller width that fills the kernels' vectors, or one below 4."""
-    for least, multiple in ((128, 16), (16, 8), (_LEAST_FAST_WIDTH, 4)):
+def next_width(width: int, resource: str) -> int:
+    """Returns the next smaller width that fills the kernels' vectors, or one below 4.
+
+    A limit on MACs asks for speed, and LiteRT's widest kernels take as long for 40 channels as
+    for 48. A limit on bytes is met more closely in smaller steps.
+    """
+    coarse_above = 32 if resource == "macs" else 128
+    for least, multiple in ((coarse_above, 16), (16, 8), (_LEAST_FAST_WIDTH, 4)):
         if width > least:
             return (width - 1) // multiple * multiple
     return (width + 1) // 2
@@ -70,7 +75,7 @@ class Planner:
         """Yields ever narrower widths, until every group has one channel."""
         widths = np.array(start)
         while (widths > 1).any():
-            narrower = np.array(list(map(next_width, widths)))
+            narrower = np.array([next_width(width, resource) for width in widths])
             candidates = np.where(np.eye(len(widths)), narrower, widths)
             savings = self._estimate(widths[None], resource) - self._estimate(candidates, resource)
             damages = [

@@ -154,11 +154,12 @@ def test_removing_channels_equals_not_reading_them(seed):
     assert_close(keras.tree.flatten(small(x)), graph.run(keras.tree.flatten(x)), floor=1)
 
 
-def test_widths_fill_the_kernels_vectors():
+@pytest.mark.parametrize(("resource", "fourth"), [("macs", 112), ("flash_bytes", 120)])
+def test_widths_fill_the_kernels_vectors(resource, fourth):
     widths = [150]
     while widths[-1] > 1:
-        widths.append(next_width(widths[-1]))
-    assert widths[:4] == [150, 144, 128, 120] and widths[-7:] == [24, 16, 12, 8, 4, 2, 1]
+        widths.append(next_width(widths[-1], resource))
+    assert widths[:4] == [150, 144, 128, fourth] and widths[-8:] == [32, 24, 16, 12, 8, 4, 2, 1]
 
 
 @pytest.mark.parametrize(
