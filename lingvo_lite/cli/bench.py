@@ -1,4 +1,4 @@
-"""Time TFLite files side by side on one thread, or count their instructions on a Cortex-M."""
+"""Time TFLite files side by side, or count their instructions on a Cortex-M."""
 
 import argparse
 
@@ -16,6 +16,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=".tflite files, from any tool")
     parser.add_argument("--runtime", choices=RUNTIMES, default="litert", help="default: litert")
     parser.add_argument(
+        "--threads", type=int, default=1, metavar="N", help="for LiteRT (default: 1)"
+    )
+    parser.add_argument(
         "--cpu", choices=list(emulation.CORES), help="count the instructions of the C under QEMU"
     )
     parser.add_argument("--optimize", choices=GOALS, default="speed", help="of the C, with --cpu")
@@ -29,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _count(args: argparse.Namespace) -> None:
+    if args.threads != 1:
+        raise ValueError(f"--threads {args.threads} is for LiteRT. Leave it out with --cpu.")
     profiles = [profile(path, args.cpu, args.optimize) for path in args.files]
     shown: list[object] = []
     for found in profiles:
@@ -55,7 +60,7 @@ def _count(args: argparse.Namespace) -> None:
 def _time(args: argparse.Namespace) -> None:
     contents = [files.read(path) for path in args.files]
     loaded = [
-        LoadedFile(c, f"'{path}'", runtime=args.runtime, time_limit="auto")
+        LoadedFile(c, f"'{path}'", runtime=args.runtime, time_limit="auto", threads=args.threads)
         for c, path in zip(contents, args.files, strict=True)
     ]
     for file in loaded:
@@ -66,7 +71,8 @@ def _time(args: argparse.Namespace) -> None:
         for path, content, ms in zip(args.files, contents, times, strict=True)
     ]
     data = [
-        {"path": path, "size_bytes": len(content), "latency_ms": ms}
+        {"path": path, "size_bytes": len(content), "latency_ms": ms, "threads": args.threads}
         for path, content, ms in zip(args.files, contents, times, strict=True)
     ]
-    output.show(args, data, table(["File"], ["Bytes", "ms a run", "Speed against the first"], rows))
+    heading = "ms a run" if args.threads == 1 else f"ms a run on {args.threads} threads"
+    output.show(args, data, table(["File"], ["Bytes", heading, "Speed against the first"], rows))

@@ -4,9 +4,12 @@ import argparse
 from pathlib import Path
 
 import lingvo_lite as ll
+from lingvo_lite import files
 from lingvo_lite.cli import inputs, output
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.precisions import PRECISIONS
+
+_MOST_LABEL_BYTES = 1 << 24
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +61,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=float, help="largest error that passes, as a share of the output's peak"
     )
+    group = parser.add_argument_group("for apps")
+    group.add_argument("--labels", metavar="FILE", help="a text file with one class name a line")
+    group.add_argument(
+        "--normalization",
+        type=_normalization,
+        metavar="MEAN,STD",
+        help="the model takes (pixel - MEAN) / STD, for pixels from 0 to 255; "
+        "six numbers are the means of R, G and B, and then their stds",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -69,6 +81,7 @@ def run(args: argparse.Namespace) -> None:
     ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     output.check_report(args)
+    labels = None if args.labels is None else _read_labels(args.labels)
     report = ll.export(
         inputs.model(args),
         path,
@@ -83,9 +96,33 @@ def run(args: argparse.Namespace) -> None:
         float_layers=args.float_layers,
         min_snr_db=args.min_snr_db,
         weight_bits=args.weight_bits,
+        labels=labels,
+        normalization=args.normalization,
     )
     output.write_report(args, report)
     output.show(args, report._as_data(), report)
+
+
+def _read_labels(path: str) -> list[str]:
+    """A comment starts with "# ", since "#" and "#1" may be labels."""
+    lines = map(str.strip, files.read_text(path, _MOST_LABEL_BYTES).splitlines())
+    labels = [line for line in lines if line and not line.startswith("# ")]
+    if not labels:
+        raise ValueError(f"'{path}' has no labels. Write the name of each class on a line.")
+    return labels
+
+
+def _normalization(text: str) -> tuple[list[float], list[float]]:
+    try:
+        numbers = list(map(float, text.split(",")))
+    except ValueError:
+        numbers = []
+    if len(numbers) not in (2, 6):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be a mean and a std, like 127.5,127.5, or three means and three stds"
+        )
+    half = len(numbers) // 2
+    return numbers[:half], numbers[half:]
 
 
 def _weight_bits(text: str) -> int | dict[str, int]:

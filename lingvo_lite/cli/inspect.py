@@ -1,11 +1,14 @@
-"""Show a TFLite file's inputs, outputs and ops."""
+"""Show a TFLite file's inputs, outputs, ops and labels."""
 
 import argparse
+import warnings
 
 from lingvo_lite import files
 from lingvo_lite.cli import output
+from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.export import summary_rows
 from lingvo_lite.report.tables import facts_table, table
+from lingvo_lite.tflite import app_metadata
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 
@@ -16,7 +19,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     content = files.read(args.file)
-    summary = Summary.of(ModelFile(content, f"'{args.file}'"))
+    file = ModelFile(content, f"'{args.file}'")
+    summary = Summary.of(file)
+    try:
+        app = app_metadata.read(file, content)
+    except ValueError as error:  # The model runs without its metadata, so the rest is still shown.
+        warnings.warn(str(error), stacklevel=1)
+        app = app_metadata.AppMetadata()
     rows = [
         (
             op.layer,
@@ -31,4 +40,5 @@ def run(args: argparse.Namespace) -> None:
     ops = table(["Layer", "Op", "Output", "Type"], ["MACs", "Weight bytes"], rows)
     facts = [("File", args.file), ("Size", f"{len(content):,} bytes"), *summary_rows(summary)]
     data = {"size_bytes": len(content), "macs": summary.macs, **vars(summary)}
-    output.show(args, data, ops, "", facts_table(facts))
+    facts += app_rows(app, summary)
+    output.show(args, data | app_data(app, summary), ops, "", facts_table(facts))

@@ -15,7 +15,9 @@ from lingvo_lite.exporting.conversion_check import check_conversions
 from lingvo_lite.exporting.diagnosis import Diagnosis, LayerCosts
 from lingvo_lite.exporting.gate import Gate
 from lingvo_lite.exporting.holdout import Holdout
+from lingvo_lite.exporting.labels import Labels, by_output
 from lingvo_lite.exporting.mixed_precision import Shortfall, require_reached
+from lingvo_lite.exporting.normalization import Normalizations, by_input, contradictions
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.exporting.preprocessor import preprocessor_notes
@@ -32,6 +34,7 @@ from lingvo_lite.quant.weight_bits import WeightBits, require_kernels
 from lingvo_lite.report.export import Report
 from lingvo_lite.runtime import micro, timing
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.summary import Summary
 
 _MACS_A_GATE = 200_000_000
@@ -52,6 +55,8 @@ def export(
     float_layers: Sequence[str] = (),
     min_snr_db: float | None = None,
     weight_bits: WeightBits = 8,
+    labels: Labels | None = None,
+    normalization: Normalizations | None = None,
 ) -> Report:
     """Writes `model` as a TFLite file, after running that file against the model.
 
@@ -79,6 +84,11 @@ def export(
             too. An integer file reaches it with the fewest layers at a higher precision.
         weight_bits: 4 gives an int8 file int4 kernels, except those that would suffer most for
             the fewest bytes. A dict gives 4 or 8 for layers and blocks by name; others have 8.
+        labels: The names of the classes in order, which go into the metadata that apps read. A
+            dict gives them for several outputs by name.
+        normalization: `(mean, std)`, which tells apps to give the model `(pixel - mean) / std`,
+            for pixels from 0 to 255. Each is a number, or one for each channel. The file does not
+            apply it, so `samples` are normalized already. MediaPipe also needs `float_io`.
 
     Raises:
         ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
@@ -94,6 +104,8 @@ def export(
         float_layers,
         min_snr_db,
         weight_bits,
+        labels,
+        normalization,
     )
     return export_with(model, path, samples, options, tolerance, c_array)
 
@@ -133,6 +145,9 @@ def _attempt(
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None, is_streamed=bool(stream_frames))
         real = Samples(given, graph)
+        images = by_input(options.normalization, graph, bool(stream_frames))
+        app = AppMetadata(model.name, images, by_output(options.labels, graph))
+        app_notes = contradictions(images, graph, real)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         doubts += preprocessor_notes(model, graph)
         holdout = Holdout.of(real, graph, options)
@@ -152,7 +167,7 @@ def _attempt(
         if timeline and stream_frames:
             reference = StreamReference(whole, graph, timeline, stream_frames)
             pipeline.stream(timeline, int(stream_frames))
-        written = pipeline.write(whole.has_independent_rows)
+        written = pipeline.write(whole.has_independent_rows, app)
         content, source = written.content, f"The {precision} file of model {model.name!r}"
         # An exact match with the model proves a float32 file, so it needs the gate only to fail.
         is_plain = precision == "float32" and target == "litert"
@@ -176,7 +191,7 @@ def _attempt(
         if not stream_frames:
             notes += judge.warnings_at_size(*whole.errors_when_large(loaded), errors)
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
-        notes += drift.warnings(model, moved, whole.count)
+        notes += drift.warnings(model, moved, whole.count) + app_notes
     for note in notes:
         warnings.warn(note, stacklevel=4)
     header = c_array and micro_header.header(loaded, content, c_array)
@@ -195,6 +210,7 @@ def _attempt(
         weight_bits=pipeline.weight_bits,
         _summary=Summary.of(loaded.file),
         _errors=errors,
+        _app=app,
         _kept=pipeline.kept,
         _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with "
         + holdout.describe(whole.count),

@@ -5,6 +5,8 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
+from lingvo_lite.exporting.labels import Labels
+from lingvo_lite.exporting.normalization import Normalizations
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Shape
@@ -23,6 +25,8 @@ class Options:
     float_layers: Sequence[str] = ()
     min_snr_db: float | None = None
     weight_bits: WeightBits = 8
+    labels: Labels | None = None
+    normalization: Normalizations | None = None
     margin_db: float = 1.0
     """How far above `min_snr_db` the search aims, since other samples give other figures."""
     metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)

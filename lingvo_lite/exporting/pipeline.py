@@ -15,6 +15,7 @@ from lingvo_lite.interface import UniqueNames
 from lingvo_lite.quant import placement, raw_inputs
 from lingvo_lite.quant.float_layers import whole_layer
 from lingvo_lite.quant.weight_bits import asks_for_int4
+from lingvo_lite.tflite.app_metadata import AppMetadata
 
 
 class Pipeline:
@@ -165,7 +166,7 @@ class Pipeline:
             names += [unique.claim(f"{prefix}state_{index}") for index in range(self.states)]
             self._metadata[side] = {name: name for name in names}
 
-    def write(self, has_independent_rows: bool) -> writing.Written:
+    def write(self, has_independent_rows: bool, app: AppMetadata | None = None) -> writing.Written:
         """Returns the file. Afterwards each node of `graph` is one of the file's ops."""
         self._note(backend.compile_graph(self.graph, self._options, self.states))
         self.weight_bits = stored_bits(self.graph)
@@ -174,7 +175,7 @@ class Pipeline:
             self.kept = dict.fromkeys(wide, "int8") | self.kept
         metadata = self._metadata | {"independent_rows": has_independent_rows}
         uses_float16 = self._options.precision == "float16"
-        return writing.write(self.graph, self._port_names, metadata, uses_float16)
+        return writing.write(self.graph, self._port_names, metadata, uses_float16, app)
 
 
 def _is_inside_a_layer(tensor: Tensor) -> bool:

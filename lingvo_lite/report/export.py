@@ -11,12 +11,14 @@ import numpy as np
 import rich.table
 
 from lingvo_lite.report import page
+from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.grading import Grade
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
 from lingvo_lite.report.sections import Section
 from lingvo_lite.report.tables import facts_table, plain_text
 from lingvo_lite.runtime import micro
+from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.ports import Port
 from lingvo_lite.tflite.summary import Summary
 
@@ -73,6 +75,7 @@ class Report:
     _stream: dict[str, Any]
     _outlasts_padding: bool
     _compare: Callable[[], list[LayerError]]
+    _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
     _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     _sections: Sequence[Section] = ()
@@ -184,6 +187,7 @@ class Report:
             rows.append(("Quantizing", text))
         rows.append(("Checked", self._checked_on))
         rows.append(("Latency", f"{self.latency_ms:.3g} ms on this machine, one thread"))
+        rows += app_rows(self._app, self._summary)
         return rows + [("Warning", text) for text in self.warnings]
 
     @functools.cached_property
@@ -216,7 +220,8 @@ class Report:
             "state_bytes", "kept_layers", "agreement", "quantization_snr_db", "weight_bits",
         )  # fmt: skip
         ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
-        return {name: getattr(self, name) for name in names} | ends
+        for_apps = app_data(self._app, self._summary)
+        return {name: getattr(self, name) for name in names} | ends | for_apps
 
     def __rich__(self) -> rich.table.Table:
         return facts_table(self._rows())

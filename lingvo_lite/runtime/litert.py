@@ -9,15 +9,17 @@ from lingvo_lite.runtime.engine import Engine
 
 
 class LiteRT(Engine):
-    """Runs on one thread, with XNNPACK, or with the reference kernels if every tensor is kept."""
+    """Runs with XNNPACK, or with the reference kernels if every tensor is kept."""
 
-    def __init__(self, content: bytes, source: str, keeps_tensors: bool = False) -> None:
+    def __init__(
+        self, content: bytes, source: str, keeps_tensors: bool = False, threads: int = 1
+    ) -> None:
         self._source = source
         resolvers = interpreter.OpResolverType
         try:
             self._interpreter = interpreter.Interpreter(
                 model_content=content,
-                num_threads=1,
+                num_threads=threads,
                 experimental_preserve_all_tensors=keeps_tensors,
                 experimental_op_resolver_type=(
                     resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lingvo_lite import files
+from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Batch, Interface, conform
 from lingvo_lite.runtime import independence, isolated, litert, micro
 from lingvo_lite.runtime.engine import Engine
@@ -14,11 +15,21 @@ from lingvo_lite.tflite.ports import ports
 from lingvo_lite.tflite.summary import Summary
 
 RUNTIMES = ("litert", "micro")
+_MOST_THREADS = 256
 
 
 def ample_seconds(file: ModelFile) -> float:
     """Returns a time limit that a sound run meets even on Micro, on a slow and busy machine."""
     return 20 + Summary.of(file).macs / 1e7
+
+
+def _require_threads(threads: int, runtime: str) -> None:
+    if not is_whole(threads, 1) or threads > _MOST_THREADS:
+        raise ValueError(
+            f"threads={threads!r:.80} must be a whole number from 1 to {_MOST_THREADS}."
+        )
+    if threads > 1 and runtime == "micro":
+        raise ValueError(f"threads={threads} needs LiteRT, since TFLite Micro runs on one thread.")
 
 
 class LoadedFile:
@@ -32,6 +43,7 @@ class LoadedFile:
         time_limit: The seconds that one run may take, or "auto" for `ample_seconds`. A file that
             could hang then runs in the worker process: one with control flow on LiteRT, and any
             file on Micro. Micro always has a limit, which is "auto" unless one is given.
+        threads: How many threads LiteRT may use for one run.
 
     Raises:
         Timeout: From any run, including Micro's trial run on loading, that exceeds the limit.
@@ -45,11 +57,13 @@ class LoadedFile:
         keeps_tensors: bool = False,
         runtime: str = "litert",
         time_limit: float | Literal["auto"] | None = None,
+        threads: int = 1,
     ) -> None:
         if runtime not in RUNTIMES:
             raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
+        _require_threads(threads, runtime)
         self.file = file = ModelFile(content, source)
-        make_litert = functools.partial(litert.LiteRT, content, source, keeps_tensors)
+        make_litert = functools.partial(litert.LiteRT, content, source, keeps_tensors, int(threads))
         self.engine: Engine
         if runtime == "litert" and not (time_limit and isolated.control_flow_layers(file)):
             self.engine = make_litert()
@@ -123,14 +137,15 @@ class Runner:
     Args:
         path: The `.tflite` file.
         runtime: `"litert"`, or `"micro"` for TFLite Micro's own kernels.
+        threads: How many threads LiteRT may use for one run. Micro has only one.
 
     Raises:
         ValueError: If the file does not load, or an input does not fit it. On Micro, also if a
             run crashes or does not end.
     """
 
-    def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:
-        self._loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime)
+    def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
+        self._loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime, threads=threads)
         self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
 
     def __call__(self, inputs: Any) -> Any:

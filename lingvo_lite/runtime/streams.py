@@ -70,13 +70,15 @@ class Stream:
     Args:
         path: The `.tflite` file.
         runtime: `"litert"` or `"micro"`.
+        threads: How many threads LiteRT may use for one streaming step.
 
     Raises:
         ValueError: If the file is not a streaming model, or the frames do not fit it.
     """
 
-    def __init__(self, path: files.PathLike, runtime: str = "litert") -> None:
-        self._stepper = Stepper(LoadedFile(files.read(path), f"'{path}'", runtime=runtime))
+    def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
+        loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime, threads=threads)
+        self._stepper = Stepper(loaded)
         self._inputs, self._outputs = (
             Interface(self._stepper.facts[s]) for s in ("inputs", "outputs")
         )

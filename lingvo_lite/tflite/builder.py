@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import c_text
 from lingvo_lite.interface import Shape
-from lingvo_lite.tflite import versions
+from lingvo_lite.tflite import app_metadata, versions
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import FORMAT_VERSION, METADATA_NAME, RELEASE_NAME, ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams
@@ -119,16 +119,23 @@ class FileBuilder:
             main.tensors[entry.tensorIndex].name = entry.name
         self._model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default")]
 
-    def finish(self, metadata: Mapping[str, object] | None = None) -> bytes:
-        """Returns the file, with `metadata` as this package's own record."""
-        entries = {RELEASE_NAME: versions.latest(self._releases).ljust(16, "\0")}
+    def finish(
+        self,
+        metadata: Mapping[str, object] | None = None,
+        app: app_metadata.AppMetadata | None = None,
+    ) -> bytes:
+        """Returns the file, with `metadata` as this package's own record, and `app` for apps."""
+        entries = {RELEASE_NAME: versions.latest(self._releases).ljust(16, "\0").encode()}
         if metadata is not None:
             record = {"format": FORMAT_VERSION, **metadata}
-            entries[METADATA_NAME] = json.dumps(record, separators=(",", ":"))
+            entries[METADATA_NAME] = json.dumps(record, separators=(",", ":")).encode()
+        label_files: dict[str, str] = {}
+        if app:
+            entries[app_metadata.ENTRY_NAME], label_files = app_metadata.encode(app, self._file)
         self._model.metadata = [
-            schema.MetadataT(name, self._buffer(text.encode())) for name, text in entries.items()
+            schema.MetadataT(name, self._buffer(content)) for name, content in entries.items()
         ]
-        return self._file.to_bytes()
+        return app_metadata.append_files(self._file.to_bytes(), label_files)
 
     def _buffer(self, content: bytes) -> int:
         self._model.buffers.append(schema.BufferT(np.frombuffer(content, np.uint8)))

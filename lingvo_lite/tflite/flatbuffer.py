@@ -130,12 +130,12 @@ class ModelFile:
     @property
     def min_runtime_version(self) -> str | None:
         """The oldest TFLite release that runs the file, if the file says so."""
-        return self._entry(RELEASE_NAME).rstrip(b"\0").decode() or None
+        return self.entry(RELEASE_NAME).rstrip(b"\0").decode() or None
 
     @property
     def metadata(self) -> dict[str, Any]:
         """What an export of ours recorded. It is empty for a file from another tool."""
-        record: dict[str, Any] = json.loads(self._entry(METADATA_NAME) or "{}")
+        record: dict[str, Any] = json.loads(self.entry(METADATA_NAME) or "{}")
         if record and record["format"] > FORMAT_VERSION:
             raise ValueError(
                 f"{self.source} has metadata of format {record['format']}, and this "
@@ -143,7 +143,8 @@ class ModelFile:
             )
         return record
 
-    def _entry(self, name: bytes) -> bytes:
+    def entry(self, name: bytes) -> bytes:
+        """Returns the bytes of a metadata entry, which are empty if the file has none such."""
         for entry in items(self.model.metadata):
             if entry.name == name:
                 return bytes(self.model.buffers[entry.buffer].data)

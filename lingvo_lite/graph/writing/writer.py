@@ -10,6 +10,7 @@ from lingvo_lite import ops
 from lingvo_lite.graph.builtin_op import BuiltinOp
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.writing import operands
+from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.builder import FileBuilder, make_options
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.quant_params import QuantParams
@@ -29,6 +30,7 @@ def write(
     port_names: tuple[Sequence[str], Sequence[str]] | None = None,
     metadata: Mapping[str, object] | None = None,
     uses_float16: bool = False,
+    app: AppMetadata | None = None,
 ) -> Written:
     """Returns the file for `graph`.
 
@@ -37,12 +39,13 @@ def write(
         port_names: The names of the inputs and of the outputs, for the file's signature.
         metadata: This package's own record.
         uses_float16: Store the constants that lose nothing by it as float16.
+        app: The labels and normalization, by the names in `port_names`.
     """
     builder = FileBuilder()
     indices = _GraphWriter(builder, uses_float16).write(graph)
     if port_names:
         builder.set_signature(*port_names)
-    return Written(builder.finish(metadata), indices)
+    return Written(builder.finish(metadata, app), indices)
 
 
 class _GraphWriter:
