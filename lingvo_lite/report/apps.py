@@ -17,7 +17,7 @@ def app_rows(app: AppMetadata, summary: Summary) -> list[tuple[str, str]]:
         rest = f" and {len(labels) - _SHOWN_LABELS:,} more" if labels[_SHOWN_LABELS:] else ""
         rows.append(("Labels", f"{name}: {shown}{rest}"))
     if needs := mediapipe_needs(app, summary):
-        rows.append(("MediaPipe", f"It will not load this file. It needs {'; and '.join(needs)}."))
+        rows.append(("MediaPipe", f"It cannot use this file. It needs {'; and '.join(needs)}."))
     return rows
 
 
@@ -53,7 +53,7 @@ def _needs(app: AppMetadata, summary: Summary) -> Iterator[str]:
     if image.shape[0] not in (1, None):
         yield "a batch size of 1"
     if None in image.shape[1:]:
-        yield "a fixed height and width"
+        yield "a fixed height and width"  # It would shrink each picture to a single pixel.
     normalization = app.normalization.get(image.name)
     if not normalization and image.stored_dtype != "uint8":
         yield "`normalization`, which is (0, 1) for a model that takes pixels from 0 to 255"

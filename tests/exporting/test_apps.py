@@ -207,10 +207,12 @@ def test_other_forms_of_classes(path, last, kind):
     assert seen["inputs"][0]["content"] == (2, 2)  # This is a gray image.
 
 
-def test_bytes_go_in_as_they_are(path):
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_bytes_go_in_as_they_are(path, precision):
     image = keras.Input((4, 4, 3), dtype="uint8")
     model = keras.Model(image, layers.GlobalAveragePooling2D()(layers.Rescaling(1 / 255)(image)))
-    assert "MediaPipe" not in str(ll.export(model, path, labels=LABELS))
+    report = ll.export(model, path, precision, PIXELS, float_io=True, labels=LABELS)
+    assert "MediaPipe" not in str(report)
     assert as_apps_see(path)["inputs"][0]["content"] == (2, 1)
     with pytest.raises(ValueError, match=r"of type uint8.*\(0, 1\)"):
         ll.export(model, path, normalization=(127.5, 127.5))

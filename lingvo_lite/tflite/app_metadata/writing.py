@@ -66,7 +66,7 @@ def append_files(content: bytes, texts: Mapping[str, str]) -> bytes:
 
 
 def _input(port: Port, normalization: Normalization | None) -> _Table:
-    if port.dtype == "uint8" and port.shape[3:] == (3,):
+    if port.stored_dtype == "uint8" and port.shape[3:] == (3,):
         normalization = RAW_PIXELS  # MediaPipe takes such an input only if it is called an image.
     return _image(port, normalization) if normalization else _features(port)
 
