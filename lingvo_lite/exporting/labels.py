@@ -1,6 +1,5 @@
 """Checks the `labels` of an export, and finds the outputs that they name."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,7 +53,7 @@ def _checked(labels: Any) -> list[str]:
 def _only_match(count: int, outputs: Mapping[str, Tensor]) -> str:
     if len(outputs) == 1:
         return next(iter(outputs))
-    matches = [name for name, tensor in outputs.items() if _class_count(tensor) == count]
+    matches = [name for name, tensor in outputs.items() if count in _class_counts(tensor)]
     if len(matches) != 1:
         shapes = {name: tensor.shape for name, tensor in outputs.items()}
         raise ValueError(
@@ -65,19 +64,21 @@ def _only_match(count: int, outputs: Mapping[str, Tensor]) -> str:
     return matches[0]
 
 
-def _class_count(tensor: Tensor) -> int | None:
-    """Returns how many scores an example or a position has, or None for an output of class ids."""
+def _class_counts(tensor: Tensor) -> list[int | None]:
+    """Returns the numbers of labels that suit an output. For class ids, they are unknown."""
     if "int" in tensor.dtype:
-        return None
-    sizes = [size or 0 for size in tensor.shape[1:]]
-    is_vector = sum(size != 1 for size in sizes) <= 1
-    return math.prod(sizes) if is_vector and 0 not in sizes else sizes[-1]
+        return []
+    sizes = tensor.shape[1:] or (1,)
+    if sizes[1:] == (1, 1):  # A classifier with its channels first may keep its pooled axes.
+        return [sizes[0], 1]
+    return [sizes[-1]]
 
 
 def _require_count(labels: list[str], name: str, tensor: Tensor) -> None:
-    count = _class_count(tensor)
-    if count in (None, len(labels)):
+    counts = _class_counts(tensor)
+    if not counts or len(labels) in counts:
         return
+    count = counts[0]
     remedy = "Give one name for each class, in order."
     if count == 1 and len(labels) == 2:
         remedy = f"A single score is that of the second class, so give only {labels[1:]!r:.80}."

@@ -131,7 +131,8 @@ def _against_samples(normalization: Normalization, images: list[np.ndarray]) -> 
     is_uncentred = black < -white / 2 and 0 <= low < 0.05 * high
     if is_beyond or is_flat or is_uncentred:
         return (
-            f"that runs from {black:.3g} to {white:.3g}, and `samples` from {low:.3g} to {high:.3g}"
+            f"that gives values from {black:.3g} to {white:.3g}, and `samples` hold values from "
+            f"{low:.3g} to {high:.3g}"
         )
     return None
 

@@ -264,6 +264,13 @@ def test_mistakes_are_refused(path, options, message):
     assert not path.exists()
 
 
+def test_one_score_for_each_frame_takes_one_label(path):
+    model = chain((3, 2), layers.Dense(1))
+    assert "'speech'" in str(ll.export(model, path, labels=["speech"]))
+    with pytest.raises(ValueError, match="needs 1"):
+        ll.export(model, path, labels=LABELS)
+
+
 def test_a_model_that_does_not_suit_is_refused(path):
     with pytest.raises(ValueError, match=r"is for an image .* has shape \(None, 8\)"):
         ll.export(classifier(shape=(8,)), path, normalization=(0, 1))
@@ -277,7 +284,7 @@ def test_a_model_that_does_not_suit_is_refused(path):
 def test_samples_are_held_to_the_normalization(path, stated):
     model = classifier()
     for mean, std in {(0, 1), (0, 255), (127.5, 127.5)} - {stated}:
-        with pytest.warns(UserWarning, match="`normalization` tells apps .* `samples` from"):
+        with pytest.warns(UserWarning, match="`normalization` tells apps .* `samples` hold"):
             ll.export(model, path, samples=(PIXELS - mean) / std, normalization=stated)
     for pixels in (PIXELS, PIXELS / 8, 200 + PIXELS / 5):
         ll.export(model, path, samples=(pixels - stated[0]) / stated[1], normalization=stated)
