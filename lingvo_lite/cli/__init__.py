@@ -4,6 +4,7 @@ Every command's module is imported to list its flags. So a module imports what n
 inside `run`, and `--help` and the commands that only read a file start fast.
 """
 
+import io
 import logging
 import os
 import sys
@@ -40,6 +41,8 @@ def main(argv: Sequence[str]) -> int:
     in this package.
     """
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot take every label.
     with warnings.catch_warnings():
         if not args.verbose:
             _quieten()

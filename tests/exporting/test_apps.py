@@ -1,5 +1,6 @@
 """The metadata for apps. The oracle is a file that MediaPipe's own writer made."""
 
+import io
 import json
 import struct
 import zipfile
@@ -113,6 +114,13 @@ def test_inspect_reads_another_tools_metadata(command):
     printed = command("inspect", RECORDING)
     assert "scores: 'cat', 'dog', 'Grünfink 鳥'" in printed
     assert "x: (pixel - [123.7, 116.3, 103.5]) / [58.4, 57.1, 57.4]" in printed
+
+
+def test_labels_print_in_a_narrow_encoding(monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr("sys.stdout", stream)
+    assert cli.main(["inspect", str(RECORDING)]) == 0
+    assert "'Grünfink ?'" in stream.buffer.getvalue().decode("cp1252")
 
 
 def test_inspect_goes_on_without_the_archive(path, capsys):
