@@ -24,6 +24,12 @@ def comment(text: str) -> str:
     return "/* " + re.sub(r"[^\w .,:;()\[\]=+'-]", "_", text, flags=re.ASCII) + " */"
 
 
+def string(content: bytes) -> str:
+    """Returns a literal in which no byte can end it, or form an escape or a trigraph."""
+    plain = re.sub(rb"[^\w .,:;()+=!'-]", lambda byte: b"\\%03o" % ord(byte[0]), content)
+    return f'"{plain.decode()}"'
+
+
 def number(value: float) -> str:
     if isinstance(value, int):
         return "INT32_MIN" if value == -(1 << 31) else str(value)

@@ -20,7 +20,7 @@ class Generated:
     """The result of `generate_c`.
 
     Attributes:
-        files: The source, the header and the self-test.
+        files: The source, the header, the self-test and, for a file that listens, the example.
         ram_bytes: Static memory, states and the stack. The caller holds inputs and outputs.
         flash_bytes: Constants and code.
         stack_bytes: The stack's share in `ram_bytes`.
@@ -47,9 +47,12 @@ def generate_c(
     The code needs only the C library, and no heap. Integer results are TFLite Micro's, bit for
     bit, except for the few ops that the manual lists.
 
+    The file of a sound experiment also gets `<name>_listen`, which hears keywords in PCM samples,
+    and `examples/<name>_wav.c`, a program that gives it a WAV file.
+
     Args:
         tflite_path: A float32, int8 or int16x8 file, from any tool.
-        folder: Where the three files go.
+        folder: Where the files go.
         name: Of the files, and what their functions start with.
         cpu: "cortex-m4", "cortex-m7", "cortex-m33" or "cortex-m55", for kernels in that core's
             own instructions. The source still builds for any other.
@@ -78,11 +81,14 @@ def write_c(
     source = Source(file, header, CORES[cpu], optimize == "ram", first_states)
     parts = source.parts()
     texts = {
-        ".c": parts,
-        ".h": [header.text(source.static_bytes, source.stack_bytes)],
-        "_test.c": [test],
+        f"{name}.c": parts,
+        f"{name}.h": [header.text(source.static_bytes, source.stack_bytes)],
+        f"{name}_test.c": [test],
     }
-    paths = [str(Path(folder, name + ending)) for ending in texts]
+    if header.listening:
+        # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
+        texts[f"examples/{name}_wav.c"] = [header.listening.example()]
+    paths = [str(Path(folder, path)) for path in texts]
     for path, pieces in zip(paths, texts.values(), strict=True):
         with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
             print(*pieces, sep="\n", end="", file=output)

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from lingvo_lite import c_text
+from lingvo_lite.codegen.listening import Listening
 from lingvo_lite.codegen.micro_header import port_macros
 from lingvo_lite.codegen.program import wrapped
 from lingvo_lite.interface import UniqueNames
+from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import Port, ports
 
@@ -29,7 +31,7 @@ extern "C" {{
 
 /* The arrays have their channels last, and must not overlap. Not reentrant. */
 {signature};
-{reset}
+{reset}{listening}
 #ifdef __cplusplus
 }}
 #endif
@@ -57,6 +59,11 @@ class Header:
             ]
             for side in ("in", "out")
         )
+        self.listening = None
+        if record := SoundRecord.of(file):
+            features, logits = self.inputs[0].port, self.outputs[0].port
+            self.listening = Listening(record, name, features, logits, self.is_streaming)
+        self.has_reset = self.is_streaming or bool(self.listening)
 
     @property
     def signature(self) -> str:
@@ -80,6 +87,6 @@ class Header:
             stack_bytes=stack_bytes,
             ports="\n".join(macros),
             signature=self.signature,
-            reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n"
-            * self.is_streaming,
+            reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n" * self.has_reset,
+            listening=self.listening.declarations() if self.listening else "",
         )

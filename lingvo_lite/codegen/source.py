@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.codegen import generic  # noqa: F401  It fills EMITTERS.
+from lingvo_lite.codegen import generic, listening  # noqa: F401  `generic` fills EMITTERS.
 from lingvo_lite.codegen.cores import Core, choose_kernel
 from lingvo_lite.codegen.fusion import fuse
 from lingvo_lite.codegen.header import Header
@@ -145,6 +145,8 @@ class Source:
             self._write(stage)
         for tensor, pointer in program.memory.copies:
             program.call("memmove", pointer, program.pointer(tensor), file.byte_size(tensor))
+        if self.header.listening:
+            self.header.listening.emit(program.section)
         reset, dump = self._reset(), Section()
         dump.include("dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
@@ -157,9 +159,9 @@ class Source:
                 name=name, largest=largest, macro=name.upper(), dump=dump.files["dump"]
             ),
             f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
+            self._arena(),
             *program.section.parts(),
             *kernel_parts,
-            self._arena(),
             reset,
             f"{self.header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
         ]
@@ -248,15 +250,24 @@ class Source:
         stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
         has_generic_ops = any(not stage.calls for stage in self.stages)
         arguments = _STACK_A_PORT * (len(self.header.inputs) + len(self.header.outputs))
-        return _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
+        run = _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
+        if self.header.listening:
+            return listening.STACK_BYTES + max(run, listening.FEATURES_STACK_BYTES)
+        return run
 
     @property
     def static_bytes(self) -> int:
         sizes = [np.dtype(dtype).itemsize * (count or 1) for _, dtype, count in self._members()]
-        return self._program.memory.arena_bytes + -(-sum(sizes) // 4) * 4
+        listener = self.header.listening.static_bytes if self.header.listening else 0
+        return self._tensor_bytes + -(-sum(sizes) // 4) * 4 + listener
+
+    @property
+    def _tensor_bytes(self) -> int:
+        borrowed = self.header.listening.scratch_bytes if self.header.listening else 0
+        return max(self._program.memory.arena_bytes, borrowed)
 
     def _arena(self) -> str:
-        size = self._program.memory.arena_bytes
+        size = self._tensor_bytes
         lines = [
             f"  union {{\n    int8_t bytes[{size}];\n    int32_t words[{size // 4}];\n"
             f"    float floats[{size // 4}];\n  }} tensors;\n"
@@ -281,8 +292,6 @@ class Source:
                 lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
         self._program.section.count("".join(lines), 24 * len(lines))
         lines += ["  arena.has_started = 1;\n"] * bool(lines)
-        return (
-            f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"
-            if self.header.is_streaming
-            else ""
-        )
+        lines += ["  listener.has_started = 0;\n"] * bool(self.header.listening)
+        definition = f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"
+        return definition if self.header.has_reset else ""

@@ -10,6 +10,7 @@ from lingvo_lite import files
 from lingvo_lite.codegen import cores
 from lingvo_lite.codegen.emulation import running
 from lingvo_lite.codegen.generating import write_c
+from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.ports import Port
 
 
@@ -22,7 +23,11 @@ class LayerCount:
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """One run on noise. Layers whose rows take turns are counted together."""
+    """One run on noise. Layers whose rows take turns are counted together.
+
+    For a file that listens, `listening` has the instructions that the "features", the "model" and
+    the "detector" take for a second of sound, and the sizes are those with `net_listen`.
+    """
 
     path: str
     cpu: str
@@ -30,6 +35,7 @@ class Profile:
     flash_bytes: int
     ram_bytes: int
     layers: list[LayerCount]
+    listening: dict[str, int] | None = None
 
 
 def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
@@ -41,11 +47,37 @@ def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
         outputs = [_noise(port) for _, port in source.header.outputs]
         # A stream's first run also resets its states, so the second is counted.
         runs = [inputs] * (2 if source.header.states else 1)
-        whole = running.run(Path(folder), cpu, runs, outputs)
-        marks = running.run(Path(folder), cpu, runs, outputs, with_marks=True).marks
+        whole = linked = running.run(Path(folder), cpu, runs, outputs)
+        each_layer = running.Marks("NET_MARK", len(source.stages))
+        marks = running.run(Path(folder), cpu, runs, outputs, marks=each_layer).marks
+        a_second = None
+        if source.header.listening:
+            linked, a_second = _listen(Path(folder), cpu, source.header.listening.record)
     layers = [LayerCount(*names, n) for names, n in zip(source.stage_names(), marks, strict=True)]
-    ram_bytes = whole.static_bytes + whole.stack_bytes
-    return Profile(str(path), cpu, whole.instructions, whole.flash_bytes, ram_bytes, layers)
+    sizes = linked.flash_bytes, linked.static_bytes + linked.stack_bytes
+    return Profile(str(path), cpu, whole.instructions, *sizes, layers, a_second)
+
+
+def _listen(
+    folder: Path, cpu: str, record: SoundRecord
+) -> tuple[running.Measurement, dict[str, int]]:
+    """Gives `net_listen` chunks that each bring one run of the model, and counts the last."""
+    mel = record.features
+    period = record.detector.frames_per_run * mel.frame_step
+    shape = mel.frame_length // period + 3, 1, period
+    chunks = np.random.default_rng(0).integers(-3000, 3000, shape, np.int16)
+    measured = running.run(
+        folder,
+        cpu,
+        list(map(list, chunks)),
+        [],
+        marks=running.Marks("NET_LISTEN_MARK", 3),
+        call=f"net_listen({{0}}, {period})",
+    )
+    _, model, detector = measured.marks
+    features = measured.instructions - model - detector
+    parts = {"features": features, "model": model, "detector": detector}
+    return measured, {key: round(n * mel.sample_rate / period) for key, n in parts.items()}
 
 
 def _noise(port: Port) -> np.ndarray:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,13 @@ SECTIONS {{
 """
 
 
+class Marks(NamedTuple):
+    """A macro of the generated code, and how often one run passes it."""
+
+    macro: str
+    passes: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Measurement:
     """Counts are those of the last run. Sizes include what the net takes from the C library.
@@ -42,7 +50,7 @@ class Measurement:
     Attributes:
         outputs: Those of each run.
         instructions: Of the whole run.
-        marks: The instructions up to each `NET_MARK()` from the one before, if they were asked for.
+        marks: The instructions up to each mark from the one before, if they were asked for.
         flash_bytes: Code and constants.
         static_bytes: Static RAM.
         stack_bytes: The deepest stack.
@@ -71,7 +79,8 @@ def run(
     runs: Sequence[Batch],
     outputs: Batch,
     *,
-    with_marks: bool = False,
+    marks: Marks | None = None,
+    call: str = "net_run({all})",
     is_unaligned: bool = False,
     flags: Sequence[str] = ("-O2",),
 ) -> Measurement:
@@ -82,20 +91,21 @@ def run(
         cpu: One of `CORES`.
         runs: The inputs of each run, in their stored types.
         outputs: Arrays of the outputs' shapes and types.
-        with_marks: Count each layer too. That adds about ten instructions to each.
+        marks: Count the parts between these too. That adds about ten instructions to each.
+        call: What a run does, where `{0}`, `{1}` and so on point to its inputs and outputs.
         is_unaligned: Give each array no more alignment than its type needs.
         flags: For compiling `net.c`.
     """
     if problem := missing_tools():
         raise ValueError(problem)
     core, source = CORES[cpu], Path(folder, "net.c").resolve()
-    marks = source.read_text().count("  NET_MARK();") if with_marks else 0
+    definitions = [f"-D{marks.macro}()=net_mark()"] if marks else []
     ins, outs = _Layout(runs[0], is_unaligned), _Layout(outputs, is_unaligned)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         (work / "inputs").write_bytes(b"".join(map(ins.pack, runs)))
-        (work / "facts.h").write_text(_facts(core, ins, outs, len(runs), marks))
-        _build(work, source, cpu, [*flags, *["-DNET_MARK()=net_mark()"] * with_marks])
+        (work / "facts.h").write_text(_facts(core, ins, outs, len(runs), marks, call))
+        _build(work, source, cpu, [*flags, *definitions])
         clock = "-icount", f"shift={_LOG2_NS_AN_INSTRUCTION},sleep=off"
         quiet = "-display", "none", "-serial", "none", "-monitor", "none", "-semihosting"
         _call(work, _QEMU, "-M", core.board.machine, *clock, *quiet, "-kernel", "net.elf")
@@ -142,7 +152,9 @@ class _Layout:
         ]
 
 
-def _facts(core: Core, ins: _Layout, outs: _Layout, runs: int, marks: int) -> str:
+def _facts(
+    core: Core, ins: _Layout, outs: _Layout, runs: int, marks: Marks | None, call: str
+) -> str:
     arguments = [f"(const void *)((x) + {offset})" for offset in ins.offsets]
     arguments += [f"(void *)((y) + {offset})" for offset in outs.offsets]
     facts = {
@@ -151,10 +163,10 @@ def _facts(core: Core, ins: _Layout, outs: _Layout, runs: int, marks: int) -> st
         "STACK_TOP": core.board.ram + core.board.ram_bytes,
         "GUARD_BYTES": _GUARD_BYTES,
         "RUNS": runs,
-        "MARKS": marks,
+        "MARKS": marks.passes if marks else 0,
         "INPUT_BYTES": ins.size,
         "OUTPUT_BYTES": outs.size,
-        "RUN_NET(x, y)": f"net_run({', '.join(arguments)})",
+        "RUN_NET(x, y)": call.format(*arguments, all=", ".join(arguments)),
     }
     return "void net_mark(void);\n" + "".join(f"#define {k} {v}\n" for k, v in facts.items())
 
