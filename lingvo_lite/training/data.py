@@ -1,33 +1,22 @@
-"""What every source of labelled examples provides, and the source for `tf.data`."""
+"""What every source of labelled examples provides."""
 
-import dataclasses
-from typing import Any
+import numbers
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import hyperparams
 from lingvo_lite.hyperparams.checks import Checked, is_whole
+from lingvo_lite.training.splits import SPLITS, TEST, TRAIN, VALIDATION, Splits, count_classes
+from lingvo_lite.training.store import ArrayStore, Store
 
-_SHUFFLE_BUFFER = 10_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Splits:
-    """Unbatched `(float32 input, class index)` pairs. `train` is reshuffled in every epoch."""
-
-    train: tf.data.Dataset
-    test: tf.data.Dataset
-    train_size: int
-    classes: list[str]
-
-    @property
-    def input_shape(self) -> tuple[int | None, ...]:
-        return tuple(self.train.element_spec[0].shape)
+PIXELS = (0.0, 255.0)
+"""The mean and deviation that turn 8-bit pixels into inputs from 0 to 1."""
 
 
 class Data(Checked):
-    """A source of examples for classification."""
+    """A source of examples and their targets."""
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
@@ -42,8 +31,14 @@ class Data(Checked):
         self._require(holds, "shift", "must be a count of positions for each axis, like (2, 2).")
         self._require_flags("flip")
 
-    def load(self, seed: int = 0) -> Splits:
-        """Reads the data. `seed` decides the order of the training examples."""
+    def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
+        """Reads the data.
+
+        Args:
+            seed: Decides the order of the training examples, and not which are held out.
+            validation_share: The share of the training examples that is held out for validation,
+                unless the data has validation examples of its own.
+        """
         raise NotImplementedError
 
     def augment(self, batch: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -65,74 +60,54 @@ class Data(Checked):
             batch = tf.where(mirrored, batch[:, :, ::-1], batch)
         return batch
 
-    def _from_arrays(self, x: np.ndarray, labels: Any, is_test: np.ndarray, seed: int) -> Splits:
-        """Returns the splits of examples in memory. uint8 inputs are scaled to 0..1."""
-        names, y = np.unique(labels, return_inverse=True)
-        if names.dtype.kind in "iu" and names[0] >= 0 and names[-1] < max(len(y), 1 << 16):
-            names, y = np.arange(int(names[-1]) + 1), np.asarray(labels)  # Keep the user's indices.
-        if len(names) < 2 or is_test.all() or not is_test.any():
+    def _shares(self, validation_share: float) -> tuple[float, float]:
+        """Returns the checked shares of the test and the validation examples."""
+        if not (isinstance(validation_share, numbers.Real) and 0 <= validation_share < 1):
+            self._fail(f"validation_share={validation_share!r} must be at least 0 and below 1.")
+        if "test_share" not in self.params:
+            return 0.0, validation_share
+        self._require_number("test_share", 0, 1)
+        return self.params.test_share, validation_share
+
+    def _splits(
+        self,
+        store: ArrayStore | Store,
+        targets: np.ndarray,
+        classes: list[str],
+        split_names: Sequence[str] | np.ndarray,
+        seed: int,
+        task: str = "class",
+    ) -> Splits:
+        """Returns the splits of the stored examples, given each one's target and split."""
+        members = {split: np.flatnonzero(np.asarray(split_names) == split) for split in SPLITS}
+        size, test_size = len(members[TRAIN]), len(members[TEST])
+        if task == "class" and len(classes) < 2:
+            self._fail(f"found only the classes {classes}. Two or more are needed.")
+        if not size or not test_size:
             self._fail(
-                f"found {len(names)} classes, with {(~is_test).sum()} examples to train on and "
-                f"{is_test.sum()} to test on. Two classes and some of each are needed."
+                f"found {size} examples to train on and {test_size} to test on. Some of each are "
+                "needed. Add examples, or change the share that is held out."
             )
-        if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
-            self._fail(f"the inputs ({x.dtype}) must all be finite numbers. Remove the others.")
-        divisor = 255.0 if x.dtype == np.uint8 else 1.0
-        inputs, indices = tf.constant(x), tf.constant(y, tf.int32)
-
-        def example(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.cast(inputs[index], tf.float32) / divisor, indices[index]
-
-        train, test = (
-            tf.data.Dataset.from_tensor_slices(np.flatnonzero(m)) for m in (~is_test, is_test)
+        members = {split: indices for split, indices in members.items() if len(indices)}
+        order = {split: tf.data.Dataset.from_tensor_slices(members[split]) for split in members}
+        order[TRAIN] = order[TRAIN].shuffle(size, seed)
+        constant = tf.constant(targets, tf.int32 if task == "class" else tf.float32)
+        pairs = {split: store.pairs(indices, constant) for split, indices in order.items()}
+        return Splits(
+            pairs[TRAIN],
+            pairs[TEST],
+            size,
+            classes,
+            pairs.get(VALIDATION),
+            task,
+            counts={s: count_classes(targets[members[s]], task, len(classes)) for s in members},
+            sizes={split: len(indices) for split, indices in members.items()},
         )
-        train = train.shuffle(len(train), seed)
-        return Splits(train.map(example), test.map(example), len(train), list(map(str, names)))
 
 
 def define_test_share(p: hyperparams.Params) -> None:
     p.Define("test_share", 0.2, "Share of each class that is held out, unless the data says which.")
 
 
-def hold_out(labels: Any, share: float) -> np.ndarray:
-    """Marks `share` of each class as test examples, the same ones in every run."""
-    is_test, rng = np.zeros(len(labels), bool), np.random.default_rng(0)
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(np.asarray(labels) == label))
-        is_test[members[: round(share * len(members))]] = True
-    return is_test
-
-
-class Datasets(Data):
-    """Two finite `tf.data.Dataset`s of `(input, class index)`, batched or not."""
-
-    @classmethod
-    def Params(cls) -> hyperparams.Params:
-        p = super().Params()
-        p.Define("train", None, "The data set to train on.")
-        p.Define("test", None, "The data set to test on.")
-        return p
-
-    def load(self, seed: int = 0) -> Splits:
-        train, test = self._examples("train"), self._examples("test")
-        labels = [[y.numpy() for _, y in part.batch(1024)] for part in (train, test)]
-        self._require(labels[0], "train", "is empty.")
-        self._require(labels[1], "test", "is empty.")
-        found = np.concatenate(labels[0] + labels[1])
-        self._require(found.min() >= 0, "train", f"has the label {found.min()}. Count from 0.")
-        classes = [str(index) for index in range(found.max() + 1)]
-        return Splits(train.shuffle(_SHUFFLE_BUFFER, seed), test, sum(map(len, labels[0])), classes)
-
-    def _examples(self, key: str) -> tf.data.Dataset:
-        dataset = self.params.Get(key)
-        spec = getattr(dataset, "element_spec", None)
-        is_pair = isinstance(spec, tuple) and [type(s) for s in spec] == [tf.TensorSpec] * 2
-        rule = "must be a tf.data.Dataset of (input, label), with a whole number as the label."
-        self._require(is_pair and spec and spec[1].dtype.is_integer, key, rule)
-        is_finite = dataset.cardinality() != tf.data.INFINITE_CARDINALITY
-        self._require(is_finite, key, "never ends. Remove repeat(), and set `epochs`.")
-        if dataset.element_spec[1].shape.rank:
-            dataset = dataset.unbatch()
-        return dataset.map(
-            lambda x, y: (tf.cast(x, "float32"), tf.cast(tf.reshape(y, []), "int32"))
-        )
+def define_task(p: hyperparams.Params) -> None:
+    p.Define("task", "class", "What to predict: one 'class', several 'labels', or 'values'.")
