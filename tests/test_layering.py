@@ -8,13 +8,13 @@ from tests.helpers import ROOT
 # A part may import only itself and those before it.
 ORDER = [
     "lazy", "mistakes",
-    "files", "c_text", "interface", "model_files", "hyperparams", "tflite", "runtime", "sound",
-    "report", "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen",
+    "files", "c_text", "interface", "model_files", "reading", "hyperparams", "tflite", "runtime",
+    "sound", "report", "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen",
     "exporting", "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [
     "__init__", "lazy", "mistakes", "files", "c_text", "interface", "model_files", "hyperparams",
-    "tflite", "runtime", "sound", "report", "codegen", "cli",
+    "reading", "tflite", "runtime", "sound", "report", "codegen", "cli",
 ]  # fmt: skip
 # These only keep released import paths working.
 FORWARDERS = {"tflite/comparison.py", "tflite/report.py"}
