@@ -15,6 +15,11 @@ class Core(NamedTuple):
     families: Sequence[type[Kernel]]
     """The first that applies to a layer is taken."""
 
+    @property
+    def has_fpu(self) -> bool:
+        """Whether chips with this core usually have one. Portable C may run on any chip."""
+        return self.condition is not None
+
 
 GOALS = ("speed", "ram")
 _DSP = Core(

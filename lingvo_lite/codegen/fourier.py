@@ -16,6 +16,16 @@ def _odd_factors(number: int) -> list[int]:
     return factors
 
 
+def roots(section: Section, turn: int, count: int) -> str:
+    """Returns a table of the first `count` roots of unity that divide a circle into `turn`."""
+    values = np.exp(-2j * np.pi * np.arange(count) / turn).round(15).astype(np.complex64)
+    return section.array(f"roots_of_{turn}", values.view(np.float32))
+
+
+def quarter_turn(section: Section, turn: int) -> str:
+    return roots(section, turn, turn // 4 + 1)
+
+
 class Fourier:
     """A mixed-radix transform, decimated in time, that ends with the power of each bin.
 
@@ -39,19 +49,15 @@ class Fourier:
         return 8 * (self.points + max(self._odd, default=1))
 
     @property
-    def order(self) -> np.ndarray:
-        """Which point goes to each place, before the first pass."""
+    def places(self) -> np.ndarray:
+        """Where each point goes before the first pass: its index, with the digits reversed."""
         order = np.zeros(1, int)
         for radix in self.radices:
             order = np.concatenate([order * radix + offset for offset in range(radix)])
-        return order
+        return np.argsort(order)
 
     def statements(self, section: Section) -> list[str]:
         """Returns the C that works on `z`, and adds what that needs to `section`."""
-
-        def roots(turn: int, count: int) -> str:
-            values = np.exp(-2j * np.pi * np.arange(count) / turn).round(15).astype(np.complex64)
-            return section.array(f"roots_of_{turn}", values.view(np.float32))
 
         def call(kernel: str, *arguments: object) -> str:
             section.include(f"sound/{kernel}")
@@ -61,13 +67,14 @@ class Fourier:
         calls = []
         for radix in self.radices:
             if radix == 4:
-                quarter = roots(length, length // 4 + 1)
+                quarter = quarter_turn(section, length)
                 calls.append(call("fft_radix4", span, quarter, length // (4 * span)))
             elif radix == 2:
-                calls.append(call("fft_radix2", span, roots(2 * span, span)))
+                calls.append(call("fft_radix2", span, roots(section, 2 * span, span)))
             else:
-                calls.append(call("fft_odd", span, radix, roots(odd_part, odd_part), odd_part))
+                whole = roots(section, odd_part, odd_part)
+                calls.append(call("fft_odd", span, radix, whole, odd_part))
             span *= radix
         if length % 2:
             return [*calls, "for (int k = 0; 2 * k < FFT_POINTS; k++) z[k].re = power_of(z[k]);"]
-        return [*calls, call("real_power", roots(length, length // 4 + 1))]
+        return [*calls, call("real_power", quarter_turn(section, length))]

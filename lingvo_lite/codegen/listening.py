@@ -7,7 +7,8 @@ from importlib import resources
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.codegen.fourier import Fourier
+from lingvo_lite.codegen.cores import CORES
+from lingvo_lite.codegen.fourier import Fourier, quarter_turn
 from lingvo_lite.codegen.section import Section
 from lingvo_lite.sound.detector import RELEASE
 from lingvo_lite.sound.features import PCM_SCALE, POWER_FLOOR, SILENT
@@ -17,11 +18,11 @@ from lingvo_lite.tflite.quant_params import QuantParams
 
 QUEUE_LENGTH = 16
 """How many keywords can wait to be returned. It divides 256, since a byte counts round the ring."""
-STACK_BYTES = 64
+STACK_BYTES = 72
 """What `net_listen` adds to the stack of whatever it calls."""
-FEATURES_STACK_BYTES = 320
+FEATURES_STACK_BYTES = 288
 
-_BYTES_A_PASS = 24
+_BYTES_A_PASS = 16
 _DECLARATIONS = """
 #define {macro}_SAMPLE_RATE {rate}
 #define {macro}_LABEL_COUNT {classes}
@@ -112,8 +113,10 @@ class Listening:
         text = resources.files(__package__).joinpath("kernels/sound/wav_main.c").read_text()
         return string.Template(text).substitute(self._names)
 
-    def emit(self, section: Section) -> None:
+    def emit(self, section: Section, has_fpu: bool) -> None:
         """Adds all of it to `section`, which must stand behind the arena."""
+        if has_fpu:
+            section.rely_on_fpu()
         types = {
             "feature": self._input.stored_dtype,
             "logit": self._output.stored_dtype,
@@ -147,21 +150,23 @@ class Listening:
             "WINDOW_PERIOD": period,
             "FFT_POINTS": fourier.points,
             "MEL_BINS": mel.mel_bins,
+            "POWER_SCALE": (2 * PCM_SCALE) ** -2,
             "POWER_FLOOR": POWER_FLOOR,
         }
         passes = fourier.statements(section)
         section.code(_defines(facts), _BYTES_A_PASS * len(passes))
         section.code(self._quantizer(), 0)
-        # A band is a triangle, so the bins that it weighs are neighbours.
-        is_used = mel.mel_weights.T > 0
-        firsts = is_used.argmax(1)
-        bands = np.stack([firsts, firsts + is_used.sum(1)], 1)
-        weights = mel.mel_weights.T[is_used] if is_used.any() else np.zeros(1, np.float32)
+        # A band is a triangle that reaches the peaks beside it. So a bin lies in one even band and
+        # one odd band at most, and their weights add up to 1.
+        weights = mel.mel_weights
+        even, odd = weights[:, 0::2].sum(1), weights[:, 1::2].sum(1)
+        firsts = (weights > 0).argmax(0)
+        bands = np.stack([firsts, firsts + (weights > 0).sum(0)], 1)
         words = {
-            "WINDOW": section.array("half_window", mel.window[: period // 2 + 1] / PCM_SCALE),
-            "ORDER": section.array("fft_order", _indices(fourier.order)),
+            "ROOTS": quarter_turn(section, period or 1),
+            "PLACES": section.array("fft_places", _indices(fourier.places)),
             "BANDS": section.array("mel_bands", _indices(bands)),
-            "WEIGHTS": section.array("mel_weights", weights),
+            "SHARES": section.array("mel_shares", np.where(even > 0, even, 1 - odd)),
             "PASSES": "\n".join(f"  {statement}" for statement in passes),
         }
         section.instantiate("sound/features", words)
@@ -201,12 +206,12 @@ class Listening:
         section.constant_bytes += sum(8 + len(label) // 4 * 4 for label in labels)
 
 
-def added_bytes(record: SoundRecord, is_streaming: bool) -> tuple[int, int]:
+def added_bytes(record: SoundRecord, is_streaming: bool, cpu: str | None) -> tuple[int, int]:
     """Returns the most flash and RAM that listening adds to the C of an int8 model.
 
     That leaves out the scratch memory, which lies in the arena. An arena that is smaller grows.
     """
     port, section = Port("", (), "int8", QuantParams(1.0, 0)), Section()
     listening = Listening(record, "net", port, port, is_streaming)
-    listening.emit(section)
+    listening.emit(section, CORES[cpu].has_fpu)
     return section.constant_bytes + section.code_bytes, listening.static_bytes + STACK_BYTES

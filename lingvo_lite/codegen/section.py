@@ -75,6 +75,10 @@ class Section:
         self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
         self._linked |= needed
 
+    def rely_on_fpu(self) -> None:
+        """Counts no library for the arithmetic on floats in whatever is added from now on."""
+        self._linked.add("float")
+
     def array(self, name: str, values: np.ndarray) -> str:
         """Defines a constant array, and returns its name. It is aligned as its type is.
 

@@ -146,7 +146,7 @@ class Source:
         for tensor, pointer in program.memory.copies:
             program.call("memmove", pointer, program.pointer(tensor), file.byte_size(tensor))
         if self.header.listening:
-            self.header.listening.emit(program.section)
+            self.header.listening.emit(program.section, self._core.has_fpu)
         reset, dump = self._reset(), Section()
         dump.include("dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""

@@ -1,4 +1,4 @@
-/* Flash: 440 bytes. */
+/* Flash: 340 bytes. */
 #include "sound/exponential.c"
 
 struct detector {

@@ -1,33 +1,36 @@
-/* Flash: 520 bytes. */
+/* Flash: 560 bytes. */
 #include "sound/complex.c"
 #include "sound/logarithm.c"
 
-/* The window is symmetric, so its table holds one half. That also scales samples to -1..1. */
-static inline float windowed(const int16_t *samples, int n) {
-  return (float)samples[n] * $WINDOW[n < WINDOW_PERIOD - n ? n : WINDOW_PERIOD - n];
+/* Puts sample n where each pass of the transform can then work in place. */
+static inline void load_sample(struct complex_float *z, const int16_t *samples, int n, float gain) {
+#if FRAME_LENGTH % 2
+  const struct complex_float x = {(float)samples[n] * gain, 0};
+  z[$PLACES[n]] = x;
+#else
+  ((float *)z)[2 * $PLACES[n >> 1] + (n & 1)] = (float)samples[n] * gain;
+#endif
 }
 
 /* Computes the MEL_BINS features of one frame. `z` is scratch memory. */
 static NOINLINE void log_mel(const int16_t *samples, struct complex_float *z, feature *features) {
-  /* The samples are loaded in the order that lets each pass of the transform work in place. */
-  for (int i = 0; i < FFT_POINTS; i++) {
-#if FRAME_LENGTH % 2
-    const struct complex_float x = {windowed(samples, $ORDER[i]), 0};
-#else
-    const int n = 2 * $ORDER[i];
-    const struct complex_float x = {windowed(samples, n), windowed(samples, n + 1)};
-#endif
-    z[i] = x;
+  /* Twice the Hann window is 1 - cosine. Each cosine of a quarter turn serves four samples. */
+  for (int n = 0; n <= WINDOW_PERIOD / 4; n++) {
+    const float cosine = root_at($ROOTS, n).re;
+    load_sample(z, samples, n, 1 - cosine);
+    load_sample(z, samples, WINDOW_PERIOD / 2 - n, 1 + cosine);
+    load_sample(z, samples, WINDOW_PERIOD / 2 + n, 1 + cosine);
+    if (WINDOW_PERIOD - n < FRAME_LENGTH) load_sample(z, samples, WINDOW_PERIOD - n, 1 - cosine);
   }
 $PASSES
-  /* A band has weights only from its first bin up to its end. The bins' power is in z[].re. */
-  const float *weight = $WEIGHTS;
+  /* Each bin's power is now in z[].re. An even band has a share of it, and an odd one the rest. */
   for (int band = 0; band < MEL_BINS; band++) {
-    const struct complex_float *const end = z + $BANDS[2 * band + 1];
+    const float is_odd = (float)(band & 1);
     float power = 0;
-    for (const struct complex_float *bin = z + $BANDS[2 * band]; bin < end; bin++)
-      power += bin->re * *weight++;
+    for (unsigned bin = $BANDS[2 * band]; bin < $BANDS[2 * band + 1]; bin++)
+      power += z[bin].re * fabsf(is_odd - $SHARES[bin]);
     /* This is log10(power + floor) / 4 + 0.5. */
-    features[band] = stored_feature(logarithm(power + POWER_FLOOR) * 0.10857362f + 0.5f);
+    const float level = logarithm(power * POWER_SCALE + POWER_FLOOR);
+    features[band] = stored_feature(level * 0.10857362f + 0.5f);
   }
 }

@@ -1,4 +1,4 @@
-/* Flash: 520 bytes. */
+/* Flash: 640 bytes. */
 #include "sound/complex.c"
 
 /* Joins every `radix` transforms of `span` points, for any odd radix. The roots divide a turn into

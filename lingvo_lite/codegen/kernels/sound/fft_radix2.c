@@ -1,4 +1,4 @@
-/* Flash: 140 bytes. */
+/* Flash: 150 bytes. */
 #include "sound/complex.c"
 
 /* Joins pairs of transforms of `span` points. The roots divide a turn into 2 * span. */

@@ -1,4 +1,4 @@
-/* Flash: 520 bytes. */
+/* Flash: 460 bytes. */
 /* Define this to be called before the model, after it, and after the detector. */
 #ifndef ${MACRO}_LISTEN_MARK
 #define ${MACRO}_LISTEN_MARK()

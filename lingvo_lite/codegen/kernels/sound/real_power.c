@@ -1,4 +1,4 @@
-/* Flash: 220 bytes. */
+/* Flash: 190 bytes. */
 #include "sound/complex.c"
 
 /* `z` is the transform of real samples that were taken in pairs, as real and imaginary parts. This

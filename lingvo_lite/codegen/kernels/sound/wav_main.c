@@ -5,7 +5,10 @@
 
 #include "../${PREFIX}.h"
 
-enum { PCM = 1, EXTENSIBLE = 0xFFFE, CHUNK_SAMPLES = ${MACRO}_SAMPLE_RATE / 100 };
+#define PCM 1
+#define EXTENSIBLE 0xFFFE
+#define CHUNK_SAMPLES (${MACRO}_SAMPLE_RATE / 100)
+
 static const char *path;
 static FILE *file;
 
@@ -39,7 +42,7 @@ static long read_format(unsigned long size) {
     format = read_number(2);
   }
   skip(size - (is_extensible ? 26 : 16) + size % 2);
-  require(channels && bits + format && !feof(file), "has a damaged header");
+  require(channels && !feof(file), "has a damaged header");
   if (format == PCM && bits == 16 && rate == ${MACRO}_SAMPLE_RATE) return (long)channels;
   fprintf(stderr,
           "%s has %lu-bit %s samples at %lu Hz, but the model takes 16-bit PCM at %ld Hz.\n"
