@@ -54,6 +54,10 @@ def _count(args: argparse.Namespace) -> None:
             facts_table(facts),
             "",
         ]
+        if found.listening:
+            parts = {**found.listening, "total": sum(found.listening.values())}
+            counts = [(part, f"{count:,}") for part, count in parts.items()]
+            shown += [table(["net_listen"], ["Instructions for a second of sound"], counts), ""]
     output.show(args, profiles, *shown[:-1])
 
 

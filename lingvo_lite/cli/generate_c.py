@@ -19,10 +19,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     result = ll.generate_c(args.file, args.out, args.name, cpu=args.cpu, optimize=args.optimize)
     source, _, test, *examples = result.files
+    core = "a Cortex-M"
+    if examples:
+        core += " with an FPU" if CORES[args.cpu].has_fpu else "3 or above"
     stack = f"{result.stack_bytes} of stack"
     facts = [
         ("Wrote", ", ".join(result.files)),
-        ("Flash", f"at most about {result.flash_bytes:,} bytes, on a Cortex-M at -O2"),
+        ("Flash", f"at most about {result.flash_bytes:,} bytes, on {core} at -O2"),
         ("RAM", f"{result.ram_bytes:,} bytes with {stack}, and without inputs and outputs"),
         ("Test", f"cc -std=c99 -O2 {source} {test} -lm && ./a.out"),
     ]
