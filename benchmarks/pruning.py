@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import lingvo_lite as ll
@@ -17,7 +18,8 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 from lingvo_lite.training import phases
 from lingvo_lite.training.progress import Progress
-from lingvo_lite.training.trainer import Trainer, hits
+from lingvo_lite.training.tasks import OneClass
+from lingvo_lite.training.trainer import Trainer
 
 
 def macs(path: Path) -> int:
@@ -28,6 +30,7 @@ class Case:
     """An experiment without a budget. Its files are in `folder`, and are reused from there."""
 
     def __init__(self, params: ll.Params, folder: Path) -> None:
+        params = params.Copy().Set(validation_share=0.0, keep_best=False)
         self.params, self.folder, self.file = params, folder, folder / "model.tflite"
         if not self.file.exists():
             params.Instantiate().run(folder)
@@ -41,7 +44,9 @@ class Case:
 
     def accuracy(self, classifier: Path | keras.Model) -> str:
         classify = ll.Runner(classifier) if isinstance(classifier, Path) else classifier
-        return f"{hits(classify, self._splits.test).mean():.2%}"
+        batches = self._splits.test.batch(256).as_numpy_iterator()
+        hits = np.concatenate([np.argmax(classify(x), -1) == y for x, y in batches])
+        return f"{hits.mean():.2%}"
 
     def fine_tuned(self, **budget: object) -> keras.Model:
         """Runs the phase that a budget adds to the experiment."""
@@ -51,7 +56,8 @@ class Case:
         limits = p.budget.Instantiate().limits
         phase = phases.fine_tuning(p, self.model, [self.samples], limits, strategy)
         with tempfile.TemporaryDirectory() as folder:
-            trainer = Trainer(p, self._data, self._splits, strategy, Progress(Path(folder), p))
+            progress = Progress(Path(folder), p)
+            trainer = Trainer(p, self._data, self._splits, OneClass(), strategy, progress)
             return trainer.run(self.model, [phase])
 
 

@@ -5,12 +5,17 @@ import contextlib
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
 from lingvo_lite import files, mistakes, model_files
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
+from lingvo_lite.report.score_sections import HEADINGS, spelled
 from lingvo_lite.report.tables import facts_table
+
+if TYPE_CHECKING:
+    from lingvo_lite.training.delivery import Result
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +31,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="change a parameter, such as epochs=5 or data.folder=pictures",
     )
     parser.add_argument("-o", "--out", metavar="FOLDER", help="by default runs/<experiment>")
-    parser.add_argument("--show", action="store_true", help="only print the parameters")
+    parser.add_argument(
+        "--show", action="store_true", help="only print the parameters, with their help"
+    )
     parser.add_argument(
         "--devices", type=int, metavar="N", help="GPUs (by default all), or parts of the CPU"
     )
@@ -34,14 +41,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lingvo_lite.training import distribution
+    from lingvo_lite.training import callbacks, distribution
 
     strategy = distribution.choose_strategy(args.devices)
     params = _read(Path(args.experiment))
     for assignment in args.set:
         _assign(params, assignment)
     if args.show:
-        print(params.ToText(), end="")
+        print(callbacks.as_text(params, with_help=True), end="")
         return
     folder = args.out or Path("runs", Path(args.experiment).stem)
     if distribution.is_chief(strategy):
@@ -51,22 +58,32 @@ def run(args: argparse.Namespace) -> None:
     if result is None:
         return
     output.write_report(args, result.report)
-    accuracy = (
-        f"{result.file_accuracy:.2%} from the {result.report.precision} file, "
-        f"{result.model_accuracy:.2%} from the Keras model, "
-        f"on {result.test_size:,} held-out examples"
-    )
-    wrote = f"model.keras, model.tflite, params.txt and labels.txt in {folder}"
     data = {key: value for key, value in vars(result).items() if key != "model"}
-    facts = [("Wrote", wrote), ("Accuracy", accuracy)]
-    if usage := result.usage:
-        unpruned = result.history["val_accuracy"][params.epochs - 1]
-        facts += [("Unpruned", f"{unpruned:.2%} from the Keras model"), ("Fits", str(usage))]
+    data["report"] = result.report._as_data()
+    facts = facts_table(_facts(result, folder))
+    output.show(args, data, "", result.report, "", *result.report._sections, facts)
+
+
+def _facts(result: "Result", folder: files.PathLike) -> list[tuple[str, str]]:
+    facts = [("Wrote", f"model.keras, model.tflite, params.txt and labels.txt in {folder}")]
+    # Most labels are absent from most examples, so their accuracy alone says little.
+    beside = ["macro_f1"] if "exact_match" in result.file_metrics else []
+    keys = ["accuracy", *beside] if "accuracy" in result.file_metrics else ["mae", "r2"]
+    for key in keys:
+        text = (
+            f"{spelled(key, result.file_metrics[key])} from the {result.report.precision} file, "
+            f"{spelled(key, result.model_metrics[key])} from the Keras model, "
+            f"on {result.test_size:,} held-out examples"
+        )
+        facts.append((HEADINGS[key], text))
+    if (usage := result.usage) and (unpruned := result.unpruned_metrics):
+        name = "" if keys == ["accuracy"] else f"{HEADINGS[keys[-1]]} "
+        figure = spelled(keys[-1], unpruned[keys[-1]])
+        facts += [("Unpruned", f"{name}{figure} from the Keras model"), ("Fits", str(usage))]
         if "flash_bytes" in usage.used:
             path = shlex.quote(result.report.path)
             facts.append(("With", f"lingvo-lite generate-c {path} {usage.flags}"))
-    data["report"] = result.report._as_data()
-    output.show(args, data, "", result.report, "", *result.report._sections, facts_table(facts))
+    return facts
 
 
 def _read(path: Path) -> Params:

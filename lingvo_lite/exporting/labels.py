@@ -31,6 +31,13 @@ def by_output(labels: Labels | None, graph: Graph) -> dict[str, list[str]]:
     return found
 
 
+def is_line(name: str) -> bool:
+    """Whether `name` is one line of text that is not blank."""
+    # A lone surrogate comes from a file name in another encoding, and UTF-8 cannot hold it.
+    is_text = not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name)
+    return is_text and name.splitlines() == [name] and not name.isspace()
+
+
 def _checked(labels: Any) -> list[str]:
     names = labels.tolist() if isinstance(labels, np.ndarray) else labels
     if not isinstance(names, list | tuple) or not names:
@@ -41,8 +48,7 @@ def _checked(labels: Any) -> list[str]:
     for index, name in enumerate(names):
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"labels[{index}] is {name!r:.80}, but must be a name, as a string.")
-        # A lone surrogate comes from a file name in another encoding, and UTF-8 cannot hold it.
-        if name.splitlines() != [name] or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name):
+        if not is_line(name):
             raise ValueError(
                 f"labels[{index}] is {name!r:.80}, but the file holds each label as one line of "
                 "UTF-8 text. Remove the line break, or the character that is no text."

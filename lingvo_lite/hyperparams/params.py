@@ -70,6 +70,15 @@ class Params(tree.Tree):
         return f"<table>{row('th', 'Parameter', 'Value', 'Help')}{''.join(rows)}</table>"
 
 
+def text_with_help(params: Params) -> str:
+    """Returns the lines of `ToText()`, each below its help text as a comment."""
+    entries = []
+    for key, value, description in sorted(tree.leaves(params), key=lambda leaf: leaf[0]):
+        comments = "".join(f"# {line}\n" for line in str(description).splitlines())
+        entries.append(f"{comments}{key} : {values.spell(value)}\n")
+    return "".join(entries)
+
+
 _Params = Params  # Inside Configurable, `Params` is the method.
 
 

@@ -77,7 +77,6 @@ class Report:
     _compare: Callable[[], list[LayerError]]
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
-    _history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     _sections: Sequence[Section] = ()
 
     @property
@@ -206,7 +205,6 @@ class Report:
             self._summary,
             self._layer_errors,
             self.rewrites,
-            self._history,
             self._sections,
         )
 

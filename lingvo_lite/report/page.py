@@ -4,7 +4,8 @@ import html
 import importlib
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import rich.table
@@ -45,19 +46,17 @@ def document(title: str, content: str) -> str:
 
 def body(
     facts: Iterable[tuple[str, str]],
-    warnings: Sequence[str],
+    notes: Sequence[str],
     summary: Summary,
     errors: Sequence[LayerError],
     rewrites: Mapping[str, Sequence[str]],
-    history: Mapping[str, Sequence[float]],
     added: Sequence[Section],
 ) -> str:
     sections = {
-        "Warnings": "".join(f'<p class="warning">{html.escape(text)}</p>' for text in warnings),
+        "Warnings": "".join(f'<p class="warning">{html.escape(text)}</p>' for text in notes),
         **{html.escape(section.title): _section(section) for section in added},
         "Layers that cost most": _costliest(errors),
         "Export": _labelled(facts),
-        "Training": history and _curves(history),
         "Activation memory": _memory(summary),
         "Layers": _layers(summary, errors),
         "Rewrites": rewrites and _labelled((k, ", ".join(names)) for k, names in rewrites.items()),
@@ -74,9 +73,7 @@ def _labelled(rows: Iterable[tuple[str, str]]) -> str:
 def _section(section: Section) -> str:
     parts = list(map(_table, section.tables))
     if section.draw:
-        figure = _figure()
-        section.draw(figure)
-        parts.append(_svg(figure))
+        parts.append(_svg(section.draw))
     return "\n".join(parts)
 
 
@@ -147,44 +144,34 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
     return f"<table><tr>{head}</tr>\n{''.join(rows)}</table>"
 
 
-def _figure() -> Any:
-    return figures().Figure((9, 2.4), layout="constrained")
-
-
-def _plots(count: int) -> tuple[Any, Any]:
-    figure = _figure()
-    panels = figure.subplots(1, count, squeeze=False)[0]
-    for axes in panels:
+def panels(figure: Any, count: int) -> Any:
+    """Returns `count` axes side by side, with whole numbers along the bottom."""
+    made = figure.subplots(1, count, squeeze=False)[0]
+    for axes in made:
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.get_major_locator().set_params(integer=True)
-    return figure, panels
+    return made
 
 
-def _svg(figure: Any) -> str:
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    )
+def _svg(draw: Callable[[Any], None]) -> str:
+    figure, text = figures().Figure((9, 2.4), layout="constrained"), io.StringIO()
+    # The browser draws the text, since it has letters that matplotlib's font lacks.
+    settings = {"svg.fonttype": "none"}
+    with importlib.import_module("matplotlib").rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(figure)
+        metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(text, format="svg", metadata=metadata)
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
 def _memory(summary: Summary) -> str:
     sizes = [op.live_bytes for op in summary.operators]
-    figure, (axes,) = _plots(1)
-    axes.bar(range(len(sizes)), [size / 1024 for size in sizes])
-    axes.set(xlabel="op", ylabel="KiB alive")
-    return (
-        f"{_svg(figure)}<p>The peak is {max(sizes, default=0):,} bytes, without scratch memory.</p>"
-    )
 
+    def draw(figure: Any) -> None:
+        (axes,) = panels(figure, 1)
+        axes.bar(range(len(sizes)), [size / 1024 for size in sizes])
+        axes.set(xlabel="op", ylabel="KiB alive")
 
-def _curves(history: Mapping[str, Sequence[float]]) -> str:
-    figure, (loss, accuracy) = _plots(2)
-    epochs = range(1, len(history["loss"]) + 1)
-    loss.plot(epochs, history["loss"], marker=".")
-    loss.set(xlabel="epoch", ylabel="training loss")
-    for key, label in (("accuracy", "training"), ("val_accuracy", "test")):
-        accuracy.plot(epochs, history[key], marker=".", label=label)
-    accuracy.set(xlabel="epoch", ylabel="accuracy")
-    accuracy.legend(frameon=False)
-    return _svg(figure)
+    peak = max(sizes, default=0)
+    return f"{_svg(draw)}<p>The peak is {peak:,} bytes, without scratch memory.</p>"

@@ -26,7 +26,9 @@ class Section:
     terminal_tables: Sequence[rich.table.Table] | None = None
 
     def __rich_console__(self, *_: object) -> Iterator[rich.console.RenderableType]:
-        yield rich.text.Text(self.title, style="bold")
-        for table in self.tables if self.terminal_tables is None else self.terminal_tables:
+        tables = self.tables if self.terminal_tables is None else self.terminal_tables
+        if tables:
+            yield rich.text.Text(self.title, style="bold")
+        for table in tables:
             yield table
             yield ""

@@ -25,9 +25,9 @@ def table(
     """Returns a table with left-aligned columns `texts`, then right-aligned ones `numbers`."""
     result = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in texts:
-        result.add_column(heading, overflow="fold", max_width=60)
+        result.add_column(rich.text.Text(heading), overflow="fold", max_width=60)
     for heading in numbers:
-        result.add_column(heading, justify="right")
+        result.add_column(rich.text.Text(heading), justify="right")
     for row in rows:
         result.add_row(*map(rich.text.Text, row))
     return result

@@ -1,29 +1,46 @@
 """Ends a run: writes its files, exports the trained model, and measures the TFLite file."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from lingvo_lite import files, hyperparams
-from lingvo_lite.exporting import export
+from lingvo_lite.exporting import export, labels
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.report import curves
 from lingvo_lite.report.export import Report
-from lingvo_lite.report.sections import Section
+from lingvo_lite.report.scores import Scores
 from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
+from lingvo_lite.training import callbacks
 from lingvo_lite.training.budget import Budget, Usage
-from lingvo_lite.training.data import Data, Splits
-from lingvo_lite.training.trainer import hits
+from lingvo_lite.training.data import Data
+from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.splits import Splits
+from lingvo_lite.training.tasks import Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """What `Experiment.run` made. Both accuracies are on the test examples.
+    """What `Experiment.run` made. All accuracies and metrics are on the test examples.
 
-    `usage` is what the file takes of the budget, if there is one.
+    Attributes:
+        model_accuracy: That of the Keras model. In regression it is NaN, as is the file's.
+        history: The figures of each epoch, through all phases.
+        usage: What the file takes of the budget, if there is one.
+        kept_epochs: For each phase, the place in `history` of the epoch whose weights it kept.
+        model_metrics: The Keras model's figures by name, such as "macro_f1" or "mae".
+        file_metrics: The same for the TFLite file.
+        unpruned_metrics: The same for the model before a budget shrank it.
+        class_metrics: The file's figures for each class, label or target by name.
+        confusion: The file's counts, with a row for each true class and a column for each
+            predicted one. None in other tasks, and for more than 1,000 classes.
     """
 
     model: keras.Model
@@ -33,6 +50,12 @@ class Result:
     test_size: int
     history: dict[str, list[float]]
     usage: Usage | None = None
+    kept_epochs: list[int] = dataclasses.field(default_factory=list)
+    model_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    file_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    unpruned_metrics: dict[str, float] | None = None
+    class_metrics: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    confusion: list[list[int]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,43 +66,71 @@ class Delivery:
     folder: Path
     data: Data
     splits: Splits
+    task: Task
     samples: Sequence[Any]
 
-    def deliver(self, model: keras.Model, history: dict[str, list[float]]) -> Result:
+    def deliver(self, model: keras.Model, unpruned: keras.Model, progress: Progress) -> Result:
         """Writes the run's files, and measures the TFLite file."""
         self._write_sources(model)
         report = self._export(model)
-        correct = hits(self._predictor(report.path), self.splits.test)
+        of_file, of_model = self._scores(self._predictor(report.path)), self._metrics(model)
         # The command prints these, and the page shows them.
-        sections: list[Section] = []
+        sections = [
+            curves.section(progress.history, progress.phases, self.task.metric),
+            *self.task.sections(of_file),
+        ]
         budget = Budget(self.params.budget)
         return Result(
             model,
-            dataclasses.replace(report, _history=history, _sections=sections),
-            model_accuracy=history["val_accuracy"][-1],
-            file_accuracy=float(correct.mean()),
-            test_size=len(correct),
-            history=history,
+            dataclasses.replace(report, _sections=sections),
+            model_accuracy=of_model.get("accuracy", math.nan),
+            file_accuracy=of_file.overall.get("accuracy", math.nan),
+            test_size=len(of_file.wanted),
+            history=progress.history,
             usage=budget.usage(report.path) if budget.limits else None,
+            kept_epochs=[phase.kept for phase in progress.phases],
+            model_metrics=of_model,
+            file_metrics=of_file.overall,
+            unpruned_metrics=self._metrics(self.task.completed(unpruned))
+            if budget.limits
+            else None,
+            class_metrics=of_file.by_class,
+            confusion=of_file.confusion,
         )
 
     def _write_sources(self, model: keras.Model) -> None:
         with files.replacing(self.folder / "model.keras") as scratch:
             model.save(scratch)
-        files.write(self.folder / "params.txt", self.params.ToText())
-        names = self.splits.classes
-        files.write(self.folder / "labels.txt", "".join(f"{name}\n" for name in names))
+        files.write(self.folder / "params.txt", callbacks.as_text(self.params))
+        files.write(self.folder / "labels.txt", "".join(f"{name}\n" for name in self._labels()))
+
+    def _labels(self) -> list[str]:
+        """Returns the classes' names, with quotes around one that is no line of text."""
+        return [name if labels.is_line(name) else repr(name) for name in self.splits.classes]
 
     def _export(self, model: keras.Model) -> Report:
-        p = self.params
-        return export.export(
-            model,
-            self.folder / "model.tflite",
+        p, shape = self.params, self.splits.input_shape
+        takes_pictures = len(shape) == 3 and shape[-1] in (1, 3) and not p.stream_frames
+        options = Options(
             p.precision,
-            iter(self.samples),
+            float_io=p.float_io,
             target=p.target,
             stream_frames=p.stream_frames,
+            float_layers=self.task.float_layers,
+            labels=None if self.splits.task == "values" else self._labels(),
+            normalization=self.splits.normalization if takes_pictures else None,
         )
+        return export.export_with(model, self.folder / "model.tflite", iter(self.samples), options)
+
+    def _metrics(self, model: keras.Model) -> dict[str, float]:
+        predict = tf.function(lambda x: model(x, training=False), reduce_retracing=True)
+        return self._scores(predict).overall
+
+    def _scores(self, predict: Callable[[Any], Any]) -> Scores:
+        batches = self.splits.test.batch(self.params.batch_size).as_numpy_iterator()
+        pairs = [(y, np.asarray(predict(x), np.float32)) for x, y in batches]
+        wanted, given = map(np.concatenate, zip(*pairs, strict=True))
+        return self.task.score(wanted, given, self.splits.classes)
 
     def _predictor(self, path: str) -> Callable[[Any], Any]:
         """Returns a function from a batch to the file's outputs. A stream gives its last."""

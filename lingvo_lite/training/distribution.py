@@ -38,6 +38,11 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
     return bool(strategy.extended.should_checkpoint)
 
 
+def has_other_workers(strategy: tf.distribute.Strategy) -> bool:
+    replicas = strategy.num_replicas_in_sync
+    return bool(replicas > 1 and replicas > len(strategy.extended.worker_devices))
+
+
 def training_step(strategy: tf.distribute.Strategy, model: keras.Model) -> Callable[[Any], None]:
     """Returns a function that trains on a global batch, of which each replica takes its part.
 
@@ -55,7 +60,7 @@ def training_step(strategy: tf.distribute.Strategy, model: keras.Model) -> Calla
 
 def from_chief(strategy: tf.distribute.Strategy, array: np.ndarray) -> np.ndarray:
     """Returns the chief's `array`. Every worker must call this, with one of the same shape."""
-    if strategy.num_replicas_in_sync == 1:
+    if not has_other_workers(strategy):
         return array
     own = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(array[None]))
     return np.asarray(strategy.gather(own, 0)[0])
@@ -70,8 +75,15 @@ def replicated(strategy: tf.distribute.Strategy, model: keras.Model) -> keras.Mo
     with strategy.scope():
         copy = keras.models.clone_model(model)
     # Other hardware rounds differently, and replicas that start apart never meet.
-    copy.set_weights([from_chief(strategy, np.asarray(weight)) for weight in model.get_weights()])
+    take_chiefs_weights(strategy, model, copy)
     return copy
+
+
+def take_chiefs_weights(
+    strategy: tf.distribute.Strategy, source: keras.Model, target: keras.Model
+) -> None:
+    """Gives `target`, on every worker, the weights that `source` has on the chief."""
+    target.set_weights([from_chief(strategy, np.asarray(w)) for w in source.get_weights()])
 
 
 def all_agree(strategy: tf.distribute.Strategy, number: int) -> bool:

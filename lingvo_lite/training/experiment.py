@@ -1,6 +1,7 @@
-"""Trains a classifier, exports it, and measures the file."""
+"""Trains a model, exports it, and measures the file."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,27 +10,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import files, hyperparams, model_files
+from lingvo_lite import files, hyperparams
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
-from lingvo_lite.training import distribution, phases
+from lingvo_lite.training import callbacks, distribution, networks, phases
 from lingvo_lite.training.budget import Budget, tightened
-from lingvo_lite.training.data import Data, Splits
+from lingvo_lite.training.data import Data
 from lingvo_lite.training.delivery import Delivery, Result
 from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.splits import Splits
+from lingvo_lite.training.tasks import task_of
 from lingvo_lite.training.trainer import Phase, Trainer
 
 _SAMPLES = 512
 _ATTEMPTS_TO_FIT = 3
-
-
-def _builds(value: object, base: type) -> bool:
-    """Whether `value` is the Params of `base` or of a subclass."""
-    cls = value.cls if isinstance(value, hyperparams.Params) and "cls" in value else None
-    return isinstance(cls, type) and issubclass(cls, base)
 
 
 def _excess(result: Result | None, limits: int, strategy: tf.distribute.Strategy) -> list[int]:
@@ -39,7 +36,7 @@ def _excess(result: Result | None, limits: int, strategy: tf.distribute.Strategy
 
 
 class Experiment(Checked):
-    """A classifier, trained by AdamW with a learning rate that warms up and then decays."""
+    """A classifier or a regression, trained by AdamW and measured as a TFLite file."""
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
@@ -54,9 +51,17 @@ class Experiment(Checked):
         p.Define("epochs", 10, "Passes over the training examples.")
         p.Define("batch_size", 64, "Examples in a training step.")
         p.Define("learning_rate", 0.005, "The peak, reached after a tenth of the training steps.")
+        p.Define("schedule", "cosine", "cosine warms up and decays. constant suits callbacks.")
         p.Define("weight_decay", 0.01, "The weight decay of AdamW.")
         p.Define("seed", 0, "Seeds the initial weights and the order of the examples.")
+        p.Define("validation_share", 0.1, "Share of the training examples that judges the epochs.")
+        p.Define("monitor", "val_loss", "What judges an epoch, such as val_accuracy or val_mae.")
+        p.Define("keep_best", True, "Each phase keeps its best epoch's weights, and not its last.")
+        p.Define("patience", None, "A phase stops after this many epochs without a better one.")
+        p.Define("class_weights", "", "balanced, or a dict from a class's name to its weight.")
+        p.Define("callbacks", (), "Keras callbacks. To them, each phase is one call of fit.")
         p.Define("precision", "int8", "The precision of the TFLite file, as in ll.export.")
+        p.Define("float_io", False, "Gives the file float inputs and outputs, as MediaPipe needs.")
         p.Define("target", "litert", "The runtime that the file is for, and measured on.")
         p.Define("stream_frames", None, "Export a streaming model that takes this many frames.")
         p.Define("budget", Budget.Params(), "Limits to shrink to, after the float epochs.")
@@ -74,22 +79,44 @@ class Experiment(Checked):
         self._require_count("seed", 0)
         self._require_number("learning_rate", 0, 10)
         self._require_number("weight_decay", 0, 10)
-        Options(params.precision, target=params.target, stream_frames=params.stream_frames)
+        self._require_choice("schedule", ("cosine", "constant"))
+        self._require_number("validation_share", 0, 0.9)
+        self._require_flags("keep_best", "float_io")
+        if params.patience is not None:
+            self._require_count("patience")
+        self._require_callbacks()
+        Options(params.precision, 1, params.float_io, params.target, params.stream_frames)
         self._require_count("qat.epochs", 0)
         self._require_number("qat.learning_rate", 0, 10)
-        is_domain = _builds(params.qat.qdomain, QDomain)
+        is_domain = networks.builds(params.qat.qdomain, QDomain)
         self._require(is_domain, "qat.qdomain", "must be Params, such as ll.QDomain.Params().")
         QDomain(params.qat.qdomain)
         rule = "makes qat.epochs pointless. Use 'int8', or set qat.epochs=0."
         self._require(params.precision == "int8" or not params.qat.epochs, "precision", rule)
         rule = "must stay Params. Set its fields, as in budget.flash_bytes=16000."
-        self._require(_builds(params.budget, Budget), "budget", rule)
+        self._require(networks.builds(params.budget, Budget), "budget", rule)
         self._budget = Budget(params.budget)
         rule = "must be 'int8' for a budget of flash or RAM. Use that, or limit budget.macs."
         self._require(params.precision == "int8" or not self._budget.limits_c, "precision", rule)
-        is_source = _builds(params.data, Data)
+        is_source = networks.builds(params.data, Data)
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
         self._data: Data = params.data.Instantiate()
+
+    def _require_callbacks(self) -> None:
+        given = self.params.callbacks
+        holds = isinstance(given, list | tuple) and all(
+            isinstance(callback, keras.callbacks.Callback) for callback in given
+        )
+        self._require(
+            holds, "callbacks", "must be a list such as [keras.callbacks.CSVLogger(...)]."
+        )
+        for callback in given:
+            name = type(callback).__name__
+            if isinstance(callback, callbacks.RATE_SETTERS):
+                rule = f"leaves {name} no learning rate to set. Use schedule='constant'."
+                self._require(self.params.schedule == "constant", "schedule", rule)
+            if isinstance(callback, keras.callbacks.BackupAndRestore):
+                self._fail(f"callbacks has {name}, but a run resumes by itself. Remove it.")
 
     def run(
         self, folder: files.PathLike, strategy: tf.distribute.Strategy | None = None
@@ -111,18 +138,20 @@ class Experiment(Checked):
         p, folder = self.params, Path(folder)
         strategy = strategy or tf.distribute.get_strategy()
         keras.utils.set_random_seed(p.seed)
-        splits = self._data.load(p.seed)
+        splits = self._load()
+        print(splits)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
         if distribution.is_chief(strategy):
             files.require_writable(folder / "model.keras")
         progress = Progress(folder, p)
         with strategy.scope():
-            unpruned = self._make_model(splits)
+            unpruned = networks.make(p.model, splits, self._fail)
         names = [layer.name for layer in sublayers(unpruned, recursive=True)]
         float_layers.require_names(p.qat.qdomain.float_layers, names)
-        trainer = Trainer(p, self._data, splits, strategy, progress)
-        delivery = Delivery(p, folder, self._data, splits, samples)
-        deliver = functools.partial(delivery.deliver, history=progress.history)
+        task = task_of(splits, p.class_weights)
+        trainer = Trainer(p, self._data, splits, task, strategy, progress)
+        delivery = Delivery(p, folder, self._data, splits, task, samples)
+        deliver = functools.partial(delivery.deliver, unpruned=unpruned, progress=progress)
         result = self._train_to_fit(trainer, unpruned, samples, strategy, deliver)
         if result:
             progress.finish()
@@ -162,32 +191,10 @@ class Experiment(Checked):
             plan, limits = [], tightened(limits, excess)
         return result
 
-    def _make_model(self, splits: Splits) -> keras.Model:
-        given, shape, classes = self.params.model, splits.input_shape, len(splits.classes)
-        if isinstance(given, hyperparams.Params) and "input_shape" in given:
-            tree = given.Copy().Set(input_shape=given.input_shape or shape)
-            layers = tree.layers if "layers" in tree else []
-            holds = isinstance(layers, list | tuple) and all(_builds(x, object) for x in layers)
-            self._require(holds, "model", "must have a list of layers' Params as its `layers`.")
-            last = layers[-1] if layers else tree
-            if "num_output" in last and not last.num_output:
-                last.num_output = classes
-            model = tree.Instantiate()
-        else:
-            is_function = callable(given) and hasattr(given, "__code__")
-            self._require(
-                is_function, "model", "must be a Params tree of ll.models, or a function."
-            )
-            model = model_files.blaming(given.__code__.co_filename, given, shape, classes)
-        declared = getattr(model, "input_shape", (None, *shape))[1:]
-        if len(declared) != len(shape) or any(
-            a not in (b, None) for a, b in zip(declared, shape, strict=True)
-        ):
-            self._fail(f"the model takes {declared}, but the data has {shape}. Make them agree.")
-        logits = model(next(iter(splits.test.batch(1)))[0])
-        if tuple(logits.shape) != (1, classes):
-            self._fail(
-                f"the model gives {tuple(logits.shape[1:])} for an example, but the data has "
-                f"{classes} classes. End it with that many logits."
-            )
-        return model
+    def _load(self) -> Splits:
+        p = self.params
+        # A user's subclass of a source may have a `load` that takes only the seed.
+        takes_share = len(inspect.signature(self._data.load).parameters) > 1
+        return (
+            self._data.load(p.seed, p.validation_share) if takes_share else self._data.load(p.seed)
+        )

@@ -41,4 +41,8 @@ def quantization_aware(
         with strategy.scope():
             return trainable.quantize(model, iter(samples), **settings)
 
-    return Phase("quantization-aware", p.qat.epochs, p.qat.learning_rate, quantize)
+    # Until the delay is over, the model computes in float and would always look best.
+    delay = p.qat.qdomain.delay_start_steps
+    return Phase(
+        "quantization-aware", p.qat.epochs, p.qat.learning_rate, quantize, unjudged_steps=delay
+    )

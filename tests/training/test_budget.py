@@ -8,7 +8,8 @@ import pytest
 
 import lingvo_lite as ll
 from lingvo_lite.training import budget
-from lingvo_lite.training.distillation import Distiller, Teacher
+from lingvo_lite.training.distillation import Learner, Teacher
+from lingvo_lite.training.tasks import OneClass
 from tests.helpers import assert_close, chain, noise
 
 
@@ -92,15 +93,15 @@ def log_softmax(logits):
     return logits - np.log(np.exp(logits).sum(1, keepdims=True))
 
 
-def test_the_distiller_adds_the_softened_divergence_and_trains_only_the_student():
+def test_the_learner_adds_the_softened_divergence_and_trains_only_the_student():
     student, teacher = dense_net((5,), 3), dense_net((5,), 3)
     x, y = 4 * noise(8, 5), np.arange(8) % 3
     ours, theirs = student(x).numpy(), teacher(x).numpy()
     wanted, given = log_softmax(theirs / 3), log_softmax(ours / 3)
     divergence = (np.exp(wanted) * (wanted - given)).sum(1).mean()
     want = -log_softmax(ours)[range(8), y].mean() + 0.5 * 9 * divergence
-    distiller = Distiller(student, Teacher(teacher, weight=0.5, temperature=3))
-    distiller.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True), run_eagerly=True)
-    assert_close(distiller.train_on_batch(x, y), want, 1e-5)
+    student.compile("sgd", **OneClass().compile_options())
+    learner = Learner(student, OneClass(), Teacher(teacher, weight=0.5, temperature=3))
+    assert_close(learner.train_step((x, y))["loss"], want, 1e-5)
     np.testing.assert_array_equal(teacher(x), theirs)
     assert np.abs(student(x) - ours).max() > 1e-3

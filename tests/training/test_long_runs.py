@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
+from lingvo_lite import model_files
 from lingvo_lite.training.progress import Progress
 from tests.helpers import assert_close, noise
 
@@ -65,12 +66,34 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
+MEDDLING = """
+import pathlib, keras, lingvo_lite as ll
+
+class Meddler(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs):
+        self.model.optimizer.learning_rate = 0.001
+        self.model.stop_training = batch == 2
+
+    def on_train_end(self, logs):
+        self.model.weights[0].assign(0.9 * self.model.weights[0].numpy())
+
+def experiment():
+    p = ll.Params.Load(pathlib.Path(__file__).with_suffix(".txt").read_text())
+    return p.Set(schedule="constant", class_weights="balanced", callbacks=[Meddler()])
+"""
+
+
 @pytest.mark.parametrize(("kind", "blocks"), [("devices", 1), ("workers", 0)])
 def test_two_replicas_match_one_device(kind, blocks, params, tmp_path):
     params.model = ll.models.ds_cnn(channels=4, blocks=blocks)
+    given = tmp_path / "single/params.txt"
     if kind == "workers":
         params.Set(model=ll.models.ds_cnn(channels=16, blocks=0), epochs=1).budget.macs = 3000
-    single, given = params.Instantiate().run(tmp_path / "single"), tmp_path / "single/params.txt"
+        # Only the chief runs callbacks, so the other worker must follow what they change.
+        (given := tmp_path / "meddling.py").write_text(MEDDLING)
+        given.with_suffix(".txt").write_text(params.ToText())
+        params = model_files.import_file(given).experiment()
+    single = params.Instantiate().run(tmp_path / "single")
     if kind == "devices":
         runs = [start(given, tmp_path / "0", "--devices", "2")]
     else:

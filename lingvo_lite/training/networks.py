@@ -1,0 +1,66 @@
+"""Makes the network that an experiment's `model` describes, and checks that it suits the data."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import keras
+
+from lingvo_lite import hyperparams, model_files, ops
+from lingvo_lite.graph import tracing
+from lingvo_lite.training.splits import Splits
+
+Fail = Callable[[str], NoReturn]
+
+
+def builds(value: object, base: type) -> bool:
+    """Whether `value` is the Params of `base` or of a subclass."""
+    cls = value.cls if isinstance(value, hyperparams.Params) and "cls" in value else None
+    return isinstance(cls, type) and issubclass(cls, base)
+
+
+def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:
+    """Returns the network of a Params tree or of a function, with an output for each class."""
+    shape, classes = splits.input_shape, len(splits.classes)
+    if isinstance(given, hyperparams.Params) and "input_shape" in given:
+        tree = given.Copy().Set(input_shape=given.input_shape or shape)
+        layers = tree.layers if "layers" in tree else []
+        if not (isinstance(layers, list | tuple) and all(builds(x, object) for x in layers)):
+            fail(f"model={given!r:.200} must have a list of layers' Params as its `layers`.")
+        last = layers[-1] if layers else tree
+        if "num_output" in last and not last.num_output:
+            last.num_output = classes
+        network = tree.Instantiate()
+    elif callable(given) and hasattr(given, "__code__"):
+        network = model_files.blaming(given.__code__.co_filename, given, shape, classes)
+    else:
+        fail(f"model={given!r:.200} must be a Params tree of ll.models, or a function.")
+    _require_fit(network, splits, fail)
+    return network
+
+
+def _require_fit(network: keras.Model, splits: Splits, fail: Fail) -> None:
+    shape, classes = splits.input_shape, len(splits.classes)
+    declared = getattr(network, "input_shape", (None, *shape))[1:]
+    if len(declared) != len(shape) or any(
+        a not in (b, None) for a, b in zip(declared, shape, strict=True)
+    ):
+        fail(f"the model takes {declared}, but the data has {shape}. Make them agree.")
+    example = next(splits.test.batch(1).as_numpy_iterator())[0]
+    given = tuple(network(example).shape)
+    kinds, outputs = ("targets", "outputs") if splits.task == "values" else ("classes", "logits")
+    if given != (1, classes):
+        fail(
+            f"the model gives {given[1:]} for an example, but the data has {classes} {kinds}. "
+            f"End it with that many {outputs}."
+        )
+    # A softmax leaves the top class as it is, but the other tasks need outputs of either sign.
+    if splits.task != "class" and (name := _last_activation(network, example)) != "NONE":
+        fail(
+            f"the model ends with the activation {name}, but task={splits.task!r} needs {outputs} "
+            "that can be any number. Remove that activation."
+        )
+
+
+def _last_activation(network: keras.Model, example: Any) -> str:
+    op = tracing.trace(network, example).outputs[0].op
+    return str(op.name if isinstance(op, ops.Activation) else getattr(op, "activation", "NONE"))
