@@ -16,6 +16,8 @@ Widths = tuple[int, ...]
 _LEAST_FAST_WIDTH = 4
 _BYTES_A_CHANNEL = 12
 """What the C stores beside the weights: a bias, a multiplier and a shift."""
+_INPUT_TILE, _OUTPUT_TILE = 8, 16
+"""LiteRT's widest kernels work on this many channels at once, even where there are fewer."""
 _PEAK_NORM = 8
 """A norm this high is close to the peak, but also falls when one of two equal peaks does."""
 
@@ -75,17 +77,25 @@ class Planner:
         """Yields ever narrower widths, until every group has one channel."""
         widths = np.array(start)
         while (widths > 1).any():
-            narrower = np.array([next_width(width, resource) for width in widths])
-            candidates = np.where(np.eye(len(widths)), narrower, widths)
-            savings = self._estimate(widths[None], resource) - self._estimate(candidates, resource)
-            damages = [
-                ranking.damage[after] - ranking.damage[before]
-                for ranking, before, after in zip(self._rankings, widths, narrower, strict=True)
-            ]
-            prices = damages / np.maximum(savings, 1e-9)
+            narrower = _narrower(widths, resource)
+            # A step that leaves a tile partly filled can be worth it for the step that follows.
+            prices = np.minimum(
+                self._prices(widths, narrower, resource),
+                self._prices(widths, _narrower(narrower, resource), resource),
+            )
             best = np.lexsort((prices, narrower < _LEAST_FAST_WIDTH, widths == 1))[0]
-            widths = candidates[best]
+            widths[best] = narrower[best]
             yield tuple(map(int, widths))
+
+    def _prices(self, widths: np.ndarray, narrower: np.ndarray, resource: str) -> np.ndarray:
+        """Returns each group's damage for what it saves, if it alone is narrowed."""
+        candidates = np.where(np.eye(len(widths)), narrower, widths)
+        savings = self._estimate(widths[None], resource) - self._estimate(candidates, resource)
+        damages = [
+            ranking.damage[after] - ranking.damage[before]
+            for ranking, before, after in zip(self._rankings, widths, narrower, strict=True)
+        ]
+        return np.asarray(damages / np.maximum(savings, 1e-9))
 
     def _estimate(self, widths: np.ndarray, resource: str) -> np.ndarray:
         """Returns the cost of each row of `widths`."""
@@ -93,9 +103,23 @@ class Planner:
         if resource == "ram_bytes":
             live_bytes = (channels * self._positions) @ self._is_live
             return np.asarray(np.linalg.norm(live_bytes, _PEAK_NORM, axis=1))
-        shares = channels / self._channels
-        input_shares = np.where(self._is_dense, shares[:, self._inputs], 1)
-        weights = self._weights * input_shares * shares[:, self._outputs]
         if resource == "macs":
-            return np.asarray(weights @ self._uses)
-        return np.asarray((weights + _BYTES_A_CHANNEL * channels[:, self._outputs]).sum(1))
+            # A phone's time follows the tiles, and a microcontroller's the bare count.
+            tiled = self._kernel_sizes(channels, _INPUT_TILE, _OUTPUT_TILE)
+            return np.asarray((tiled + self._kernel_sizes(channels)) @ self._uses)
+        records = _BYTES_A_CHANNEL * channels[:, self._outputs]
+        return np.asarray((self._kernel_sizes(channels) + records).sum(1))
+
+    def _kernel_sizes(
+        self, channels: np.ndarray, input_tile: int = 1, output_tile: int = 1
+    ) -> np.ndarray:
+        """Returns each kernel's number of weights, with its channels padded to whole tiles."""
+        inputs, outputs = (
+            np.ceil(channels[:, side] / tile) * tile / self._channels[side]
+            for side, tile in ((self._inputs, input_tile), (self._outputs, output_tile))
+        )
+        return np.asarray(self._weights * np.where(self._is_dense, inputs, 1) * outputs)
+
+
+def _narrower(widths: np.ndarray, resource: str) -> np.ndarray:
+    return np.array([next_width(width, resource) for width in widths])
