@@ -1,6 +1,5 @@
 """Narrows a graph, and fits each kernel again to make up for the channels that are gone."""
 
-import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.sweep import Sweep
 from lingvo_lite.interface import Batch
 from lingvo_lite.pruning.ties import Kept, channels_of, narrowed_op, shared_nodes
 from lingvo_lite.quant.patches import patches
@@ -27,45 +27,30 @@ def narrowed(graph: Graph, kept: Kept, batches: Sequence[Batch] = ()) -> Graph:
     The two graphs run side by side on `batches`, node by node. So each kernel is fitted to the
     inputs that it will really get, and also corrects the errors of those before it.
     """
-    small, twins = graph.copy()
+    small = graph.copy()[0]
     nodes, shared = graph.nodes(), shared_nodes(graph)
     linears = graph.each(ops.Linear)
     kernels: dict[Node, Node[ops.Linear]] = {
         n: n for n in linears if _can_refit(n) and n not in shared
     }
-    values: dict[Tensor, _Values] = {}
-    for index, tensor in enumerate(graph.inputs):
-        values[tensor] = values[twins[tensor]] = [batch[index] for batch in batches]
-    unread = collections.Counter(tensor for node in nodes for tensor in node.inputs)
+    before, after = Sweep(graph, batches), Sweep(small, batches)
     changed: set[Tensor] = set()
     for node, twin in zip(nodes, small.nodes(), strict=True):
         op = narrowed_op(node, kept)
         is_stale = bool(changed.intersection(node.inputs))
         if batches and is_stale and node in kernels:
-            op = _refitted(kernels[node], kept, values[node.input], values[twin.input])
+            op = _refitted(kernels[node], kept, before.values(node.input), after.values(twin.input))
         if op is not node.op or kept.keys() & set(node.outputs):
             small.update(twin, op)
         if is_stale or op is not node.op:
             changed.update(node.outputs)
-        for each in (node, twin):
-            values |= _run(each, values, len(batches))
-        for tensor in node.inputs:
-            unread[tensor] -= 1
-            if not unread[tensor]:
-                del values[tensor], values[twins[tensor]]
+        before.run(node)
+        after.run(twin)
     return small
 
 
 def _can_refit(node: Node) -> bool:
     return not isinstance(node.op, ops.ChannelScale) and node.input.rank > 1
-
-
-def _run(node: Node, values: dict[Tensor, _Values], count: int) -> dict[Tensor, _Values]:
-    results = [
-        tf.nest.flatten(node.op(*(tf.constant(values[x][batch]) for x in node.inputs)))
-        for batch in range(count)
-    ]
-    return {y: [np.asarray(r[place]) for r in results] for place, y in enumerate(node.outputs)}
 
 
 def _refitted(node: Node[ops.Linear], kept: Kept, before: _Values, after: _Values) -> ops.Linear:

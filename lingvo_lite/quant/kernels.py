@@ -71,7 +71,7 @@ class Kernels:
             self._made[key] = self._make(node, domain, claim_name(node.name))
         return self._made[key]
 
-    def _make(self, node: Node, domain: Any, name: str) -> LinearLayer:
+    def _make(self, node: Node[Any], domain: Any, name: str) -> LinearLayer:
         op, (norm, norm_source) = self._unfolded[node], self._norms.get(node, (None, None))
         originals = {} if not node.source else node.source.weights
         originals = originals | (norm_source.weights if norm_source else {})

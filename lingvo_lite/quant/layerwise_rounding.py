@@ -1,6 +1,5 @@
 """Rounds a graph's kernels in order, each on the inputs that the rounded ones before it give."""
 
-import collections
 import hashlib
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node
+from lingvo_lite.graph.sweep import Sweep
 from lingvo_lite.interface import Batch
 from lingvo_lite.quant.compensation import KernelInputs, Moments
 from lingvo_lite.quant.patches import patches
@@ -75,23 +75,14 @@ def _sweep(
     title: str,
 ) -> None:
     """Runs all batches node by node. `visit` returns the op to run in a kernel's place."""
-    nodes = graph.nodes()
-    values = {
-        tensor: list(map(tf.convert_to_tensor, arrays))
-        for tensor, arrays in zip(graph.inputs, zip(*batches, strict=True), strict=True)
-    }
-    unread = collections.Counter(tensor for node in nodes for tensor in node.inputs)
-    for node in progress.track(nodes, title):
-        op, kernel = node.op, node.as_a(ops.Conv) or node.as_a(ops.Dense)
-        if kernel and kernel in kernels:
-            op = visit(kernel, KernelInputs(kernel.op, _sampled(kernel.op, values[node.input])))
-        results = [
-            tf.nest.flatten(op(*(values[tensor][index] for tensor in node.inputs)))
-            for index in range(len(batches))
-        ]
-        values.update(zip(node.outputs, map(list, zip(*results, strict=True)), strict=True))
-        unread.subtract(node.inputs)
-        values = {tensor: arrays for tensor, arrays in values.items() if unread[tensor]}
+    sweep = Sweep(graph, batches)
+    by_node: dict[Node, KernelNode] = {kernel: kernel for kernel in kernels}
+    for node in progress.track(graph.nodes(), title):
+        if kernel := by_node.get(node):
+            inputs = KernelInputs(kernel.op, _sampled(kernel.op, sweep.values(node.input)))
+            sweep.run(node, visit(kernel, inputs))
+        else:
+            sweep.run(node)
 
 
 def weights_key(op: ops.Linear) -> bytes:
@@ -118,7 +109,7 @@ def _affordable(graph: Graph, batches: Sequence[Batch]) -> list[Batch]:
     return spread(batches, min(_MOST_VALUES_A_TENSOR // max(sizes), _MOST_BATCHES))
 
 
-def _sampled(op: ops.Conv | ops.Dense, batches: Sequence[tf.Tensor]) -> np.ndarray:
+def _sampled(op: ops.Conv | ops.Dense, batches: Sequence[np.ndarray]) -> np.ndarray:
     """Returns patches from all batches. Inputs of the same shapes give the same positions."""
     counts = [math.prod(n or 0 for n in op.output_shape(tuple(x.shape))[:-1]) for x in batches]
     width = math.prod(op.kernel.shape[:-2]) * batches[0].shape[-1]
@@ -126,7 +117,7 @@ def _sampled(op: ops.Conv | ops.Dense, batches: Sequence[tf.Tensor]) -> np.ndarr
     rng = np.random.default_rng(0)
     return np.concatenate(
         [
-            patches(op, np.asarray(x), np.sort(rng.permutation(count)[: math.ceil(count * share)]))
+            patches(op, x, np.sort(rng.permutation(count)[: math.ceil(count * share)]))
             for x, count in zip(batches, counts, strict=True)
         ]
     )

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ from keras import layers
 import lingvo_lite as ll
 from lingvo_lite.graph import tracing
 from lingvo_lite.pruning import refitting, ties
-from lingvo_lite.pruning.widths import next_width
+from lingvo_lite.pruning.widths import Planner, next_width
 from lingvo_lite.quant.trainable import float_model
 from tests.graph.random_models import random_model
 from tests.helpers import assert_close, chain, inputs_for, noise, randomized, snr_db
@@ -160,6 +161,16 @@ def test_widths_fill_the_kernels_vectors(resource, fourth):
     while widths[-1] > 1:
         widths.append(next_width(widths[-1], resource))
     assert widths[:4] == [150, 144, 128, fourth] and widths[-8:] == [32, 24, 16, 12, 8, 4, 2, 1]
+
+
+def test_among_equal_channels_a_limit_on_macs_frees_a_whole_tile_first():
+    image = keras.Input(X.shape[1:])
+    graph = tracing.trace(keras.Model(image, [conv(16)(conv(n)(image)) for n in (32, 24)]))
+    groups = ties.find_groups(graph)
+    rankings = [SimpleNamespace(damage=np.arange(group.width, -1, -1)) for group in groups]
+    shapes = {tensor: value.shape for tensor, value in graph.values([X[:1]]).items()}
+    planner = Planner(graph, shapes, groups, rankings)
+    assert sorted(next(planner.steps(planner.widest, "macs"))) == [16, 32]
 
 
 @pytest.mark.parametrize(
