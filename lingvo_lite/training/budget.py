@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -93,7 +94,7 @@ class Budget(Checked):
         stream_frames: int | None,
     ) -> keras.Model:
         """Returns the model with the most weights that any allowed kind of C fits into `limits`."""
-        options = {"cpu": self._cpu, "stream_frames": stream_frames, **limits}
+        options: dict[str, Any] = {"cpu": self._cpu, "stream_frames": stream_frames, **limits}
         candidates, refusals = [], []
         for goal in self._goals:
             try:

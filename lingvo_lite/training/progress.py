@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -84,9 +85,10 @@ class Progress:
         saved |= {f"callback_{key}": value for key, value in callback_state.items()}
         self._saved = saved
         records = json.dumps(list(map(dataclasses.asdict, self.phases)))
+        texts = {"params": self._params, "history": json.dumps(self.history), "records": records}
+        entries: dict[str, Any] = saved | texts
         with files.replacing(self._path) as scratch:
-            history = json.dumps(self.history)
-            np.savez(scratch, **saved, params=self._params, history=history, records=records)
+            np.savez(scratch, **entries)
 
     def finish(self) -> None:
         self._path.unlink(missing_ok=True)
