@@ -231,6 +231,11 @@ def convolve(x: tf.Tensor, kernel: Any, window: Window, groups: int) -> tf.Tenso
         kernel = tf.reshape(kernel, [*window.size, groups, -1])
         strides = [1, down, across, 1]
         return tf.nn.depthwise_conv2d(x, kernel, strides, window.algorithm, dilations=dilations)
+    if window.pads and x.shape[2] == window.size[1] > 1:
+        # The kernel spans the whole width, which can then count as channels. With one channel,
+        # as a spectrum has, that makes oneDNN's gradient about 40 times as fast.
+        x = reshape(x, [*sizes_of(x)[:2], 1, kernel.shape[1] * kernel.shape[2]])
+        kernel = tf.reshape(kernel, [window.size[0], 1, -1, kernel.shape[3]])
     if is_dilated:
         return tf.nn.convolution(x, kernel, padding=window.algorithm, dilations=dilations)
     return tf.nn.conv2d(x, kernel, [down, across], window.algorithm)
