@@ -1,12 +1,9 @@
 """Keeps decoded examples in memory while they are few, and on disk when they are many."""
 
-import os
-import tempfile
-import threading
-import weakref
-
 import numpy as np
 import tensorflow as tf
+
+from lingvo_lite.reading.spool import Spool
 
 MOST_BYTES_IN_MEMORY = 64 << 20
 _BYTES_A_READ = 1 << 20
@@ -35,12 +32,7 @@ class Store:
     """
 
     def __init__(self) -> None:
-        # /tmp is often held in memory itself, and /var/tmp is not.
-        is_default = "TMPDIR" in os.environ or not os.access("/var/tmp", os.W_OK)
-        self._folder = tempfile.gettempdir() if is_default else "/var/tmp"
-        self._file = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY, dir=self._folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._lock, self._count = threading.Lock(), 0
+        self._spool, self._count = Spool(MOST_BYTES_IN_MEMORY), 0
         self._example = np.empty(0)
         self._in_memory: ArrayStore | None = None
 
@@ -53,22 +45,14 @@ class Store:
 
     def append(self, example: np.ndarray) -> None:
         """Adds an example. All must be added before any is read."""
-        try:
-            self._file.write(example.tobytes())
-            self._file.flush()
-        except OSError as error:
-            raise ValueError(
-                f"Cannot keep the decoded examples in '{self._folder}': {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from None
+        self._spool.append(example.tobytes())
         self._example, self._count = example, self._count + 1
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         examples = np.empty((len(indices), *self._example.shape), self._example.dtype)
-        with self._lock:
-            for example, index in zip(examples, indices, strict=True):
-                self._file.seek(int(index) * example.nbytes)
-                example.flat = np.frombuffer(self._file.read(example.nbytes), example.dtype)
+        for example, index in zip(examples, indices, strict=True):
+            stored = self._spool.read(int(index) * example.nbytes, example.nbytes)
+            example.flat = np.frombuffer(stored, example.dtype)
         return examples
 
     def pairs(self, indices: tf.data.Dataset, targets: tf.Tensor) -> tf.data.Dataset:
