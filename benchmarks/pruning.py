@@ -112,7 +112,7 @@ def main() -> None:
         twice_as_fast(Case(p, args.cache / "ResNet-8"), share=0.25, epochs=6)
     else:
         p = model_files.import_file("params/keywords.py").experiment()
-        p.data.folder = args.spoken_digits
+        p.data.Set(folder=args.spoken_digits, vary=False, shift=(4, 0))
         twice_as_fast(Case(p, args.cache / "DS-CNN"), share=0.25, epochs=p.epochs)
 
 

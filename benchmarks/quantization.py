@@ -41,7 +41,8 @@ def agreement(args: argparse.Namespace, path: Path) -> None:
     clothes = arrays(ll.training.FashionMnist.Params().Set(folder=args.fashion_mnist))
     clothes = [x[:rows] for x, rows in zip(clothes, (10000, 10000, 1000, 1000), strict=True)]
     keywords = model_files.import_file("params/keywords.py").experiment()
-    sounds, shape = arrays(keywords.data.Set(folder=args.spoken_digits)), clothes[0].shape[1:]
+    sounds = arrays(keywords.data.Set(folder=args.spoken_digits, vary=False))
+    shape = clothes[0].shape[1:]
     cases = {
         "DS-CNN": (ll.models.ds_cnn(sounds[0].shape[1:], 10).Instantiate(), sounds, 8),
         "ResNet-8": (ll.models.resnet8(shape, 10).Instantiate(), clothes, 2),

@@ -1,9 +1,11 @@
 """Turns a model's logits, run after run, into the moments at which a keyword is heard."""
 
 import dataclasses
+import math
 
 import numpy as np
 
+DEFAULT_THRESHOLD = 0.8
 RELEASE = 0.5
 """A keyword can be heard again once its score has fallen below this share of the threshold."""
 
@@ -25,6 +27,16 @@ class Detector:
     smoothing: float
     threshold: float
     pause_runs: int
+
+    @classmethod
+    def for_clips(cls, keywords: tuple[int, ...], frames: int, frames_per_run: int) -> "Detector":
+        """Returns a detector whose timing follows from the length of a training clip.
+
+        With clips of a second, a score follows in an eighth of a second, and the pause is 0.3 s.
+        """
+        runs = frames / frames_per_run
+        smoothing = round(-math.expm1(-8 / runs), 4)
+        return cls(keywords, frames_per_run, smoothing, DEFAULT_THRESHOLD, round(0.3 * runs))
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """Returns the smoothed softmax of `[runs, classes]`. All scores start at zero."""

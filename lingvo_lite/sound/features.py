@@ -13,6 +13,15 @@ SILENT = -1.0
 """The value of every feature when all samples are zero."""
 
 
+def to_pcm(samples: np.ndarray) -> np.ndarray:
+    """Returns the 16-bit samples that a device's microphone would give. Loud ones are clipped."""
+    return (samples * PCM_SCALE).round().clip(-PCM_SCALE, PCM_SCALE - 1).astype(np.int16)
+
+
+def from_pcm(pcm: np.ndarray) -> np.ndarray:
+    return pcm.astype(np.float32) / PCM_SCALE
+
+
 def _mels(hertz: np.ndarray) -> np.ndarray:
     return 1127 * np.log1p(hertz / 700)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.streams import Stepper
-from lingvo_lite.sound.features import PCM_SCALE, SILENT
+from lingvo_lite.sound.features import SILENT, from_pcm
 from lingvo_lite.sound.record import SoundRecord
 
 _CHUNK_SAMPLES = 1 << 18
@@ -51,7 +51,7 @@ class Listener:
     def _frames(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         features, waiting, start = self.record.features, np.zeros(0, np.float32), 0
         for chunk in chunks:
-            waiting = np.concatenate([waiting, chunk.astype(np.float32) / PCM_SCALE])
+            waiting = np.concatenate([waiting, from_pcm(chunk)])
             frames = features(waiting[start:])
             yield frames
             # Where frames have gaps between them, the next one can start beyond this chunk.

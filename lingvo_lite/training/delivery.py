@@ -1,8 +1,9 @@
 """Ends a run: writes its files, exports the trained model, and measures the TFLite file."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training import callbacks
 from lingvo_lite.training.budget import Budget, Usage
 from lingvo_lite.training.data import Data
+from lingvo_lite.training.listening import Exported, export_listener
 from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.sounds import SoundSplits
 from lingvo_lite.training.splits import Splits
 from lingvo_lite.training.tasks import Task
 
@@ -41,6 +44,8 @@ class Result:
         class_metrics: The file's figures for each class, label or target by name.
         confusion: The file's counts, with a row for each true class and a column for each
             predicted one. None in other tasks, and for more than 1,000 classes.
+        stream_metrics: For sound, the detector's "threshold", and its "hits" of the "keywords",
+            "false_accepts" and "false_accepts_an_hour" in a stream of the test words.
     """
 
     model: keras.Model
@@ -56,6 +61,7 @@ class Result:
     unpruned_metrics: dict[str, float] | None = None
     class_metrics: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
     confusion: list[list[int]] | None = None
+    stream_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,12 +78,13 @@ class Delivery:
     def deliver(self, model: keras.Model, unpruned: keras.Model, progress: Progress) -> Result:
         """Writes the run's files, and measures the TFLite file."""
         self._write_sources(model)
-        report = self._export(model)
+        report, heard, stream_metrics = self._export(model)
         of_file, of_model = self._scores(self._predictor(report.path)), self._metrics(model)
         # The command prints these, and the page shows them.
         sections = [
             curves.section(progress.history, progress.phases, self.task.metric),
             *self.task.sections(of_file),
+            *heard,
         ]
         budget = Budget(self.params.budget)
         return Result(
@@ -96,6 +103,7 @@ class Delivery:
             else None,
             class_metrics=of_file.by_class,
             confusion=of_file.confusion,
+            stream_metrics=stream_metrics,
         )
 
     def _write_sources(self, model: keras.Model) -> None:
@@ -108,7 +116,13 @@ class Delivery:
         """Returns the classes' names, with quotes around one that is no line of text."""
         return [name if labels.is_line(name) else repr(name) for name in self.splits.classes]
 
-    def _export(self, model: keras.Model) -> Report:
+    def _export(self, model: keras.Model) -> Exported:
+        path, write = self.folder / "model.tflite", functools.partial(self._write_file, model)
+        if isinstance(self.splits, SoundSplits):
+            return export_listener(write, path, self.splits, self.params.stream_frames)
+        return Exported(write(path, {}), [], {})
+
+    def _write_file(self, model: keras.Model, path: Path, metadata: Mapping[str, object]) -> Report:
         p, shape = self.params, self.splits.input_shape
         takes_pictures = len(shape) == 3 and shape[-1] in (1, 3) and not p.stream_frames
         options = Options(
@@ -119,8 +133,9 @@ class Delivery:
             float_layers=self.task.float_layers,
             labels=None if self.splits.task == "values" else self._labels(),
             normalization=self.splits.normalization if takes_pictures else None,
+            metadata=metadata,
         )
-        return export.export_with(model, self.folder / "model.tflite", iter(self.samples), options)
+        return export.export_with(model, path, iter(self.samples), options)
 
     def _metrics(self, model: keras.Model) -> dict[str, float]:
         predict = tf.function(lambda x: model(x, training=False), reduce_retracing=True)

@@ -20,6 +20,7 @@ from lingvo_lite.training import callbacks, distribution, networks, phases
 from lingvo_lite.training.budget import Budget, tightened
 from lingvo_lite.training.data import Data
 from lingvo_lite.training.delivery import Delivery, Result
+from lingvo_lite.training.listening import limits_of_the_model
 from lingvo_lite.training.progress import Progress
 from lingvo_lite.training.splits import Splits
 from lingvo_lite.training.tasks import task_of
@@ -140,6 +141,7 @@ class Experiment(Checked):
         keras.utils.set_random_seed(p.seed)
         splits = self._load()
         print(splits)
+        limits = limits_of_the_model(self._budget, splits, p.stream_frames)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
         if distribution.is_chief(strategy):
             files.require_writable(folder / "model.keras")
@@ -152,7 +154,7 @@ class Experiment(Checked):
         trainer = Trainer(p, self._data, splits, task, strategy, progress)
         delivery = Delivery(p, folder, self._data, splits, task, samples)
         deliver = functools.partial(delivery.deliver, unpruned=unpruned, progress=progress)
-        result = self._train_to_fit(trainer, unpruned, samples, strategy, deliver)
+        result = self._train_to_fit(trainer, unpruned, samples, limits, strategy, deliver)
         if result:
             progress.finish()
         if result and result.usage and any(result.usage.excess):
@@ -167,6 +169,7 @@ class Experiment(Checked):
         trainer: Trainer,
         unpruned: keras.Model,
         samples: list[Any],
+        limits: dict[str, int],
         strategy: tf.distribute.Strategy,
         deliver: Callable[[keras.Model], Result],
     ) -> Result | None:
@@ -174,7 +177,7 @@ class Experiment(Checked):
 
         Training can enlarge the C, as when it revives a channel that was constant.
         """
-        p, limits, result = self.params, self._budget.limits, None
+        p, result = self.params, None
         plan = [Phase("float", p.epochs, p.learning_rate)]
         for _ in range(_ATTEMPTS_TO_FIT):
             if result:

@@ -1,0 +1,41 @@
+"""The sound of one split, sorted by the conventions of the Speech Commands data set."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lingvo_lite.sound.clips import Clip
+
+NOISE, SILENCE, UNKNOWN = "_background_noise_", "_silence_", "_unknown_"
+
+
+class Example(NamedTuple):
+    clip: Clip
+    label: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Labelled clips, and the noise that may be mixed into them."""
+
+    classes: Sequence[str]
+    examples: Sequence[Example]
+    noises: Sequence[Clip]
+
+    @property
+    def keywords(self) -> tuple[int, ...]:
+        return tuple(i for i, name in enumerate(self.classes) if name not in (SILENCE, UNKNOWN))
+
+    @property
+    def words(self) -> list[Example]:
+        """The examples of keywords and of unknown words."""
+        return [example for example in self.examples if self.classes[example.label] != SILENCE]
+
+    def any_noise(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        return self.noises[int(rng.integers(len(self.noises)))].excerpt(length, rng)
+
+    def label_of(self, *names: str) -> int | None:
+        """Returns the index of the first of these classes that there is."""
+        return next((self.classes.index(name) for name in names if name in self.classes), None)

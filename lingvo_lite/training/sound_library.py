@@ -1,0 +1,89 @@
+"""Decodes a folder's sound files into the clips and the noise of each split."""
+
+import collections
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lingvo_lite.reading import sounds
+from lingvo_lite.reading.listing import UnreadableError
+from lingvo_lite.reading.spool import Spool
+from lingvo_lite.sound.clips import Clip
+from lingvo_lite.sound.corpus import SILENCE, UNKNOWN, Corpus, Example
+from lingvo_lite.sound.features import to_pcm
+from lingvo_lite.training.layout import LabelledFile
+from lingvo_lite.training.split_folders import is_only_a_split, split_named
+from lingvo_lite.training.splits import SPLITS, TEST, TRAIN, VALIDATION
+from lingvo_lite.training.store import MOST_BYTES_IN_MEMORY
+
+_HELD_OUT_NOISE = 0.15
+_SHORTEST_NOISE_SECONDS = 0.1
+
+
+class SoundLibrary:
+    """Decodes each file once. A clip has at most `length` samples."""
+
+    def __init__(self, sample_rate: int, length: int) -> None:
+        self._sample_rate, self._length = sample_rate, length
+        self._spool = Spool(MOST_BYTES_IN_MEMORY)
+        self._clips: dict[str, list[tuple[Clip, str]]] = collections.defaultdict(list)
+        self._noises: dict[str, list[Clip]] = collections.defaultdict(list)
+        self.shortened = 0
+        """How many files were much longer than the one clip that they gave."""
+
+    def add(self, file: LabelledFile, label: str) -> None:
+        """Takes a file's loudest stretch, or all of a long recording that holds no keyword."""
+        samples, length = sounds.read(file.path, self._sample_rate), self._length
+        count = len(samples) // length
+        if count > 1 and label in (SILENCE, UNKNOWN):
+            parts = list(samples[: count * length].reshape(count, length))
+        else:
+            parts = [sounds.loudest_stretch(samples, length)]
+            self.shortened += count > 1
+        self._clips[file.split] += [(self._stored(part), label) for part in parts]
+
+    def add_noise(self, path: Path, folders: Sequence[str]) -> None:
+        """Gives the end of a noise file to the held-out splits, unless `folders` name one.
+
+        The words must have been added, since they decide which splits there are.
+        """
+        samples = sounds.read(path, self._sample_rate)
+        if len(samples) < _SHORTEST_NOISE_SECONDS * self._sample_rate:
+            raise UnreadableError(path, f"noise must last at least {_SHORTEST_NOISE_SECONDS} s")
+        named = {split_named(folder) for folder in folders if is_only_a_split(folder)}
+        held_out = [split for split in (TEST, VALIDATION) if split in self._clips]
+        if own := [split for split in (TEST, VALIDATION) if split in named]:
+            self._noises[own[0] if own[0] in held_out else TEST].append(self._stored(samples))
+            return
+        size = int(_HELD_OUT_NOISE * len(samples))
+        for split in held_out:
+            self._noises[split].append(self._stored(samples[-size:]))
+            samples = samples[:-size]
+        self._noises[TRAIN].append(self._stored(samples))
+
+    def corpora(self) -> dict[str, Corpus]:
+        """Returns the sound of each split that has any."""
+        names = {label for clips in self._clips.values() for _, label in clips}
+        classes = sorted(names | {SILENCE} if TRAIN in self._noises else names)
+        indices = {name: index for index, name in enumerate(classes)}
+        corpora = {}
+        for split in filter(self._clips.__contains__, SPLITS):
+            clips = self._clips[split]
+            noises = self._noises.get(split) or [clip for clip, name in clips if name == SILENCE]
+            if TRAIN in self._noises:
+                clips = clips + self._silences([name for _, name in clips], noises)
+            examples = [Example(clip, indices[name]) for clip, name in clips]
+            corpora[split] = Corpus(classes, examples, noises)
+        return corpora
+
+    def _silences(self, labels: Collection[str], noises: Sequence[Clip]) -> list[tuple[Clip, str]]:
+        """Cuts clips from the noise until silence has as many as an average keyword."""
+        counts, rng = collections.Counter(labels), np.random.default_rng(0)
+        keywords = [count for name, count in counts.items() if name not in (SILENCE, UNKNOWN)]
+        missing = round(np.mean(keywords or [len(labels)])) - counts[SILENCE]
+        sources = [noises[index % len(noises)] for index in range(missing)]
+        return [(self._stored(noise.excerpt(self._length, rng)), SILENCE) for noise in sources]
+
+    def _stored(self, samples: np.ndarray) -> Clip:
+        return Clip.stored(to_pcm(samples), self._sample_rate, self._spool)
