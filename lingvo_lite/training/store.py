@@ -52,7 +52,7 @@ class Store:
         examples = np.empty((len(indices), *self._example.shape), self._example.dtype)
         for example, index in zip(examples, indices, strict=True):
             stored = self._spool.read(int(index) * example.nbytes, example.nbytes)
-            example.flat = np.frombuffer(stored, example.dtype)
+            example.flat[:] = np.frombuffer(stored, example.dtype)
         return examples
 
     def pairs(self, indices: tf.data.Dataset, targets: tf.Tensor) -> tf.data.Dataset:
