@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import lingvo_lite as ll
-from lingvo_lite.cli import inputs, output
+from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.dumps import checking
 from lingvo_lite.dumps.folder import Folder
 
@@ -29,10 +29,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if Path(args.target).is_dir():
         lacks_weights = inputs.is_caffe(args) and not args.weights
+        reference = inputs.reference(args)
         findings = checking.Check(
-            inputs.reference(args),
+            reference,
             Folder(args.target),
-            inputs.samples(args),
+            samples.read(args, reference),
             args.layout,
             args.take_weights or lacks_weights,
             args.tolerance,
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         return int(findings.diverges)
     if not args.samples:
         raise ValueError(f"'{args.target}' is no folder. For a .tflite file, give --samples.")
-    result = ll.compare(inputs.model(args), args.target, inputs.samples(args))
+    model = inputs.model(args)
+    result = ll.compare(model, args.target, samples.read(args, model))
     output.show(args, {**vars(result), "worst": result.worst}, result)
     return 0

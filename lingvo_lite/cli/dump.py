@@ -2,7 +2,7 @@
 
 import argparse
 
-from lingvo_lite.cli import inputs, output
+from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.dumps import folder, writing
 from lingvo_lite.report.tables import table
 
@@ -16,7 +16,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    reference, samples = inputs.reference(args), inputs.samples(args)
-    written = writing.dump(reference, args.out, samples, args.format, args.layout, args.per_filter)
+    reference = inputs.reference(args)
+    batch = samples.read(args, reference)
+    written = writing.dump(reference, args.out, batch, args.format, args.layout, args.per_filter)
     rows = [(name, "x".join(map(str, shape))) for name, shape in written]
     output.show(args, dict(written), table([f"File in {args.out}", "Shape"], [], rows))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lingvo_lite as ll
 from lingvo_lite import files
-from lingvo_lite.cli import inputs, output
+from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.precisions import PRECISIONS
 
@@ -63,13 +63,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("for apps")
     group.add_argument("--labels", metavar="FILE", help="a text file with one class name a line")
-    group.add_argument(
-        "--normalization",
-        type=_normalization,
-        metavar="MEAN,STD",
-        help="the model takes (pixel - MEAN) / STD, for pixels from 0 to 255; "
-        "six numbers are the means of R, G and B, and then their stds",
-    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -82,11 +75,12 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     output.check_report(args)
     labels = None if args.labels is None else _read_labels(args.labels)
+    model = inputs.model(args)
     report = ll.export(
-        inputs.model(args),
+        model,
         path,
         args.precision,
-        inputs.samples(args),
+        samples.read(args, model),
         batch_size=args.batch_size,
         float_io=args.float_io,
         tolerance=args.tolerance,
@@ -110,19 +104,6 @@ def _read_labels(path: str) -> list[str]:
     if not labels:
         raise ValueError(f"'{path}' has no labels. Write the name of each class on a line.")
     return labels
-
-
-def _normalization(text: str) -> tuple[list[float], list[float]]:
-    try:
-        numbers = list(map(float, text.split(",")))
-    except ValueError:
-        numbers = []
-    if len(numbers) not in (2, 6):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} must be a mean and a std, like 127.5,127.5, or three means and three stds"
-        )
-    half = len(numbers) // 2
-    return numbers[:half], numbers[half:]
 
 
 def _weight_bits(text: str) -> int | dict[str, int]:

@@ -4,10 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 import lingvo_lite as ll
 from lingvo_lite import model_files
+from lingvo_lite.cli import samples
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import FileReference, Reference
 
@@ -17,9 +16,7 @@ if TYPE_CHECKING:
 
 def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
     parser.add_argument("model", help=f"a .keras, .h5{more_kinds} or .prototxt file")
-    parser.add_argument(
-        "--samples", metavar="FILE", help="real inputs: a .npy file, or an .npz file by input name"
-    )
+    samples.add_flags(parser)
     group = parser.add_argument_group("for a .prototxt")
     group.add_argument("--weights", metavar="FILE", help="its .caffemodel")
     group.add_argument(
@@ -75,9 +72,3 @@ def reference(args: argparse.Namespace) -> Reference:
     from lingvo_lite.dumps.model_reference import ModelReference
 
     return ModelReference(model(args, needs_weights=False))
-
-
-def samples(args: argparse.Namespace) -> np.ndarray | dict[str, np.ndarray] | None:
-    """Returns the arrays by name, or the only one, or None."""
-    arrays = model_files.load_arrays(args.samples) if args.samples else None
-    return next(iter(arrays.values())) if isinstance(arrays, dict) and len(arrays) == 1 else arrays

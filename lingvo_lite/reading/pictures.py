@@ -32,7 +32,7 @@ def read(path: Path, size: tuple[int, int], grayscale: bool) -> np.ndarray:
     except Exception as error:  # A damaged file fails in the way of whichever decoder reads it.
         raise UnreadableError(path, str(getattr(error, "strerror", None) or error)) from None
     picture = picture.convert("L") if grayscale else picture
-    return np.atleast_3d(picture.resize(size[::-1], Image.Resampling.BILINEAR))
+    return np.atleast_3d(np.asarray(picture.resize(size[::-1], Image.Resampling.BILINEAR)))
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:

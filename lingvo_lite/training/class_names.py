@@ -1,7 +1,7 @@
 """Finds each file's class in the names of its folders, or in its own name."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ def without_shared(paths: Sequence[Folders], keep: Collection[str] = ()) -> list
     """Drops the leading folders that all paths share, up to the first one in `keep`."""
     depth = 0
     for names in zip(*set(paths), strict=False):
-        if len(set(names)) > 1 or _key(names[0]) in keep:
+        if len(set(names)) > 1 or key(names[0]) in keep:
             break
         depth += 1
     return [folders[depth:] for folders in paths]
@@ -51,20 +51,20 @@ def name_classes(
     if len(set(labels.values())) == len(places) or "" in labels.values():
         raise ValueError(
             f"the paths in '{root}' name no classes that files share. Give each class a "
-            "subfolder, or name the files <class>_<anything>."
+            "subfolder with several files, or name the files <class>_<anything>."
         )
-    spellings = _spellings(labels)
+    names = spellings(labels.items())
     for split in SPLITS[1:]:
         held = [place for place in places if place.split == split]
         # The only folder of a held-out split is a class, even if training lacks it.
-        own = {_key(p.folders[-1]) for p in held if p.folders and has_folders}
+        own = {key(p.folders[-1]) for p in held if p.folders and has_folders}
         own -= {name for name in own if split_named(name)}
-        for place in _unwrapped(held, {*spellings, *own}):
+        for place in _unwrapped(held, {*names, *own}):
             if place.folders:
                 labels[place.path] = place.folders[index]
-            elif _key(_prefix(place.path)) in spellings:
+            elif key(_prefix(place.path)) in names:
                 labels[place.path] = _prefix(place.path)
-    return {path: spellings.get(_key(label), label) for path, label in labels.items()}
+    return {path: names.get(key(label), label) for path, label in labels.items()}
 
 
 def require_no_unread_class(
@@ -74,14 +74,14 @@ def require_no_unread_class(
     not_classes: Collection[str],
 ) -> None:
     """Refuses a folder beside the classes whose files all have a suffix that is not read."""
-    known = {*map(_key, labels.values()), *not_classes}
+    known = {*map(key, labels.values()), *not_classes}
     folders = {
         folder for parent in {p.parent for p in labels} for folder in (parent, *parent.parents)
     }
-    homes = {folder.parent for folder in folders if _key(folder.name) in known}
+    homes = {folder.parent for folder in folders if key(folder.name) in known}
     for path in other_files:
         for folder in path.parents if path.suffix.lower() not in _DOCUMENTS else ():
-            if folder.parent in homes and folder not in folders and _key(folder.name) not in known:
+            if folder.parent in homes and folder not in folders and key(folder.name) not in known:
                 raise ValueError(
                     f"'{folder}' looks like a class, but files such as '{path.name}' are not read. "
                     f"Convert them to one of {', '.join(suffixes)}, or put a _ before the folder's "
@@ -89,7 +89,8 @@ def require_no_unread_class(
                 )
 
 
-def _key(name: str) -> str:
+def key(name: str) -> str:
+    """Returns what the spellings of one class share."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
@@ -118,7 +119,7 @@ def _class_index(training: Sequence[Place], class_folder: str, matched: set[Path
                 "class_folder='outer' if it is a class. Otherwise, sort its files into a folder "
                 "for each class, or put a _ before its name to skip it."
             )
-    is_nested = [len(folders) > 1 for folders in paths if _key(folders[0]) not in SPECIAL_CLASSES]
+    is_nested = [len(folders) > 1 for folders in paths if key(folders[0]) not in SPECIAL_CLASSES]
     if not all(is_nested) or len({folders[-1] for folders in paths}) == 1 or not is_nested:
         return 0
     # An outer folder that is held out whole, such as one speaker's, cannot be a class.
@@ -131,18 +132,16 @@ def _class_index(training: Sequence[Place], class_folder: str, matched: set[Path
     )
 
 
-def _spellings(labels: Mapping[Path, str]) -> dict[str, str]:
+def spellings(labels: Iterable[tuple[Path, str]]) -> dict[str, str]:
     """Returns each class's name by its key. A Mac stores accents apart from their letters."""
-    spellings: dict[str, str] = {}
-    for path, label in labels.items():
-        name = (
-            _key(label) if _key(label) in SPECIAL_CLASSES else unicodedata.normalize("NFC", label)
-        )
+    names: dict[str, str] = {}
+    for path, label in labels:
+        name = key(label) if key(label) in SPECIAL_CLASSES else unicodedata.normalize("NFC", label)
         if any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in name):
             raise ValueError(f"the class {name!r} is not one line of UTF-8 text. Rename it.")
-        if (first := spellings.setdefault(_key(name), name)) != name:
+        if (first := names.setdefault(key(name), name)) != name:
             raise ValueError(
                 f"the classes {first!r} and {name!r} (of '{path}') differ only in case or spaces. "
                 "Merge them if they are one class, or give them distinct names."
             )
-    return spellings
+    return names

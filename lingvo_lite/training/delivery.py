@@ -111,6 +111,8 @@ class Delivery:
             model.save(scratch)
         files.write(self.folder / "params.txt", callbacks.as_text(self.params))
         files.write(self.folder / "labels.txt", "".join(f"{name}\n" for name in self._labels()))
+        for name, text in self.splits.run_files.items():
+            files.write(self.folder / name, text)
 
     def _labels(self) -> list[str]:
         """Returns the classes' names, with quotes around one that is no line of text."""

@@ -99,7 +99,8 @@ def scan(
         return None if is_known or folder.name[0] != "_" else "a folder whose name starts with _"
 
     found = listing.list_files(root, suffixes, objection)
-    layout, paths = Layout([], found.skipped, []), []
+    layout = Layout([], found.skipped, [])
+    paths: list[Path] = []
     for path in found.files:
         is_aside = any(name.lower() in not_classes for name in path.relative_to(root).parts[:-1])
         (layout.set_aside if is_aside else paths).append(path)

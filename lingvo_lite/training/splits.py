@@ -37,6 +37,7 @@ class Splits:
         skipped: The files that gave no example, each with its reason.
         notes: Sentences on how the data was read.
         normalization: The `(mean, std)` by which an app turns pixels into inputs, for pictures.
+        run_files: Text that a run writes beside the model, by file name.
     """
 
     train: tf.data.Dataset
@@ -50,6 +51,7 @@ class Splits:
     skipped: Sequence[Skipped] = ()
     notes: Sequence[str] = ()
     normalization: tuple[float, float] | None = None
+    run_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:

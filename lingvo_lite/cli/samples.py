@@ -1,0 +1,175 @@
+"""The flag --samples: arrays, a folder of pictures, or sensor logs, shaped for a model's input."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lingvo_lite import model_files
+from lingvo_lite.reading import csv_table, listing, logs, pictures
+
+T = TypeVar("T")
+
+_MOST_EXAMPLES = 1024
+_MOST_VALUES = 1 << 26
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--samples",
+        metavar="PATH",
+        help="real inputs: a .npy file, an .npz file by input name, a folder of pictures, or a "
+        "CSV file or folder of them",
+    )
+    parser.add_argument(
+        "--normalization",
+        type=_normalization,
+        metavar="MEAN,STD",
+        help="the model takes (pixel - MEAN) / STD, for pixels from 0 to 255; "
+        "six numbers are the means of R, G and B, and then their stds",
+    )
+    parser.add_argument(
+        "--columns",
+        metavar="FILE",
+        help=f"which columns of a CSV file the model takes, with their means and stds (default: "
+        f"{logs.COLUMNS_FILE} beside the model, or else all signals as they are)",
+    )
+
+
+def _normalization(text: str) -> tuple[list[float], list[float]]:
+    try:
+        numbers = list(map(float, text.split(",")))
+    except ValueError:
+        numbers = []
+    if len(numbers) not in (2, 6):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be a mean and a std, like 127.5,127.5, or three means and three stds"
+        )
+    half = len(numbers) // 2
+    return numbers[:half], numbers[half:]
+
+
+def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndarray] | None:
+    """Returns the arrays by name, or the only one, or None. `model` has `inputs` with shapes."""
+    if not args.samples:
+        return None
+    path = Path(args.samples)
+    if path.is_dir():
+        found = listing.list_files(path, (*pictures.SUFFIXES, *csv_table.SUFFIXES)).files
+        if not found:
+            raise ValueError(
+                f"--samples '{path}' holds no picture and no CSV file. Check the path."
+            )
+    elif path.suffix.lower() in (*pictures.SUFFIXES, *csv_table.SUFFIXES):
+        found = [path]
+    else:
+        arrays = model_files.load_arrays(path)
+        if isinstance(arrays, dict) and len(arrays) == 1:
+            return next(iter(arrays.values()))
+        return arrays
+    specs = getattr(model, "inputs", None) or []
+    if len(specs) != 1 or None in tuple(specs[0].shape)[1:]:
+        raise ValueError(
+            f"--samples '{path}' needs a model with one input of a fixed size, and this one has "
+            f"{[tuple(spec.shape) for spec in specs]}. Give the samples as a .npy or .npz file."
+        )
+    shape = tuple(specs[0].shape)[1:]
+    most = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // int(np.prod(shape))))
+    if images := [file for file in found if file.suffix.lower() in pictures.SUFFIXES]:
+        return _pictures(args, _spread(images, most), shape, np.dtype(specs[0].dtype))
+    return _windows(args, [file for file in found if file.name != logs.COLUMNS_FILE], shape, most)
+
+
+def _spread(items: Sequence[T], most: int) -> list[T]:
+    """Takes items from all over, because they are often sorted by class."""
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _pictures(
+    args: argparse.Namespace, paths: list[Path], shape: tuple[int, ...], dtype: np.dtype
+) -> np.ndarray:
+    last = (*shape[1:], shape[0]) if args.channels_first else shape
+    height, width, channels = (*last, 1)[:3] if len(shape) in (2, 3) else (0, 0, 0)
+    if channels not in (1, 3):
+        raise ValueError(
+            f"--samples '{args.samples}' holds pictures, but the model takes {shape}, and not "
+            "(height, width, 1 or 3). Give the samples as a .npy file."
+        )
+    mean, std = np.array(args.normalization or ([0], [255 if dtype.kind == "f" else 1]), "f")
+    if len(mean) not in (1, channels) or not (np.isfinite([mean, std]).all() and std.min() > 0):
+        raise ValueError(
+            f"--normalization must give a finite mean and a std above 0, once or for each of the "
+            f"model's {channels} channels."
+        )
+    if dtype.kind != "f" and (dtype != np.uint8 or mean.any() or (std != 1).any()):
+        raise ValueError(
+            f"The model's input has the type {dtype}, and pictures need float32, or uint8 without "
+            "--normalization. Leave that flag out, or give the samples as a .npy file."
+        )
+    read = []
+    for path in paths:
+        try:
+            read.append(pictures.read(path, (height, width), channels == 1))
+        except listing.UnreadableError as error:
+            if path == paths[-1] and not read:
+                raise
+            warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
+    means, stds = (",".join(f"{value:g}" for value in side) for side in (mean, std))
+    print(
+        f"Samples: {len(read):,} pictures, resized to {height}x{width} "
+        f"{'RGB' if channels == 3 else 'gray'}, as (pixel - {means}) / {stds}."
+        + ("" if args.normalization else " If training differed, give --normalization MEAN,STD."),
+        file=sys.stderr,
+    )
+    x = ((np.stack(read) - mean) / std).astype(dtype if dtype.kind != "f" else np.float32)
+    return np.moveaxis(x, -1, 1) if args.channels_first else x.reshape(-1, *shape)
+
+
+def _windows(
+    args: argparse.Namespace, paths: list[Path], shape: tuple[int, ...], most: int
+) -> np.ndarray:
+    """A model of one axis takes single rows, and any other takes `[rows, columns]`."""
+    window, width = (1, shape[0]) if len(shape) == 1 else (shape[0], int(np.prod(shape[1:])))
+    record = Path(args.columns or Path(args.model).with_name(logs.COLUMNS_FILE))
+    columns = logs.Columns.read(record) if args.columns or record.exists() else None
+    how = (
+        f"standardized by '{record}'"
+        if columns
+        else "as they are. --columns chooses and scales them"
+    )
+    windows: list[np.ndarray] = []
+    for path in (paths := _spread(paths, most)):
+        try:
+            table = csv_table.read(path)
+        except listing.UnreadableError as error:
+            warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
+            continue
+        if not columns:
+            is_plain = not table.has_header and len(table.names) == width
+            names = table.names if is_plain else logs.signals(table)
+            columns = logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
+        if len(columns.names) != width:
+            raise ValueError(
+                f"The model takes {shape}, which is {width} columns, but '{path}' gives "
+                f"{len(columns.names)}: {columns.names!r:.300}. Choose them with --columns."
+            )
+        values = (table.numbers(columns.names) - columns.mean) / columns.std
+        runs = [is_whole or None for is_whole in ~np.isnan(values).any(1)]
+        starts = logs.window_starts(runs, window, max(1, window // 2))
+        windows += [values[i : i + window].copy() for i in _spread(starts, most // len(paths))]
+    if not (windows and columns):
+        raise ValueError(
+            f"--samples '{args.samples}' has no {window} complete rows in a run, which the model "
+            "takes at once. Give a longer log."
+        )
+    print(
+        f"Samples: {len(windows):,} windows of {window} rows, with the columns "
+        f"{columns.names!r:.300}, {how}.",
+        file=sys.stderr,
+    )
+    return np.reshape(windows, (-1, *shape)).astype(np.float32)
