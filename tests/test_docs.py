@@ -21,10 +21,41 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     exec(compile("\n".join(CODE.findall(page.read_text())), page.name, "exec"), {})
 
 
+def prose(page):
+    """Returns a page without its code blocks, in which a comment looks like a heading."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Returns the anchors that GitHub makes of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([\w./]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    assert [(page.name, link) for page in PAGES for link in broken_links(page)] == []
+
+
+def test_broken_links_are_found(tmp_path):
+    page = tmp_path / "a.md"
+    links = ["#the-ll_x-call", "a.md#the-ll_x-call", "https://example.org", "b.md", "#comment"]
+    page.write_text(
+        "# The `ll_x` call\n```\n# comment\n```\n" + "".join(f"[x]({x})" for x in links)
+    )
+    assert list(broken_links(page)) == ["b.md", "#comment"]
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *manual = PAGES
+    assert [page.name for page in manual if f"(docs/{page.name})" not in readme.read_text()] == []
 
 
 def test_the_layers_page_is_current():
