@@ -1,4 +1,4 @@
-"""Writes layers.md from the layers' own definitions: python docs/make_layers.py"""
+"""Writes layers.md from the layers' own definitions. Run `python -m docs.make_layers`."""
 
 import inspect
 from pathlib import Path
@@ -12,9 +12,8 @@ INTRODUCTION = """\
 
 <!-- Written by make_layers.py. -->
 
-Each class in `ll.layers` gives a `keras.layers.Layer`, by `Params().Set(...).Instantiate()`. That
-works in Sequential, Functional and subclassed models, beside stock layers, under XLA and mixed
-precision. `import lingvo_lite` is enough for `keras.models.load_model` to find it.
+This page lists the layers in `ll.layers` and their parameters. You build a layer from its
+[Params](params.md), and get an ordinary `keras.layers.Layer`:
 
 ```python
 import numpy as np, lingvo_lite as ll
@@ -25,23 +24,36 @@ x = np.ones((1, 6, 5, 2), "float32")  # batch, time, frequency, channels
 y, out_paddings = layer(x, paddings=np.float32([[0, 0, 0, 0, 1, 1]]))
 ```
 
-Paddings are 1 for a padded frame and 0 for a real one. Padded frames stay out of all statistics and
-come out as zeros. To write a layer, see [Layers of your own](own_layers.md).
+The layers work in Sequential, Functional and subclassed models, together with Keras's own layers,
+and under XLA and mixed precision. After `import lingvo_lite`, `keras.models.load_model` finds them.
+To write another layer, see [Layers of your own](own_layers.md).
+
+Two conventions come from Lingvo:
+
+- The two spatial axes are called *time* and *frequency*. For a picture, they are height and width.
+- Sequences of different lengths are padded to one length in a batch. The optional argument
+  `paddings` marks each padded frame with 1, and each real frame with 0. Padded frames stay out of
+  all statistics, and come out as zeros.
 
 ## On every layer
 """
+HEADER = "\n| Parameter | Default | Meaning |\n|---|---|---|\n"
+
+
+def row(name: str, value: object, help_text: str) -> str:
+    default = "Params" if isinstance(value, ll.Params) else f"`{values.spell(value)}`"
+    text = help_text.replace("|", "\\|")
+    return f"| `{name}` | {default.replace('NoneType', 'None')} | {text} |\n"
 
 
 def table(p: ll.Params, known: ll.Params) -> str:
     """Lists the parameters that `known` lacks, or has with another default."""
-    lines = []
-    for name, value in p.IterParams():
-        if name == "cls" or (name in known and tree.equal(known.Get(name), value)):
-            continue
-        default = "Params" if isinstance(value, ll.Params) else f"`{values.spell(value)}`"
-        text = p._docs[name].replace("|", "\\|")
-        lines.append(f"| `{name}` | {default.replace('NoneType', 'None')} | {text} |\n")
-    return "\n| Parameter | Default | Meaning |\n|---|---|---|\n" + "".join(lines) if lines else ""
+    lines = [
+        row(name, value, p._docs[name])
+        for name, value in p.IterParams()
+        if name != "cls" and not (name in known and tree.equal(known.Get(name), value))
+    ]
+    return HEADER + "".join(lines) if lines else ""
 
 
 def page() -> str:

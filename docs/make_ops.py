@@ -7,12 +7,19 @@ from lingvo_lite.tflite.builtins import BUILTINS
 INTRODUCTION = """\
 # Ops
 
-This page is made from the table in `lingvo_lite/tflite/builtins.py`. A test runs the kernels that
-it lists on LiteRT and on TFLite Micro.
+<!-- Written by make_ops.py from lingvo_lite/tflite/builtins.py. -->
 
-Each column gives the types of activations for which there is a kernel. An op with no integer kernel
-stays in float, and the export's report names it. A layer of your own may use builtin ops that are
-not listed; those stay in float too.
+A `.tflite` file is a list of TFLite's *builtin ops*. A runtime can run an op only if it has a
+*kernel* for it, which is the code that computes the op for one type of activations. The table lists
+those types for LiteRT, for [TFLite Micro](devices.md) and for the [generated C](generated_c.md). A
+test runs the listed kernels on LiteRT and on Micro.
+
+In an integer file, an op without an integer kernel stays in float, and the export's report names
+it. A layer of your own may use builtin ops that are not listed. Those stay in float too.
+
+The last column says what an integer kernel demands of the [scales](quantization.md#terms). Its
+output may have any scale, must have the same scale as its input, or has a fixed scale that TFLite
+prescribes. A comparison needs inputs whose scales are below 1.
 
 | Op | LiteRT (op version) | Micro | Generated C | Scale of an integer output |
 |---|---|---|---|---|
@@ -20,9 +27,12 @@ not listed; those stay in float too.
 PORTS = """
 ## Optimized ports of Micro
 
-On a chip, Micro is built with a port's optimized kernels, and those accept less than its reference
-kernels. A file for `target="micro"` avoids each limit below. The limits were found on host builds
-of the ports (tflite-micro of August 2026), and Hexagon's by reading its source. No board was used.
+On a real chip, Micro is usually built with a *port*, which is a set of kernels optimized for that
+chip. A port supports fewer cases than Micro's reference kernels. A file that is exported with
+`target="micro"` avoids every limit below.
+
+The limits were found by building the ports for a desktop computer (tflite-micro of August 2026).
+Those of Hexagon were found by reading its source. No board was used.
 
 | Op | Port | Limit | What the export writes |
 |---|---|---|---|

@@ -6,7 +6,6 @@ import re
 import pytest
 
 import lingvo_lite as ll
-from docs import make_layers, make_ops
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,12 +57,10 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in manual if f"(docs/{page.name})" not in readme.read_text()] == []
 
 
-def test_the_layers_page_is_current():
-    assert (ROOT / "docs/layers.md").read_text() == make_layers.page()
-
-
-def test_the_ops_page_is_current():
-    assert (ROOT / "docs/ops.md").read_text() == make_ops.page()
+@pytest.mark.parametrize("name", ["api", "layers", "ops"])
+def test_a_generated_page_is_current(name):
+    page = importlib.import_module(f"docs.make_{name}").page()
+    assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `python -m docs.make_{name}`."
 
 
 def test_docstring_examples():

@@ -19,13 +19,15 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 class Generated:
     """The result of `generate_c`.
 
-    Attributes:
-        files: The source, the header, the self-test and, for a file that listens, the example.
-        ram_bytes: Static memory, states and the stack. The caller holds inputs and outputs.
-        flash_bytes: Constants and code.
-        stack_bytes: The stack's share in `ram_bytes`.
+    The sizes of the code and the stack are upper estimates for a Cortex-M at -O2. All other sizes
+    are exact.
 
-    Code and stack are upper estimates for a Cortex-M at -O2; the rest is exact.
+    Attributes:
+        files: The paths of the source, the header, the self-test and any example program.
+        ram_bytes: The static memory, the states and the stack. It does not include your own
+            arrays for the inputs and outputs.
+        flash_bytes: The constants and the code.
+        stack_bytes: The part of `ram_bytes` that is stack.
     """
 
     files: list[str]
@@ -44,22 +46,22 @@ def generate_c(
 ) -> Generated:
     """Writes a TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
 
-    The code needs only the C library, and no heap. Integer results are TFLite Micro's, bit for
-    bit, except for the few ops that the manual lists.
+    The code needs only the C library, and no heap. Integer results equal TFLite Micro's bit for
+    bit, except for the few ops that the manual lists under "Generated C".
 
     The file of a sound experiment also gets `<name>_listen`, which hears keywords in PCM samples,
     and `examples/<name>_wav.c`, a program that gives it a WAV file.
 
     Args:
         tflite_path: A float32, int8 or int16x8 file, from any tool.
-        folder: Where the files go.
-        name: Of the files, and what their functions start with.
-        cpu: "cortex-m4", "cortex-m7", "cortex-m33" or "cortex-m55", for kernels in that core's
-            own instructions. The source still builds for any other.
-        optimize: "speed", or "ram" to run chains of layers a few rows at a time.
+        folder: The folder in which the files are written.
+        name: The name of the files, which is also the prefix of the C functions.
+        cpu: "cortex-m4", "cortex-m7", "cortex-m33" or "cortex-m55", for kernels in that processor's
+            assembly. The source still builds for any other processor. None gives portable C.
+        optimize: "speed", or "ram" to save memory by running layers a few rows at a time.
 
     Raises:
-        ValueError: Naming the op and its layer, for one that has no kernel here.
+        ValueError: If an op cannot be written as C. The message names the op and its layer.
     """
     paths, source = write_c(tflite_path, folder, name, cpu, optimize)
     return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes)

@@ -34,12 +34,13 @@ Values = dict[Tensor, np.ndarray]
 def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
     """Runs a TFLite file beside `model`, and returns the error after each layer.
 
-    A file from another tool has other names, so only its inputs and outputs are compared.
+    A file from another tool does not have the layers' names, so only its inputs and outputs are
+    compared.
 
     Args:
         model: The model that the file was exported from.
         path: The `.tflite` file.
-        x: Real inputs, as for `model.predict`. At most 32 rows are used.
+        x: Real inputs, as for `model.predict`. At most 32 examples are used.
 
     Raises:
         ValueError: If the file's inputs and outputs are not the model's.

@@ -60,30 +60,32 @@ def export(
 ) -> Report:
     """Writes `model` as a TFLite file, after running that file against the model.
 
-    The file has builtin ops only, and the model's names and order of inputs and outputs.
-    `model` is not changed, and an old file at `path` stays whole if anything fails.
+    The file has only builtin ops, and keeps the names and the order of the model's inputs and
+    outputs. `model` is not changed. If anything fails, an older file at `path` is left as it was.
 
     Args:
         model: Any built Keras 3 model.
         path: Where the file goes.
         precision: "float32", "float16", "dynamic" (int8 weights), "int8" or "int16x8". By
             default float32, and int8 for a quantization-aware model.
-        samples: Real inputs, as for `model.predict`. They feed the check, which otherwise runs
-            on noise. An integer file is calibrated on most of them, and checked on the rest.
-            At most 1024 are used.
-        batch_size: What an unknown batch size becomes. None keeps it open.
-        float_io: Give an integer file float inputs and outputs.
+        samples: Real inputs, as for `model.predict`. The file is checked on them, or on noise
+            if there are none. An integer file needs them: it is calibrated on most of them, and
+            checked on the rest. At most 1024 are used.
+        batch_size: The batch size of the file, if the model does not fix one. With None, the file
+            takes any batch size.
+        float_io: Gives an integer file float inputs and outputs.
         tolerance: The largest error that passes, as a share of an output's largest magnitude.
-            By default 1e-4 for float32 and 1e-2 for float16; the others warn if they are poor,
-            and are refused if no signal is left.
-        target: "litert", or "micro" for TFLite Micro. The check runs there.
-        stream_frames: Write a step model, which takes this many new frames and its state.
-        c_array: Also write the file as a C header here. It needs `target="micro"`.
+            The default is 1e-4 for float32 and 1e-2 for float16. By default, a file of another
+            precision gives a warning if it is poor, and is refused if no signal is left in it.
+        target: "litert", or "micro" for TFLite Micro. The file is checked on that runtime.
+        stream_frames: Writes a streaming file, which takes this many new frames in each run.
+        c_array: A path at which the file is also written as a C header. It needs `target="micro"`.
         float_layers: Names of the layers, blocks or nested models that stay in float.
         min_snr_db: The signal-to-noise ratio that every output must have, in its weak channels
             too. An integer file reaches it with the fewest layers at a higher precision.
-        weight_bits: 4 gives an int8 file int4 kernels, except those that would suffer most for
-            the fewest bytes. A dict gives 4 or 8 for layers and blocks by name; others have 8.
+        weight_bits: With 4, an int8 file has 4-bit weights, except in the layers where those cause
+            the most error for the bytes that they save. A dict gives 4 or 8 for layers and blocks
+            by name, and the layers that it leaves out have 8.
         labels: The names of the classes in order, which go into the metadata that apps read. A
             dict gives them for several outputs by name.
         normalization: `(mean, std)`, which tells apps to give the model `(pixel - mean) / std`,

@@ -19,7 +19,7 @@ class Params(tree.Tree):
     """
 
     def Instantiate(self) -> Any:
-        """Builds `self.cls` from a copy of these Params."""
+        """Builds the object that these Params describe, from a copy of them."""
         if "cls" not in self or not hasattr(self.cls, "Params"):
             raise ValueError(
                 "These Params have no `cls` to build. Start from a class's own, such as "
@@ -28,7 +28,7 @@ class Params(tree.Tree):
         return self.cls._instantiate(self.Copy())
 
     def ToText(self) -> str:
-        """Returns one `key : value` line for each leaf, sorted by key."""
+        """Returns one `key : value` line for each setting, sorted by key."""
         spelled = {key: values.spell(value) for key, value, _ in tree.leaves(self)}
         return "".join(f"{key} : {spelled[key]}\n" for key in sorted(spelled))
 
@@ -45,17 +45,19 @@ class Params(tree.Tree):
 
     @staticmethod
     def Load(text: str) -> "Params":
-        """Returns the Params of a full `ToText()` dump, ours or Lingvo's. Runs no code from it.
+        """Builds Params from the complete text that `ToText()` wrote, here or in Lingvo.
+
+        It runs no code from the text.
 
         Raises:
-            ValueError: With the line number, for a class that is not registered, an unknown key,
-                a malformed value, or a Lingvo feature that is not supported.
+            ValueError: For a class that is not registered, an unknown key, a malformed value, or
+                a feature of Lingvo that is not supported. The message gives the line number.
         """
         loaded: Params = reader.load(text)
         return loaded
 
     def TextDiff(self, other: "Params") -> str:
-        """Returns the differing values: ours marked `>`, those of `other` marked `<`."""
+        """Lists the differing values: those of `self` after `>`, those of `other` after `<`."""
         return "".join(diff.diff_lines(self, other))
 
     def __repr__(self) -> str:

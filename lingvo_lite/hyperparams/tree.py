@@ -22,7 +22,7 @@ class Tree:
         self.__dict__.update(_values={}, _docs={}, _frozen=False)
 
     def Define(self, name: str, default_value: Any, description: str) -> None:
-        """Adds the parameter `name`."""
+        """Adds the parameter `name`, with its default and its help text."""
         self._require_unfrozen(name)
         if not isinstance(name, str) or not keys.NAME.fullmatch(name) or name in self.__dict__:
             raise ValueError(f"{name!r} cannot name a parameter: use [a-z_][a-z0-9_]*.")
@@ -32,7 +32,7 @@ class Tree:
         self._docs[name] = description
 
     def Set(self: Self, /, **values: Any) -> Self:
-        """Assigns values, without copying them. Keys may be paths such as `a.b[0].c`."""
+        """Assigns values without copying them, and returns self. A key may be a path: `a[0].b`."""
         self._require_unfrozen(", ".join(values))
         for key, value in values.items():
             owner, name = self._locate(key)
@@ -60,7 +60,7 @@ class Tree:
         return twin
 
     def Freeze(self) -> None:
-        """Makes every later change at this level a TypeError."""
+        """Makes every later change raise a TypeError. Nested Params are not frozen."""
         self.__dict__["_frozen"] = True
 
     def IterParams(self) -> Iterator[tuple[str, Any]]:

@@ -44,6 +44,13 @@ _METHODS: dict[str, tuple[str, _Spread]] = {
     **{name: ("gaussian", width_of) for name, width_of in _GAUSSIANS.items()},
     **{f"truncated_{name}": ("truncated", width_of) for name, width_of in _GAUSSIANS.items()},
 }
+_FAMILY_DOCS = {
+    "constant": "Every value is",
+    "positive": "Uniform from 0 to",
+    "uniform": "Uniform, with the bound",
+    "gaussian": "Gaussian, with the standard deviation",
+    "truncated": "Truncated Gaussian, with the standard deviation",
+}
 
 
 def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
@@ -65,7 +72,7 @@ def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
     return family, width_of(float(init.scale), _Fans(shape[0], inputs * field, outputs * field))
 
 
-def _maker(method: str, default_scale: float = 1.0) -> Any:
+def _maker(method: str, spread: str, default_scale: float = 1.0) -> Any:
     def make(scale: float = default_scale, seed: int | None = None) -> Params:
         p = Params()
         p.Define("method", method, "The distribution; see WeightInit.")
@@ -75,37 +82,45 @@ def _maker(method: str, default_scale: float = 1.0) -> Any:
         p.Freeze()
         return p
 
-    make.__doc__ = f"Returns frozen Params for the method {method!r}."
+    make.__doc__ = f"{_FAMILY_DOCS[_METHODS[method][0]]} `{spread}`."
     return staticmethod(make)
 
 
 class WeightInit:
-    """Values for a layer's `params_init`. Each method takes `scale` and `seed`.
+    """The ways to initialize a weight. Assign the result of a method to a layer's `params_init`.
+
+    A uniform distribution reaches as far as its bound on both sides of 0. A truncated Gaussian
+    draws a value again if it lies beyond two standard deviations.
+
+    In the formulas, `dim` is the size of the weight's first axis. `fan_in` and `fan_out` are the
+    sizes of its last two axes, each times the size of the window. `fan_avg` is their mean.
 
     Example:
         >>> WeightInit.Gaussian(0.02).method
         'gaussian'
     """
 
-    Constant = _maker("constant")
-    Gaussian = _maker("gaussian")
-    GaussianSqrtDim = _maker("gaussian_sqrt_dim")
-    GaussianSqrtFanAvg = _maker("gaussian_sqrt_fanavg")
-    GaussianSqrtFanIn = _maker("gaussian_sqrt_fanin")
-    GaussianSqrtFanOut = _maker("gaussian_sqrt_fanout")
-    GeoMeanXavier = _maker("geo_mean_xavier")
-    KaimingUniformFanInLeakyRelu = _maker("kaiming_uniform_fanin_leakyrelu", math.sqrt(5))
-    KaimingUniformFanInRelu = _maker("kaiming_uniform_fanin_relu")
-    TruncatedGaussian = _maker("truncated_gaussian")
-    TruncatedGaussianSqrtDim = _maker("truncated_gaussian_sqrt_dim")
-    TruncatedGaussianSqrtFanIn = _maker("truncated_gaussian_sqrt_fanin")
-    TruncatedGaussianSqrtFanOut = _maker("truncated_gaussian_sqrt_fanout")
-    Uniform = _maker("uniform")
-    UniformPositive = _maker("uniform_positive")
-    UniformSqrtDim = _maker("uniform_sqrt_dim")
-    UniformUnitScaling = _maker("uniform_unit_scaling")
-    UniformUnitScalingFanAvg = _maker("uniform_unit_scaling_fan_avg")
-    Xavier = _maker("xavier")
+    Constant = _maker("constant", "scale")
+    Gaussian = _maker("gaussian", "scale")
+    GaussianSqrtDim = _maker("gaussian_sqrt_dim", "scale / sqrt(dim)")
+    GaussianSqrtFanAvg = _maker("gaussian_sqrt_fanavg", "scale / sqrt(fan_avg)")
+    GaussianSqrtFanIn = _maker("gaussian_sqrt_fanin", "scale / sqrt(fan_in)")
+    GaussianSqrtFanOut = _maker("gaussian_sqrt_fanout", "scale / sqrt(fan_out)")
+    GeoMeanXavier = _maker("geo_mean_xavier", "scale * sqrt(3 / sqrt(fan_in * fan_out))")
+    KaimingUniformFanInLeakyRelu = _maker(
+        "kaiming_uniform_fanin_leakyrelu", "sqrt(6 / (1 + scale**2) / fan_in)", math.sqrt(5)
+    )
+    KaimingUniformFanInRelu = _maker("kaiming_uniform_fanin_relu", "sqrt(6 / fan_in)")
+    TruncatedGaussian = _maker("truncated_gaussian", "scale")
+    TruncatedGaussianSqrtDim = _maker("truncated_gaussian_sqrt_dim", "scale / sqrt(dim)")
+    TruncatedGaussianSqrtFanIn = _maker("truncated_gaussian_sqrt_fanin", "scale / sqrt(fan_in)")
+    TruncatedGaussianSqrtFanOut = _maker("truncated_gaussian_sqrt_fanout", "scale / sqrt(fan_out)")
+    Uniform = _maker("uniform", "scale")
+    UniformPositive = _maker("uniform_positive", "scale")
+    UniformSqrtDim = _maker("uniform_sqrt_dim", "scale / sqrt(dim)")
+    UniformUnitScaling = _maker("uniform_unit_scaling", "scale * sqrt(3 / fan_in)")
+    UniformUnitScalingFanAvg = _maker("uniform_unit_scaling_fan_avg", "sqrt(3 * scale / fan_avg)")
+    Xavier = _maker("xavier", "scale * sqrt(3 / fan_avg)")
 
 
 def default_init() -> Params:
@@ -123,10 +138,10 @@ def WeightParams(
     """Describes a weight for `BaseLayer.CreateVariable`.
 
     Args:
-        shape: Its sizes.
-        init: A WeightInit. By default, Xavier's.
-        dtype: Its type. By default, that of the layer's other weights.
-        collections: No effect; for Lingvo's layers.
+        shape: The shape of the weight.
+        init: Its initial values, as a `WeightInit`. The default is `WeightInit.Xavier()`.
+        dtype: Its type. The default is that of the layer's other weights.
+        collections: Has no effect. It is accepted so that layers from Lingvo need no change.
     """
     p = Params()
     p.Define("shape", shape, "The sizes of the weight.")

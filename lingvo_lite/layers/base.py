@@ -25,10 +25,12 @@ def define_inherited(p: hyperparams.Params) -> None:
     p.Define(
         "dtype",
         values.DType("float32"),
-        "Left as it is, the global Keras dtype policy applies. A string names another policy.",
+        "By default, the global Keras dtype policy applies. A string names another policy.",
     )
     p.Define("random_seed", None, "Makes initial weights and dropout repeatable.")
-    p.Define("params_init", weight_init.default_init(), "How `w` starts out; see WeightInit.")
+    p.Define(
+        "params_init", weight_init.default_init(), "The initial values of `w`, as a WeightInit."
+    )
 
 
 def inherit(parent: hyperparams.Params, child: hyperparams.Params) -> hyperparams.Params:
@@ -167,7 +169,7 @@ class BaseLayer(FPropLayer, Checked):
         setattr(self, name, weight)
 
     def CreateChild(self, name: str, params: hyperparams.Params) -> None:
-        """Adds the layer `self.<name>`, which is named so too unless `params` has a name."""
+        """Adds a child layer as `self.<name>`. It also gets that name, unless `params` has one."""
         self._require_free(name)
         setattr(self, name, self._new_child(params, name))
 

@@ -24,9 +24,11 @@ class BatchNormLayer(BaseLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("dim", 0, "Size of the last axis. 0 or None infers it.")
-        p.Define("decay", 0.999, "Share of the moving statistics that a step keeps.")
+        p.Define("decay", 0.999, "The share of the moving statistics that a training step keeps.")
         p.Define("epsilon", 0.001, "Added to the variance.")
-        p.Define("freeze_bn_stats", False, "Train with the moving statistics, and keep them.")
+        p.Define(
+            "freeze_bn_stats", False, "Train with the moving statistics, and do not update them."
+        )
         p.Define(
             "use_moving_avg_in_training",
             False,
@@ -35,9 +37,21 @@ class BatchNormLayer(BaseLayer):
         p.Define("gamma_zero_init", False, "The scale is gamma itself, which starts at 0.")
         p.Define("gamma_one_init", False, "The scale is gamma itself, which starts at 1.")
         p.Define("set_padded_output_to_zero", True, "Zero the padded frames of the output.")
-        p.Define("use_fused_batch_norm_for_eval", False, "No effect; for Lingvo configs.")
-        p.Define("enable_cross_replica_sum_on_tpu", True, "No effect; for Lingvo configs.")
-        p.Define("add_stats_to_moving_average_variables", None, "No effect; for Lingvo configs.")
+        p.Define(
+            "use_fused_batch_norm_for_eval",
+            False,
+            "Has no effect, and is kept for Lingvo's configs.",
+        )
+        p.Define(
+            "enable_cross_replica_sum_on_tpu",
+            True,
+            "Has no effect, and is kept for Lingvo's configs.",
+        )
+        p.Define(
+            "add_stats_to_moving_average_variables",
+            None,
+            "Has no effect, and is kept for Lingvo's configs.",
+        )
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:

@@ -15,10 +15,11 @@ from lingvo_lite.layers.kernel import KernelLayer
 def load_lingvo_checkpoint(
     layer_or_model: keras.layers.Layer, prefix: str | os.PathLike[str], scope: str = ""
 ) -> None:
-    """Sets the weights of every lingvo_lite layer from the variables `<scope>/<name>/<w>/var`.
+    """Loads the weights of every lingvo_lite layer from a checkpoint that Lingvo wrote.
 
-    Stock Keras layers, and the checkpoint's other variables, are left alone. If anything is
-    missing or misshapen, no weight is changed.
+    A weight is read from the variable `<scope>/<layer>/<weight>/var`. Keras's own layers, and the
+    checkpoint's other variables, are ignored. If any variable is missing or has the wrong shape,
+    no weight is changed.
 
     Args:
         layer_or_model: A built layer, or a model that holds some.
@@ -26,7 +27,7 @@ def load_lingvo_checkpoint(
         scope: The scopes that enclosed the layers in Lingvo, such as `"task/encoder"`.
 
     Raises:
-        ValueError: Listing every variable that is missing or has another shape.
+        ValueError: If variables are missing or have the wrong shape. The message lists them all.
     """
     wanted = list(_variables(layer_or_model, scope.strip("/")))
     if not wanted:

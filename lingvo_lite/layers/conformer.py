@@ -40,11 +40,15 @@ class LConvLayer(BaseLayer):
         p = super().Params()
         p.Define("input_dim", None, "Size of the last axis, in and out. Required.")
         p.Define("kernel_size", None, "Frames that the convolution reads. Required.")
-        p.Define("conv_activation", "SWISH", "Follows `norm`.")
+        p.Define("conv_activation", "SWISH", "The activation after `norm`.")
         p.Define("is_causal", False, "No output reads a later frame, so the block can stream.")
-        p.Define("glu_activation", "NONE", "Applied to the half that the gate multiplies.")
+        p.Define("glu_activation", "NONE", "The activation of the half that the gate multiplies.")
         p.Define("dropout_prob", 0.0, "Probability that `dropout` zeroes a value.")
-        p.Define("split_act_gated_linear_start", False, "One projection for each half.")
+        p.Define(
+            "split_act_gated_linear_start",
+            False,
+            "Give each half of the gated linear unit a projection of its own.",
+        )
         linear = FCLayer.Params().Set(activation="NONE")
         conv = DepthwiseConv2DLayer.Params().Set(activation="NONE", batch_norm=False)
         p.Define("ln_tpl", LayerNorm.Params(), "Params of `ln`.")

@@ -37,18 +37,22 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("filter_shape", None, "(time, frequency, in, out). None for `in` infers it.")
-        p.Define("filter_stride", (1, 1), "Steps in (time, frequency).")
-        p.Define("dilation_rate", (1, 1), "Gaps between taps in (time, frequency).")
+        p.Define("filter_stride", (1, 1), "The strides in (time, frequency).")
+        p.Define("dilation_rate", (1, 1), "The dilation in (time, frequency).")
         p.Define(
             "padding",
             "SAME",
             "'SAME', 'VALID', or zeros as (time, frequency), each a count or (before, after).",
         )
-        p.Define("groups", 1, "Each run of out / groups outputs reads its own run of inputs.")
+        p.Define(
+            "groups", 1, "Splits the channels into this many groups, each convolved on its own."
+        )
         p.Define("causal_convolution", False, "Pad time so that no output reads a later frame.")
-        p.Define("bias", False, "Add the weight `b`.")
-        p.Define("batch_norm", True, "Add the child `bn`.")
-        p.Define("bn_decay", 0.999, "Share of the moving statistics that a step keeps.")
+        p.Define("bias", False, "Add a bias, as the weight `b`.")
+        p.Define("batch_norm", True, "Add batch norm, as the child `bn`.")
+        p.Define(
+            "bn_decay", 0.999, "The share of the moving statistics that a training step keeps."
+        )
         p.Define("bn_epsilon", 0.001, "Added to the variance.")
         p.Define("conv_last", False, "Batch norm and activation come before the convolution.")
         p.Define("disable_activation_quantization", False, "A qdomain leaves the output in float.")

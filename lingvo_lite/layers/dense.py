@@ -27,12 +27,14 @@ class ProjectionLayer(KernelLayer):
         p = super().Params()
         p.Define("input_dim", 0, "Size of the input's last axis. 0 or None infers it.")
         p.Define("output_dim", 0, "Size of the output's last axis. Required.")
-        p.Define("has_bias", False, "Add the weight `b`.")
+        p.Define("has_bias", False, "Add a bias, as the weight `b`.")
         p.Define("bias_init", 0.0, "Starting value of `b`.")
-        p.Define("batch_norm", None, "Add the child `bn`. Must be set to True or False.")
+        p.Define(
+            "batch_norm", None, "Add batch norm, as the child `bn`. Must be set to True or False."
+        )
         p.Define("bn_params", BatchNormLayer.Params(), "Params of `bn`.")
         p.Define("affine_last", False, "Batch norm and activation come before the product.")
-        p.Define("use_einsum", True, "No effect; for Lingvo configs.")
+        p.Define("use_einsum", True, "Has no effect, and is kept for Lingvo's configs.")
         define_normalization(p)
         return p
 
@@ -87,7 +89,11 @@ class FeedForwardNet(BaseLayer):
         p.Define("weight_norm", False, f"Add weight norm. {each}")
         p.Define("has_bias", None, f"None adds a bias where there is no batch norm. {each}")
         p.Define("bn_fold_weights", None, "As on ProjectionLayer.")
-        p.Define("projection", ProjectionLayer.Params(), f"Template; the above override it. {each}")
+        p.Define(
+            "projection",
+            ProjectionLayer.Params(),
+            f"Params that each projection starts from. {each}",
+        )
         p.Define("dropout", DropoutLayer.Params(), f"Template. {each}")
         define_qdomain(p)
         return p
@@ -168,7 +174,7 @@ class InnerProductLayer(KernelLayer):
         p.Define("num_output", 0, "Size of the output's last axis. Required.")
         p.Define("axis", 1, "The first axis that is flattened.")
         p.Define("transpose", False, "Store `w` as [K, num_output].")
-        p.Define("bias_term", True, "Add the weight `b`.")
+        p.Define("bias_term", True, "Add a bias, as the weight `b`.")
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:

@@ -14,7 +14,9 @@ class DropoutLayer(BaseLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("keep_prob", 1.0, "Probability that a value is kept.")
-        p.Define("dropout_at_eval", False, "Drop outside training too. Such a model cannot export.")
+        p.Define(
+            "dropout_at_eval", False, "Drop outside training too. Such a model cannot be exported."
+        )
         p.Define("noise_shape", None, "Shape of the random mask, which broadcasts.")
         p.Define("noise_shape_broadcast_dims", None, "Axes along which the mask is the same.")
         return p

@@ -67,7 +67,7 @@ class FPropLayer(LinkedLayer):
         return not _IS_TRAINING.get()
 
     def FProp(self, theta: Theta, *args: object, **kwargs: object) -> object:
-        """Computes the layer's outputs."""
+        """Computes the layer's outputs. `theta` holds its weights, and those of its children."""
         if not _is_in_call(theta, self):
             return self(*args, **kwargs)
         # This is `super().FProp(...)` in a subclass of a layer that implements `call`.

@@ -19,12 +19,16 @@ class LayerNorm(BaseLayer):
         p.Define("input_dim", 0, "Size of the last axis. 0 or None infers it.")
         p.Define("epsilon", 1e-6, "Added to the variance.")
         p.Define("direct_scale", False, "Multiply by `scale` itself, which starts at 1.")
-        p.Define("bias", True, "Add the weight `bias`.")
+        p.Define("bias", True, "Add a bias, as the weight `bias`.")
         p.Define("center", True, "Subtract the mean. Without that, this is RMS normalization.")
         p.Define("trainable_scale_and_bias", True, "Whether training changes the weights.")
-        p.Define("use_fused_layernorm", False, "No effect; for Lingvo configs. It needs `center`.")
+        p.Define(
+            "use_fused_layernorm",
+            False,
+            "Has no effect, and is kept for Lingvo's configs. It needs `center`.",
+        )
         p.Define("use_batch_norm_backend", False, "As `use_fused_layernorm`.")
-        p.Define("use_defun", True, "No effect; for Lingvo configs.")
+        p.Define("use_defun", True, "Has no effect, and is kept for Lingvo's configs.")
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:

@@ -19,7 +19,7 @@ class PoolingLayer(SequenceLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("window_shape", None, "Size in (time, frequency).")
-        p.Define("window_stride", (1, 1), "Steps in (time, frequency).")
+        p.Define("window_stride", (1, 1), "The strides in (time, frequency).")
         p.Define("pooling_type", "MAX", "'MAX' or 'AVG'.")
         p.Define("padding_algorithm", "SAME", "'SAME' or 'VALID'.")
         p.Define("global_pooling", False, "Pool everything, to [batch, 1, 1, channels].")

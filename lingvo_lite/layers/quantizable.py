@@ -62,7 +62,11 @@ class QuantizerFactory(Protocol):
 def define_qdomain(p: hyperparams.Params) -> None:
     domains = hyperparams.Params()
     domains.Define("default", None, "QDomain Params, for quantization-aware training.")
-    p.Define("qdomain", domains, "Quantization.")
+    p.Define(
+        "qdomain",
+        domains,
+        "Set `qdomain.default` to QDomain Params for quantization-aware training.",
+    )
 
 
 def qdomain_of(owner: Checked) -> hyperparams.Params | None:

@@ -25,7 +25,11 @@ class Block(Checked):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("name", "", "Name of the block. Required on the outermost one.")
-        p.Define("input_shape", None, "Without the batch axis. For the outermost block only.")
+        p.Define(
+            "input_shape",
+            None,
+            "The shape of the input, without the batch axis. Only the outermost block has it.",
+        )
         define_inherited(p)
         define_qdomain(p)
         return p
@@ -113,14 +117,14 @@ class Sequence(Block):
 
 
 class Residual(Block):
-    """`activation(body(x) + shortcut(x))`."""
+    """Computes `activation(body(x) + shortcut(x))`."""
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("body", [], "Params of a layer or block, or a list of them.")
-        p.Define("shortcut", None, "Like `body`. None is the input itself.")
-        p.Define("activation", "NONE", "Applied to the sum.")
+        p.Define("shortcut", None, "Like `body`. With None, the shortcut is the input itself.")
+        p.Define("activation", "NONE", "The activation that is applied to the sum.")
         return p
 
     def wire(self, x: Any) -> Any:

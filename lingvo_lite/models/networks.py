@@ -19,7 +19,7 @@ def ds_cnn(
     channels: int = 64,
     blocks: int = 4,
 ) -> Params:
-    """The depthwise separable keyword spotter, on `(time, frequency, 1)` features."""
+    """Returns Params of DS-CNN, a keyword spotter for `(time, frequency, 1)` features."""
     body = [_separable(f"block{i}", channels) for i in range(blocks)]
     stem = _conv("stem", channels, (10, 4), 2)
     return _classifier("ds_cnn", input_shape, [stem, *body], num_classes)
@@ -28,7 +28,7 @@ def ds_cnn(
 def resnet8(
     input_shape: Shape | None = None, num_classes: int | None = None, channels: int = 16
 ) -> Params:
-    """Three residual stages, each twice as wide and half as large as the one before."""
+    """Returns Params of ResNet-8. Each of its three stages is twice as wide and half as large."""
     body = [_conv("stem", channels, 3)]
     for stage, stride in enumerate((1, 2, 2)):
         width = channels << stage
@@ -42,7 +42,7 @@ def resnet8(
 def mobilenet_v1(
     input_shape: Shape | None = None, num_classes: int | None = None, width: float = 1.0
 ) -> Params:
-    """Thirteen separable convolutions. `width` multiplies every channel count."""
+    """Returns Params of MobileNet v1. `width` multiplies every number of channels."""
     plan = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5]
     body = [_conv("stem", _scaled(32, width), 3, 2, activation="RELU6")]
     for i, (channels, stride) in enumerate([*plan, (1024, 2), (1024, 1)]):
@@ -53,7 +53,7 @@ def mobilenet_v1(
 def mobilenet_v2(
     input_shape: Shape | None = None, num_classes: int | None = None, width: float = 1.0
 ) -> Params:
-    """Seventeen inverted residual blocks. `width` multiplies every channel count."""
+    """Returns Params of MobileNet v2. `width` multiplies every number of channels."""
     plan = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     previous = _scaled(32, width)
     body = [_conv("stem", previous, 3, 2, activation="RELU6")]
@@ -74,7 +74,7 @@ def mobilenet_v2(
 def squeezenet(
     input_shape: Shape | None = None, num_classes: int | None = None, width: float = 1.0
 ) -> Params:
-    """SqueezeNet 1.1, with batch norm. `width` multiplies every channel count."""
+    """Returns Params of SqueezeNet 1.1 with batch norm. `width` multiplies its channels."""
     body = [_conv("stem", _scaled(64, width), 3, 2)]
     for i, channels in enumerate((64, 64, 128, 128, 192, 192, 256, 256)):
         if i in (0, 2, 4):
@@ -89,7 +89,10 @@ def squeezenet(
 def shufflenet_v2(
     input_shape: Shape | None = None, num_classes: int | None = None, channels: int = 116
 ) -> Params:
-    """ShuffleNet v2. `channels` of the first stage are 48 for the 0.5x model, 116 for 1x."""
+    """Returns Params of ShuffleNet v2.
+
+    `channels` is the width of the first stage: 48 for the 0.5x model, and 116 for the 1x model.
+    """
     body = [_conv("stem", 24, 3, 2), _max_pool("pool")]
     for stage, repeats in enumerate((4, 8, 4)):
         half = (channels << stage) // 2
@@ -111,9 +114,10 @@ def tcn(
     dilations: tuple[int, ...] = (1, 2, 4, 8),
     kernel_size: int = 3,
 ) -> Params:
-    """Dilated causal residual blocks over `(time, frequency, channels)` features.
+    """Returns Params of a temporal convolutional network, for `(time, frequency, channels)` inputs.
 
-    The stem spans all frequencies, and the head averages over time.
+    It is made of dilated causal residual blocks. The first layer spans all frequencies, and the
+    head averages over time.
     """
     stem = _conv("stem", channels, (kernel_size, input_shape[1]), padding="VALID")
     body = [stem.Set(causal_convolution=True)]

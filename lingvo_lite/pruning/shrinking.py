@@ -28,9 +28,10 @@ def shrink(
 ) -> keras.Model:
     """Returns a copy of `model` with fewer channels, and prints each layer's width.
 
-    The kernels are fitted again on the samples, so the copy is useful at once. Training improves
-    it further. It is a flat Functional model in float32, with the same inputs and outputs. A kernel
-    keeps its layer's name, and takes in the batch norm after it. `model` is not changed.
+    The weights are fitted again on the samples, so the copy works without training. Training
+    improves it further. It is a Functional model in float32, without nested models, and has the
+    same inputs and outputs. A convolution or dense layer keeps its name, and the batch norm after
+    it becomes part of it. `model` is not changed.
 
     Args:
         model: Any trained Keras 3 model.
@@ -38,12 +39,12 @@ def shrink(
         macs: The most multiply-accumulates for one example.
         flash_bytes: The most flash for the generated C of the int8 file.
         ram_bytes: The most RAM for that C, with its stack.
-        cpu: The core that the C is for, as in `generate_c`.
+        cpu: The processor that the C is for, as in `generate_c`.
         optimize: "speed" or "ram", as in `generate_c`.
-        stream_frames: The limits are those of a streaming step with this many frames.
+        stream_frames: If given, the limits apply to a streaming step with this many frames.
 
     Raises:
-        ValueError: If the budget is out of reach. It gives the least that can be reached.
+        ValueError: If the budget cannot be met. The message gives the least that can be reached.
     """
     budget = Budget(macs, flash_bytes, ram_bytes, cpu, optimize, stream_frames)
     tracing.require_model(model)

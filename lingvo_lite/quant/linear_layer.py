@@ -27,7 +27,7 @@ class LinearLayer(KernelLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("op", "", "The op's description, as JSON.")
-        p.Define("bias", True, "Add the weight `b`.")
+        p.Define("bias", True, "Add a bias, as the weight `b`.")
         p.Define("bn_params", None, "Params of the child `bn`, if there is one.")
         p.Define("starts_rounded", False, "Keep what rounding took from the first weights.")
         define_normalization(p)

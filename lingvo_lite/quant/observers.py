@@ -31,7 +31,7 @@ class RangeLayer(PlainLayer):
     Args:
         sites: How many tensors there are. The scale covers them all.
         decay: Share of a min/max range that a training step keeps.
-        delay: Training steps that run without fake quantization.
+        delay: Fake quantization starts after this many training steps.
         freeze: The step from which the ranges stay, or None.
         fixed: A scale and zero point, in place of learning them.
         in_training: Whether to fake-quantize in training too.

@@ -12,11 +12,19 @@ class QDomain(Checked):
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
-        p.Define("weight_bits", 8, "8, 4 for convolutions, or a dict of these by layer name.")
-        p.Define("ema_decay", 0.99, "Share of an activation's range that a step keeps.")
-        p.Define("delay_start_steps", 0, "Training steps that run without fake quantization.")
-        p.Define("freeze_bn_step", None, "From this step on, batch norm keeps its statistics.")
-        p.Define("freeze_ranges_step", None, "From this step on, activations keep their ranges.")
+        p.Define(
+            "weight_bits", 8, "8, or 4 for all convolutions. A dict gives 4 or 8 by layer name."
+        )
+        p.Define(
+            "ema_decay", 0.99, "The share of an activation's old range that a training step keeps."
+        )
+        p.Define("delay_start_steps", 0, "Fake quantization starts after this many training steps.")
+        p.Define(
+            "freeze_bn_step", None, "From this training step on, batch norm keeps its statistics."
+        )
+        p.Define(
+            "freeze_ranges_step", None, "From this training step on, activations keep their ranges."
+        )
         p.Define("float_layers", (), "Names of the layers and blocks that stay in float.")
         return p
 

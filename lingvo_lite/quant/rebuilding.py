@@ -24,8 +24,8 @@ def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
 
     Args:
         model: Any built Keras 3 model.
-        samples: Real inputs. With them, more of the weights that training has let die are removed.
-            A subclassed model that does not know its inputs needs them.
+        samples: Real inputs. With them, more of the weights that died in training can be removed.
+            A subclassed model needs them if it does not know the shapes of its inputs.
 
     Example:
         >>> x = keras.Input((8, 8, 1), name="image")

@@ -53,21 +53,21 @@ def quantize(
 ) -> keras.Model:
     """Returns a copy of `model` that quantizes as its int8 file will. Compile and fit it as usual.
 
-    The copy is a flat Functional model in float32. A kernel keeps its layer's name, and takes in
-    the batch norm after it. `model` is not changed.
+    The copy is a Functional model in float32, without nested models. A convolution or dense layer
+    keeps its name, and the batch norm after it becomes part of it. `model` is not changed.
 
     Args:
         model: Any built Keras 3 model.
         samples: Real inputs, as for `model.predict`, which set the starting ranges. With None,
-            the first training step does.
-        weight_bits: 8, or 4 for the kernels of convolutions. A dict gives 4 or 8 for layers and
-            blocks by name, dense ones too. With samples, 4-bit kernels start rounded so that
-            their errors cancel.
+            the first training step sets them.
+        weight_bits: 8, or 4 to give all convolutions 4-bit weights. A dict gives 4 or 8 for layers
+            and blocks by name, and may include dense layers. With samples, 4-bit weights start
+            from values whose rounding errors cancel.
         float_layers: Names of the layers, or nested models, that stay in float.
-        delay_start_steps: Training steps that run without fake quantization.
-        freeze_bn_step: From this step on, batch norm keeps its statistics.
-        freeze_ranges_step: From this step on, activations keep their ranges.
-        ema_decay: Share of an activation's range that a step keeps.
+        delay_start_steps: Fake quantization starts after this many training steps.
+        freeze_bn_step: From this training step on, batch norm keeps its statistics.
+        freeze_ranges_step: From this training step on, activations keep their ranges.
+        ema_decay: The share of an activation's old range that a training step keeps.
 
     Raises:
         ValueError: If a layer's name is unknown, or the samples do not fit the model.

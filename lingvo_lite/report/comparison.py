@@ -13,10 +13,12 @@ class LayerError:
 
     Attributes:
         name: The model's name for it. It includes what was folded or fused into the layer.
-        snr_db: Of its result in the file, with all the error from the layers before.
-        own_snr_db: Of that result against what the float layer makes of the file's own inputs.
+        snr_db: The signal-to-noise ratio of its result in the file. It includes the errors of all
+            layers before.
+        own_snr_db: The signal-to-noise ratio of this layer alone. For that, the model's layer is
+            given the inputs that the layer got in the file.
         mean_steps: The mean difference in quantization steps, or None for a float result.
-        cost: Its own error's share in the outputs' noise, to first order.
+        cost: The share of the noise at the outputs that its own error causes, to first order.
         clipped: The share of its results that lie outside the range that the file can store.
     """
 
@@ -33,8 +35,8 @@ class Comparison:
     """The result of `compare`. Print it, or read its attributes.
 
     Attributes:
-        layers: Each input and layer that the file has a tensor for, in order.
-        snr_db: The signal-to-noise ratio of the worst output.
+        layers: A `LayerError` for each input and layer that the file has a tensor for, in order.
+        snr_db: The signal-to-noise ratio of the worst output, in decibels.
     """
 
     layers: list[LayerError]

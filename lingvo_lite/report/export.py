@@ -50,13 +50,13 @@ class Report:
 
     Attributes:
         path: Where the file is.
-        precision: The one that was written.
-        size_bytes: The file's size.
+        precision: The precision of the file, such as "int8".
+        size_bytes: The size of the file.
         latency_ms: The median time of a run on this machine, on one thread.
         rewrites: For each rewrite that applied, the layers that it changed.
-        warnings: What was also raised as a warning.
+        warnings: The texts of the warnings that the export gave.
         arena_bytes: The memory that TFLite Micro needs, if that is the target.
-        weight_bits: For each layer with an integer kernel, whether that has 4 or 8 bits.
+        weight_bits: For each layer with integer weights, whether they have 4 or 8 bits.
     """
 
     path: str
@@ -81,7 +81,7 @@ class Report:
 
     @property
     def ops(self) -> dict[str, int]:
-        """How often the file has each op."""
+        """The number of ops of each type in the file."""
         return self._summary.op_counts
 
     @property
@@ -96,7 +96,7 @@ class Report:
 
     @property
     def snr_db(self) -> float:
-        """The signal-to-noise ratio of the worst output."""
+        """The signal-to-noise ratio of the worst output, in decibels."""
         return min(error.snr_db for error in self._errors.values())
 
     @property
@@ -107,7 +107,10 @@ class Report:
 
     @property
     def quantization_snr_db(self) -> float | None:
-        """Of a quantization-aware model against its own float computation, and else None."""
+        """The signal-to-noise ratio of a quantization-aware model against itself in float.
+
+        It is None for any other model.
+        """
         return min((grade.snr_db for grade in self._drift.values()), default=None)
 
     @property
@@ -194,7 +197,7 @@ class Report:
         return self._compare()
 
     def to_html(self) -> str:
-        """Returns one self-contained page, with each layer's cost and error. Needs matplotlib."""
+        """Returns an HTML page with each layer's cost and error. It needs matplotlib."""
         return page.document(self.path, self._html())
 
     def _html(self) -> str:

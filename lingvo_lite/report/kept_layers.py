@@ -10,12 +10,19 @@ _MOST_ROWS = 12
 
 @dataclasses.dataclass(frozen=True)
 class KeptLayer:
+    """A layer that has more precision than the rest of its file.
+
+    Attributes:
+        name: The model's name for the layer.
+        precision: One of "int16x8", "dynamic" and "float32", or "int8" in a file with int4 weights.
+        weight_bytes: The size of its weights in the file.
+        macs_share: Its share of the file's multiply-accumulates, from 0 to 1.
+    """
+
     name: str
     precision: str
-    """One of "int16x8", "dynamic" and "float32", or "int8" in a file with int4 weights."""
     weight_bytes: int
     macs_share: float
-    """Its part of the file's multiply-accumulates, from 0 to 1."""
 
 
 def measure_kept(precisions: Mapping[str, str], summary: Summary) -> list[KeptLayer]:

@@ -50,7 +50,7 @@ class Npz(_Arrays):
     """An `.npz` file with `x_train`, `y_train`, `x_test` and `y_test`, or with `x` and `y`.
 
     `x_val` and `y_val` are the validation examples. Classes are indices, names or one-hot vectors.
-    Inputs of two axes get a channel axis, and uint8 ones are scaled to 0..1.
+    An example with two axes gets a channel axis, and uint8 inputs are scaled to 0..1.
     """
 
     @classmethod
@@ -107,7 +107,11 @@ class FashionMnist(_Arrays):
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
-        p.Define("folder", "", "Holds the four IDX files, gzipped or not. Empty downloads them.")
+        p.Define(
+            "folder",
+            "",
+            "The folder of the four IDX files, gzipped or not. If empty, they are downloaded.",
+        )
         return p
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:

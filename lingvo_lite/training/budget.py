@@ -22,9 +22,13 @@ _UNITS = {"macs": "MACs", "flash_bytes": "bytes of flash", "ram_bytes": "bytes o
 
 @dataclasses.dataclass(frozen=True)
 class Usage:
-    """What a file takes of its budget. Flash and RAM are those of `generate_c` with these options.
+    """How much of its budget a file uses.
 
-    `used` and `limits` are by "macs", "flash_bytes" and "ram_bytes".
+    Attributes:
+        used: The file's figures, by the keys "macs", "flash_bytes" and "ram_bytes".
+        limits: The budget's limits, by the same keys.
+        cpu: The `cpu` of `generate_c` for which flash and RAM were measured.
+        optimize: The `optimize` of that call.
     """
 
     used: dict[str, int]
@@ -34,12 +38,12 @@ class Usage:
 
     @property
     def excess(self) -> list[int]:
-        """By how much each limit is passed, or 0."""
+        """By how much the file exceeds each limit, or 0 where it fits."""
         return [max(0, self.used[key] - limit) for key, limit in self.limits.items()]
 
     @property
     def flags(self) -> str:
-        """Those that make `lingvo-lite generate-c` write this C."""
+        """The flags that make `lingvo-lite generate-c` write C of this size."""
         cpu = f"--cpu {self.cpu} " if self.cpu else ""
         return f"{cpu}--optimize {self.optimize}"
 
@@ -60,12 +64,26 @@ class Budget(Checked):
         p.Define("macs", None, "The most multiply-accumulates for one example.")
         p.Define("flash_bytes", None, "The most flash of the generated C, code included.")
         p.Define("ram_bytes", None, "The most RAM of the generated C, stack included.")
-        p.Define("cpu", "", "The core that the C is for, such as cortex-m4. By default, portable.")
-        p.Define("optimize", "auto", "speed or ram, as in generate_c. auto keeps more weights.")
-        p.Define("epochs", None, "Fine-tuning passes. By default as many as the float ones.")
-        p.Define("learning_rate", None, "The peak in fine-tuning. By default the experiment's.")
-        p.Define("teacher_weight", 1.0, "Of the unpruned model's loss, beside 1 for the labels.")
-        p.Define("temperature", 2.0, "Divides the logits that the two models are compared by.")
+        p.Define(
+            "cpu", "", "The processor that the C is for, such as cortex-m4. '' gives portable C."
+        )
+        p.Define(
+            "optimize",
+            "auto",
+            "'speed' or 'ram', as in generate_c. 'auto' takes whichever keeps more weights.",
+        )
+        p.Define("epochs", None, "The number of fine-tuning epochs. None takes the experiment's.")
+        p.Define(
+            "learning_rate",
+            None,
+            "The peak learning rate in fine-tuning. None takes the experiment's.",
+        )
+        p.Define(
+            "teacher_weight",
+            1.0,
+            "The weight of the loss against the unpruned model. The labels' loss has weight 1.",
+        )
+        p.Define("temperature", 2.0, "Divides the logits of both models before they are compared.")
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:

@@ -21,7 +21,11 @@ class Data(Checked):
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
-        p.Define("shift", (0, 0), "In training, move inputs by up to this along their first axes.")
+        p.Define(
+            "shift",
+            (0, 0),
+            "In training, move inputs by up to this many positions along their first axes.",
+        )
         p.Define("flip", False, "In training, mirror half of the inputs along their second axis.")
         return p
 
@@ -32,10 +36,10 @@ class Data(Checked):
         self._require_flags("flip")
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
-        """Reads the data.
+        """Reads the data, and returns its `Splits`.
 
         Args:
-            seed: Decides the order of the training examples, and not which are held out.
+            seed: Decides the order of the training examples. It does not affect the splits.
             validation_share: The share of the training examples that is held out for validation,
                 unless the data has validation examples of its own.
         """

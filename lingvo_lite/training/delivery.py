@@ -34,10 +34,14 @@ class Result:
     """What `Experiment.run` made. All accuracies and metrics are on the test examples.
 
     Attributes:
-        model_accuracy: That of the Keras model. In regression it is NaN, as is the file's.
+        model: The trained Keras model.
+        report: The `Report` of its export.
+        model_accuracy: The accuracy of the Keras model. In a regression it is NaN.
+        file_accuracy: The same for the TFLite file.
+        test_size: The number of test examples.
         history: The figures of each epoch, through all phases.
-        usage: What the file takes of the budget, if there is one.
-        kept_epochs: For each phase, the place in `history` of the epoch whose weights it kept.
+        usage: A `Usage` that compares the file with the budget, if there is one.
+        kept_epochs: For each phase, the index in `history` of the epoch whose weights it kept.
         model_metrics: The Keras model's figures by name, such as "macro_f1" or "mae".
         file_metrics: The same for the TFLite file.
         unpruned_metrics: The same for the model before a budget shrank it.

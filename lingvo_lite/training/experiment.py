@@ -46,20 +46,41 @@ class Experiment(Checked):
         p.Define(
             "model",
             None,
-            "A Params tree that gives logits. An input_shape or a last num_output of None follows "
-            "the data. Or a function from (input_shape, num_classes) to a Keras model.",
+            "A Params tree that gives logits. If its input_shape or its last num_output is None, "
+            "the data sets it. This may also be a function from (input_shape, num_classes) to a "
+            "Keras model.",
         )
         p.Define("epochs", 10, "Passes over the training examples.")
         p.Define("batch_size", 64, "Examples in a training step.")
-        p.Define("learning_rate", 0.005, "The peak, reached after a tenth of the training steps.")
-        p.Define("schedule", "cosine", "cosine warms up and decays. constant suits callbacks.")
+        p.Define(
+            "learning_rate",
+            0.005,
+            "The peak learning rate, reached after a tenth of the training steps.",
+        )
+        p.Define(
+            "schedule",
+            "cosine",
+            "'cosine' warms up and then decays. Callbacks that set the rate need 'constant'.",
+        )
         p.Define("weight_decay", 0.01, "The weight decay of AdamW.")
         p.Define("seed", 0, "Seeds the initial weights and the order of the examples.")
-        p.Define("validation_share", 0.1, "Share of the training examples that judges the epochs.")
-        p.Define("monitor", "val_loss", "What judges an epoch, such as val_accuracy or val_mae.")
+        p.Define(
+            "validation_share",
+            0.1,
+            "The share of the training examples that is held out for validation.",
+        )
+        p.Define(
+            "monitor",
+            "val_loss",
+            "The figure that ranks the epochs, such as val_accuracy or val_mae.",
+        )
         p.Define("keep_best", True, "Each phase keeps its best epoch's weights, and not its last.")
         p.Define("patience", None, "A phase stops after this many epochs without a better one.")
-        p.Define("class_weights", "", "balanced, or a dict from a class's name to its weight.")
+        p.Define(
+            "class_weights",
+            "",
+            "'balanced', or a dict from a class's name to its weight in the loss.",
+        )
         p.Define("callbacks", (), "Keras callbacks. To them, each phase is one call of fit.")
         p.Define("precision", "int8", "The precision of the TFLite file, as in ll.export.")
         p.Define("float_io", False, "Gives the file float inputs and outputs, as MediaPipe needs.")
@@ -67,7 +88,7 @@ class Experiment(Checked):
         p.Define("stream_frames", None, "Export a streaming model that takes this many frames.")
         p.Define("budget", Budget.Params(), "Limits to shrink to, after the float epochs.")
         qat = hyperparams.Params()
-        qat.Define("epochs", 0, "Quantization-aware passes, after all others.")
+        qat.Define("epochs", 0, "The number of quantization-aware epochs, which come last.")
         qat.Define("learning_rate", 0.0005, "The peak learning rate in that phase.")
         qat.Define("qdomain", QDomain.Params(), "How the model is quantized.")
         p.Define("qat", qat, "Quantization-aware training.")
@@ -127,11 +148,12 @@ class Experiment(Checked):
         If a run was interrupted in that folder, this one resumes after its last whole epoch.
 
         Args:
-            folder: Where the files go. Only the chief of several workers writes.
-            strategy: For several devices or machines. By default, the current one.
+            folder: The folder for the files. Of several workers, only the first one writes.
+            strategy: A `tf.distribute` strategy, to train on several devices or machines. The
+                default is the current strategy.
 
         Returns:
-            The result, or None on a worker that is not the chief.
+            A `Result`, or None on any worker but the first.
 
         Raises:
             ValueError: For a mistake in the Params or the data, or a file over its budget.

@@ -29,8 +29,16 @@ class FolderData(Data):
     @classmethod
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
-        p.Define("folder", "", "Has a folder for each class, perhaps below train/ and test/.")
-        p.Define("class_folder", "auto", "Of nested folders, the class is the 'outer' or 'inner'.")
+        p.Define(
+            "folder",
+            "",
+            "The folder of the data. It has a folder for each class, perhaps in train/ and test/.",
+        )
+        p.Define(
+            "class_folder",
+            "auto",
+            "If folders are nested, whether the 'outer' or the 'inner' one is the class.",
+        )
         p.Define("test_pattern", "", "Regular expression that finds the test files' paths.")
         define_test_share(p)
         return p
@@ -123,7 +131,7 @@ class Folder(FolderData):
 
 
 class ImageFolder(Folder):
-    """Pictures as a viewer shows them, resized bilinearly and scaled to 0..1."""
+    """A folder of pictures. They are turned upright, resized bilinearly and scaled to 0..1."""
 
     _SUFFIXES = pictures.SUFFIXES
 
@@ -131,7 +139,7 @@ class ImageFolder(Folder):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("size", (96, 96), "(height, width) after resizing.")
-        p.Define("grayscale", False, "One channel in place of three.")
+        p.Define("grayscale", False, "Read pictures with one channel instead of three.")
         return p
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:

@@ -48,8 +48,16 @@ class CsvFolder(FolderData):
         p = super().Params()
         p.Define("window", 64, "Rows in an example.")
         p.Define("step", None, "Rows from one window to the next. None is half a window.")
-        p.Define("columns", [], "The inputs, by name. Empty takes all but times, labels and text.")
-        p.Define("label_columns", [], "Hold the targets, in place of the folders' names.")
+        p.Define(
+            "columns",
+            [],
+            "The input columns, by name. If empty, all except times, labels and text.",
+        )
+        p.Define(
+            "label_columns",
+            [],
+            "The columns that hold the targets, if the folders do not give them.",
+        )
         p.Define("standardize", True, "Give each column mean 0 and deviation 1 in training.")
         define_task(p)
         return p

@@ -61,8 +61,12 @@ class WavFolder(Folder):
         p.Define("vary", True, "In training, vary each clip's position, gain, speed and noise.")
         p.Define("gain_db", 6, "The most that a training clip is made louder or quieter.")
         p.Define("speed_change", 0.0, "The most that its speed and pitch change, as a share.")
-        p.Define("snr_db", (5, 40), "The range of how far background noise lies below its word.")
-        p.Define("false_accept_cost", 3, "Missed keywords that are as bad as one false accept.")
+        p.Define(
+            "snr_db",
+            (5, 40),
+            "The noise is quieter than the word by a number of decibels in this range.",
+        )
+        p.Define("false_accept_cost", 3, "How many missed keywords are as bad as one false accept.")
         return p
 
     def __init__(self, params: hyperparams.Params) -> None:

@@ -22,13 +22,17 @@ _MOST_PATHS_SHOWN = 5
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
-    """Unbatched `(float32 input, target)` pairs. `train` is reshuffled in every epoch.
+    """The examples that a data source has read, as unbatched `(float32 input, target)` pairs.
 
-    `print` shows the classes, their counts and the skipped files, and so does a rich console.
+    `train` is reshuffled in every epoch. `print` shows the classes, their counts and the skipped
+    files, and so does a rich console.
 
     Attributes:
+        train: The training examples, as a `tf.data.Dataset`.
+        test: The test examples.
+        train_size: The number of training examples.
         classes: The names of the model's outputs, in every task.
-        validation: Examples to choose settings on, if there are any.
+        validation: The validation examples, or None.
         task: What a target is. For "class" it is an int32 index, for "labels" a float32 vector
             with a 1 for each class that applies, and for "values" a float32 vector to predict.
         counts: For "train", "validation" (if any) and "test", the examples of each class.

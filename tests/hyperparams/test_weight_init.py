@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
+from lingvo_lite.hyperparams.weight_init import distribution
 from tests.helpers import make
 
 FAN_IN, FAN_OUT = 9 * 40, 9 * 60
@@ -40,3 +41,11 @@ def test_a_seed_repeats_weights_but_not_between_layers():
     first, again, other = (kernel(ll.WeightInit.Xavier(), name=n, random_seed=1) for n in "aab")
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("name", [name for name in vars(ll.WeightInit) if name[0].isupper()])
+def test_the_formula_in_a_docstring_is_the_one_that_is_used(name):
+    method = getattr(ll.WeightInit, name)
+    terms = {"scale": 0.7, "dim": 3, "fan_in": 30, "fan_out": 42, "fan_avg": 36, "sqrt": np.sqrt}
+    _, spread = distribution(method(0.7), (3, 2, 5, 7))
+    assert spread == pytest.approx(eval(method.__doc__.split("`")[1], terms))
