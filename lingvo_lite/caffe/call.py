@@ -38,6 +38,10 @@ class Blob:
 
     An InnerProduct reads these and reorders its weights instead, which saves a transpose.
     """
+    constant: np.ndarray | None = None
+    """The values in Caffe's order, if they are known before the net runs, as priors are."""
+    table: Any = None
+    """For rank 4 that is no image, the tensor in Caffe's order, which is how the net returns it."""
 
     @property
     def rank(self) -> int:

@@ -40,10 +40,12 @@ def load(
         prototxt: The net's definition, in the current or the V1 form.
         caffemodel: Its weights. Without them the net starts from its fillers.
         data_format: "channels_last" makes inputs and outputs of rank 4 NHWC, and
-            "channels_first" keeps them NCHW. Inside, the model computes in NHWC.
+            "channels_first" keeps them NCHW. Inside, the model computes in NHWC. Detections
+            are `[batch, 1, rows, 7]` in both formats.
         input_shapes: Shapes by blob name, in Caffe's order and with the batch size. They replace
             the declared ones, and stand in for data layers.
-        outputs: The blobs to return. By default, those that nothing reads.
+        outputs: The blobs to return. By default, those that nothing reads, or if there are none,
+            those that only Silence layers read.
 
     Raises:
         ValueError: Naming the layer, or the file and line, for a net that Caffe would refuse or
@@ -79,6 +81,8 @@ class _Wiring:
         self._is_nchw = data_format == "channels_first"
         self._blobs: dict[str, Blob] = {}
         self._read: set[str] = set()
+        self._used: set[str] = set()
+        """The blobs that a layer other than Silence has read."""
         self._storage: dict[str, object] = {}
         """Caffe lets some tops share their bottom's memory."""
         self._overwritten: dict[str, Layer] = {}
@@ -94,6 +98,7 @@ class _Wiring:
                 taken_in = self._follower(layer, net.layers[index + 1 :])
                 self._store(layer, self._convert(Call(self._context, layer, taken_in)))
         names = self._outputs or [name for name in self._blobs if name not in self._read]
+        names = names or [name for name in self._blobs if name not in self._used]
         if not names or not inputs:
             raise ValueError(f"{net.source} has no input or no output. Give the deploy prototxt.")
         outputs = {name: self._output(name) for name in names}
@@ -112,7 +117,8 @@ class _Wiring:
 
     def _output(self, name: str) -> Any:
         self._require_intact(name)
-        y = self._in_format(self._blobs[name].x, TO_NCHW, f"{name}.nchw")
+        if (y := self._blobs[name].table) is None:
+            y = self._in_format(self._blobs[name].x, TO_NCHW, f"{name}.nchw")
         return keras.layers.Identity(name=self._context.name(f"{name}.output"), dtype="float32")(y)
 
     def _in_format(self, x: Any, order: Sizes, name: str) -> Any:
@@ -162,6 +168,8 @@ class _Wiring:
         if len(tops) != len(names):
             layer.fail(f"it has {len(names)} tops, and must have {len(tops)}.")
         read_before, self._read = self._read, self._read.union(bottoms)
+        if layer.type != "Silence":
+            self._used.update(bottoms)
         is_view = layer.type in _VIEWS or (
             layer.type in ("Concat", "Slice") and len(bottoms + names) == 2
         )
@@ -176,6 +184,7 @@ class _Wiring:
                 self._storage[name] = self._storage[bottoms[0]] if is_view else object()
             self._blobs[name] = blob
             self._read.discard(name)
+            self._used.discard(name)
 
     def _overwrite(self, layer: Layer, name: str, was_read: bool) -> None:
         if was_read or layer.type in (*_VIEWS, "AbsVal"):

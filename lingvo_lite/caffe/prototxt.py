@@ -41,8 +41,8 @@ _LAYER = {
 }
 _WITHOUT_EFFECT = {
     "blob_share_mode", "blobs_lr", "debug_info", "decay_mult", "engine", "force_backward",
-    "force_nd_im2col", "lr_mult", "propagate_down", "share_mode", "stable_prod_grad",
-    "transform_param", "weight_decay",
+    "force_nd_im2col", "lr_mult", "propagate_down", "save_file", "save_output_param", "share_mode",
+    "stable_prod_grad", "transform_param", "visualize", "visualize_threshold", "weight_decay",
 }  # fmt: skip
 _TEXT_OR_FIELD = re.compile(
     r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*|\b([A-Za-z_]\w*)(?=\s*(?:[:{<]|#.*$))"""

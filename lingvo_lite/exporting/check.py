@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.exporting import traits
+from lingvo_lite.exporting.detectors import Detectors
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.graph.opaque import inference_arguments
 from lingvo_lite.graph.samples import Samples, random_batch
@@ -30,22 +31,26 @@ class Reference:
         self,
         model: keras.Model,
         graph: Graph,
+        detectors: Detectors,
         shapes: Sequence[ops.Shape],
         samples: Samples,
         reach: int = 0,
         most: int = CHECKED_EXAMPLES,
     ) -> None:
-        """Takes the graph as it was traced, and uses at most `most` of the samples.
+        """Takes the graph as it was traced and `detectors` cut it, and at most `most` samples.
 
         Where noise may have any length, it gets `reach` more positions.
         """
-        self._most = most
+        self._most, self._detectors = most, detectors
         stateful = [
             x for x in sublayers(model, recursive=True) if getattr(x, "stateful", 0) is True
         ]
         states = keras.tree.flatten([getattr(layer, "states", []) for layer in stateful])
         self._first_states = [(state, tf.zeros(state.shape)) for state in states]
-        self._gives_classes = [traits.gives_classes(model, output) for output in graph.outputs]
+        self._gives_classes = [
+            traits.gives_classes(model, output) and not detectors.feeds_decoding(position)
+            for position, output in enumerate(graph.outputs)
+        ]
         self._model, self._graph, self._open_size = model, graph, 64 + reach
         self.has_independent_rows = False
         if all(shape[:1] in ((1,), (None,)) for shape in shapes):
@@ -95,8 +100,9 @@ class Reference:
     def _run(self, batch: Batch) -> Batch:
         inputs = self._graph.input_interface.pack(map(tf.constant, batch))
         with keras.StatelessScope(self._first_states):
-            outputs = self._model(inputs, **inference_arguments(self._model))
-        return [np.asarray(y) for y in self._graph.output_interface.flatten(outputs)]
+            return self._detectors.backbone_outputs(
+                lambda: self._model(inputs, **inference_arguments(self._model))
+            )
 
     def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
         """Returns the inputs and outputs of up to `count` single runs of the file."""

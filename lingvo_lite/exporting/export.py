@@ -12,6 +12,7 @@ from lingvo_lite.codegen import micro_header
 from lingvo_lite.exporting import drift
 from lingvo_lite.exporting.check import Reference
 from lingvo_lite.exporting.conversion_check import check_conversions
+from lingvo_lite.exporting.detectors import Detectors, detection_warnings
 from lingvo_lite.exporting.diagnosis import Diagnosis, LayerCosts
 from lingvo_lite.exporting.gate import Gate
 from lingvo_lite.exporting.holdout import Holdout
@@ -152,6 +153,8 @@ def _attempt(
         app_notes = contradictions(images, graph, real)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         doubts += preprocessor_notes(model, graph)
+        detectors = Detectors(graph)
+        detectors.require_litert(target)
         holdout = Holdout.of(real, graph, options)
         # The pipeline rewrites its graph, and the check needs the model's own layers.
         traced = graph.copy()[0]
@@ -163,13 +166,13 @@ def _attempt(
         timeline = Timeline.aligned(graph) if stream_frames else None
         reach = timeline.receptive_field if timeline else 0
         whole = Reference(
-            model, traced, pipeline.shapes, holdout.judging, reach, holdout.most_judged
+            model, traced, detectors, pipeline.shapes, holdout.judging, reach, holdout.most_judged
         )
         reference: Reference | StreamReference = whole
         if timeline and stream_frames:
             reference = StreamReference(whole, graph, timeline, stream_frames)
             pipeline.stream(timeline, int(stream_frames))
-        written = pipeline.write(whole.has_independent_rows, app)
+        written = pipeline.write(whole.has_independent_rows, None if detectors else app)
         content, source = written.content, f"The {precision} file of model {model.name!r}"
         # An exact match with the model proves a float32 file, so it needs the gate only to fail.
         is_plain = precision == "float32" and target == "litert"
@@ -192,6 +195,12 @@ def _attempt(
         notes += judge.warnings(errors, diagnosis.explain, notes)
         if not stream_frames:
             notes += judge.warnings_at_size(*whole.errors_when_large(loaded), errors)
+        matches = {}
+        if detectors:
+            backbone, content = loaded, pipeline.write_decoding(detectors, app)
+            loaded = LoadedFile(content, source, time_limit="auto")
+            matches = detectors.check(loaded, backbone, whole.inputs, whole.outputs)
+            notes += detection_warnings(matches, precision)
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
         notes += drift.warnings(model, moved, whole.count) + app_notes
     for note in notes:
@@ -212,6 +221,7 @@ def _attempt(
         weight_bits=pipeline.weight_bits,
         _summary=Summary.of(loaded.file),
         _errors=errors,
+        _matches=matches,
         _app=app,
         _kept=pipeline.kept,
         _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with "

@@ -2,6 +2,7 @@
 
 from lingvo_lite import ops
 from lingvo_lite.exporting import backend, calibrating, mixed_precision
+from lingvo_lite.exporting.detectors import Detectors
 from lingvo_lite.exporting.four_bits import FourBits, stored_bits
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph import rewrites, writing
@@ -173,9 +174,20 @@ class Pipeline:
         if asks_for_int4(self._options.weight_bits):
             wide = [layer for layer, bits in self.weight_bits.items() if bits == 8]
             self.kept = dict.fromkeys(wide, "int8") | self.kept
-        metadata = self._metadata | {"independent_rows": has_independent_rows}
+        self._metadata["independent_rows"] = has_independent_rows
         uses_float16 = self._options.precision == "float16"
-        return writing.write(self.graph, self._port_names, metadata, uses_float16, app)
+        return writing.write(self.graph, self._port_names, self._metadata, uses_float16, app)
+
+    def write_decoding(self, detectors: Detectors, app: AppMetadata) -> bytes:
+        """Returns the file that `write` gave, with the decoding of detections behind it."""
+        whole = detectors.attached_to(self.graph, self._options)
+        names = whole.input_interface.names, whole.output_interface.names
+        metadata = self._metadata | {
+            "outputs": whole.output_interface.nest,
+            "backbone_outputs": [y.producer and y.producer.name for y in self.graph.outputs],
+        }
+        uses_float16 = self._options.precision == "float16"
+        return writing.write(whole, names, metadata, uses_float16, app).content
 
 
 def _is_inside_a_layer(tensor: Tensor) -> bool:

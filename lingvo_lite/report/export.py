@@ -13,6 +13,7 @@ import rich.table
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.detections import Matches
 from lingvo_lite.report.grading import Grade
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
 from lingvo_lite.report.sections import Section
@@ -77,6 +78,7 @@ class Report:
     _compare: Callable[[], list[LayerError]]
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
+    _matches: dict[str, Matches] = dataclasses.field(default_factory=dict)
     _sections: Sequence[Section] = ()
 
     @property
@@ -101,8 +103,12 @@ class Report:
 
     @property
     def agreement(self) -> float | None:
-        """How often the file picks the model's class, or None if no output holds classes."""
+        """How often the file picks the model's class, or None if no output holds classes.
+
+        For a detector, it is the share of detections that the file and the model both make.
+        """
         shares = [grade.agreement for grade in self._errors.values()]
+        shares += [matches.agreement for matches in self._matches.values()]
         return min((share for share in shares if share is not None), default=None)
 
     @property
@@ -180,6 +186,7 @@ class Report:
             rows.append(("Error", f"{name}: {text}"))
             if error.agreement is not None:
                 rows.append(("Agreement", f"{name}: the model's class in {error.agreement:.1%}"))
+        rows += [("Agreement", f"{name}: {m.describe()}") for name, m in self._matches.items()]
         for name, moved in self._drift.items():
             text = f"{name}: the model itself has SNR {moved.snr_db:.1f} dB against float"
             if moved.agreement is not None:

@@ -60,7 +60,9 @@ def _convolution(call: Call, first: Blob, *others: Blob) -> list[Blob]:
     p, bottoms = call.spec.convolution_param, (first, *others)
     call.require_images(first)
     channels = first.shape[1]
-    groups = p.group if call.layer.type == "Convolution" else channels
+    groups = p.group
+    if call.layer.type != "Convolution":
+        groups, p.num_output = channels, p.num_output or channels
     window = _window(call, p, bottoms, groups)
     kernel, *bias = _weights(call, p, (p.num_output, channels // groups, *window.size))
     kernel, is_depthwise = kernel.transpose(2, 3, 1, 0), groups == channels > 1

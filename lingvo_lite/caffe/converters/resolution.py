@@ -132,7 +132,9 @@ def _interp(call: Call, blob: Blob) -> Blob:
         whole, kept = (None, None, None), (-p.pad_beg, p.pad_end or None, None)
         x = call.op(ops.Slice(bounds=(whole, kept, kept, whole)), x, suffix="crop")
     sizes = [(size - 1) // p.shrink_factor * p.zoom_factor + 1 for size in sizes]
-    if p.height or p.width:
+    # In the forks, one factor wins over height and width, but those win over two factors.
+    has_one_factor = p.HasField("zoom_factor") != p.HasField("shrink_factor")
+    if (p.height or p.width) and not has_one_factor:
         sizes = [p.height, p.width]
         call.require(min(sizes) > 0, f"height and width are {sizes}. Give both.")
     return Blob(call.function("resize", x, size=sizes), (*blob.shape[:2], *sizes))

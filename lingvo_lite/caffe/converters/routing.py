@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from lingvo_lite import layers, ops
 from lingvo_lite.caffe.call import Blob, Call, stored
 from lingvo_lite.caffe.converters.table import converts
@@ -28,6 +30,11 @@ def _concat(call: Call, first: Blob, *others: Blob) -> Blob:
     )
     y = call.own(layers.ConcatLayer, axis=first.stored_axis(axis))([blob.x for blob in parts])
     shape = _with_size(first, axis, sum(blob.shape[axis] for blob in parts))
+    constants = [blob.constant for blob in parts if blob.constant is not None]
+    if len(constants) == len(parts):
+        return Blob(y, shape, constant=np.concatenate(constants, axis))
+    if constants:
+        call.require_fixed_batch()
     if (first.rank, axis) != (2, 1) or not any(blob.unordered for blob in parts):
         return Blob(y, shape)
     flat = [blob.unordered or (blob.x, (blob.shape[1:],)) for blob in parts]

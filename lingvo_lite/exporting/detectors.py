@@ -1,0 +1,171 @@
+"""Exports a detector in two parts: its backbone, and the decoding of its detections.
+
+The smallest error can reorder detections or replace some, so their rows are no measure of error.
+The decoding is therefore cut off first. The box offsets and scores that it reads become outputs,
+which are calibrated and graded like any others. It is put back, in float, when that file is done.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.caffe.detection import DetectionLayer, bypassing
+from lingvo_lite.exporting import backend
+from lingvo_lite.exporting.options import Options
+from lingvo_lite.graph.expansion import Expansion
+from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.graph.opaque import Opaque
+from lingvo_lite.interface import Batch, Interface
+from lingvo_lite.report.detections import Matches, match
+from lingvo_lite.runtime.runner import LoadedFile
+
+# Float rounding can put an overlap on either side of the limit, which changes a few rows.
+_LEAST_EQUAL = 0.98
+_LOW_AGREEMENT = 0.8
+
+
+class _Decoder(NamedTuple):
+    node: Node[Opaque]
+    offsets: int
+    """The position of the detections among the outputs, which the box offsets take over."""
+    scores: int
+
+    @property
+    def layer(self) -> DetectionLayer:
+        layer: DetectionLayer = self.node.op.operation
+        return layer
+
+    def run(self, outputs: Batch) -> np.ndarray:
+        return np.asarray(self.layer([outputs[self.offsets], outputs[self.scores]]))
+
+
+class Detectors:
+    """Cuts the decoding off a newly traced graph. It is false if the graph has none."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._interface = graph.output_interface
+        self._decoders: list[_Decoder] = []
+        names, calls = list(self._interface.names), list(graph.each(Opaque))
+        for position, output in enumerate(list(graph.outputs)):
+            node = output.made_by(Opaque)
+            if not node or not isinstance(node.op.operation, DetectionLayer) or output.readers:
+                continue
+            uses = sum(call.op.operation is node.op.operation for call in calls)
+            if graph.is_streamed or uses > 1 or graph.outputs.count(output) > 1:
+                continue
+            self._decoders.append(_Decoder(node, position, len(names)))
+            graph.outputs[position] = node.inputs[0]
+            graph.outputs.append(node.inputs[1])
+            names.append(f"{names[position]} (scores)")
+            names[position] += " (box offsets)"
+            _keep_softmax_in_float(node.inputs[1])
+        if self._decoders:
+            graph.output_interface = Interface.of(graph.outputs, names)
+
+    def __bool__(self) -> bool:
+        return bool(self._decoders)
+
+    def feeds_decoding(self, position: int) -> bool:
+        return any(position in (d.offsets, d.scores) for d in self._decoders)
+
+    def require_litert(self, target: str) -> None:
+        if self._decoders and target == "micro":
+            raise ValueError(
+                f"Layer {self._decoders[0].node.name!r} decodes detections with ops that TFLite "
+                "Micro lacks. Load the net with its box offsets and scores as `outputs`, and "
+                "decode those in your program, or use target='litert'."
+            )
+
+    def backbone_outputs(self, run_model: Callable[[], object]) -> Batch:
+        """Returns the model's values for the outputs of the graph as it was cut."""
+        with bypassing([decoder.layer for decoder in self._decoders]):
+            outputs = [np.asarray(y) for y in self._interface.flatten(run_model())]
+        for decoder in self._decoders:
+            size = decoder.node.input.shape[1] or 0
+            outputs[decoder.offsets], scores = np.split(outputs[decoder.offsets], [size], 1)
+            outputs.append(scores)
+        return outputs
+
+    def attached_to(self, backbone: Graph, options: Options) -> Graph:
+        """Returns a copy of the graph of the backbone's file, with the decoding put back."""
+        whole = backbone.copy()[0]
+        for decoder in self._decoders:
+            sources = [whole.outputs[decoder.offsets], whole.outputs[decoder.scores]]
+            node, inputs = decoder.node, [Tensor(source.shape) for source in sources]
+            part = Graph(whole.name, inputs, Interface(None))
+            part.outputs = [Tensor(node.output.shape)]
+            part.add_node(node.op, inputs, part.outputs, node.name).exemption = "float"
+            backend.compile_graph(part, Options("float32", options.batch_size))
+            for x, source in zip(inputs, sources, strict=True):
+                if source.quant and source.producer:
+                    source = Expansion(whole, source.producer).add(ops.Requantize(), source)
+                elif source.quant:
+                    source = whole.add(ops.Requantize(), [source], "input")
+                part.replace(x, source)
+            whole.outputs[decoder.offsets] = part.outputs[0]
+        whole.outputs = whole.outputs[: len(self._interface.names)]
+        whole.output_interface = self._interface
+        return whole
+
+    def check(
+        self,
+        whole: LoadedFile,
+        backbone: LoadedFile,
+        inputs: Sequence[Batch],
+        wanted: Sequence[Batch],
+    ) -> dict[str, Matches]:
+        """Matches the file's detections with those that the model decodes from `wanted`.
+
+        Raises:
+            ValueError: If the file decodes its own offsets and scores in another way.
+        """
+        found = {}
+        results, undecoded = ([file.run(batch) for batch in inputs] for file in (whole, backbone))
+        for decoder in self._decoders:
+            got = np.concatenate([outputs[decoder.offsets] for outputs in results])
+            least_score = decoder.layer.decoding.least_score
+            own, models = (
+                match(got, np.concatenate(list(map(decoder.run, side))), least_score)
+                for side in (undecoded, wanted)
+            )
+            if own.equal < _LEAST_EQUAL * own.total:
+                raise ValueError(
+                    f"Layer {decoder.node.name!r} is wrong on LiteRT: from the same offsets and "
+                    f"scores, only {own.equal} of {own.total} detections are the model's. No file "
+                    "was written. Load the net with that layer's bottoms as `outputs`."
+                )
+            found[self._interface.names[decoder.offsets]] = models
+        return found
+
+
+def _keep_softmax_in_float(scores: Tensor) -> None:
+    """An int8 softmax has only 256 results, so many boxes would tie for the best score."""
+    nodes = []
+    while (node := scores.producer) and node.inputs and not scores.quant:
+        nodes.append(node)
+        if node.op.builtin in ("SOFTMAX", "LOGISTIC"):
+            for passed in nodes:
+                passed.exemption = "float"
+        if not node.as_a(ops.Reshape):
+            break
+        scores = node.input
+
+
+def detection_warnings(found: dict[str, Matches], precision: str) -> list[str]:
+    """Returns a text for each output whose detections are poor, or say nothing about the file."""
+    notes = []
+    for name, matches in found.items():
+        subject = f"Output {name!r} of the {precision} file"
+        if matches.clear_matched < _LOW_AGREEMENT * matches.clear:
+            notes.append(
+                f"{subject} differs from the model: {matches.describe()}. Give more `samples`, "
+                "or choose a higher precision or min_snr_db."
+            )
+        elif not matches.clear and precision != "float32":
+            notes.append(
+                f"{subject} has no clear detection in the check, so it may be worse than the "
+                "report says. Give `samples` that show what the model detects."
+            )
+    return notes
