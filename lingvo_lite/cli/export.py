@@ -1,6 +1,7 @@
 """Write a model as a TFLite file, and check the file against the model."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import lingvo_lite as ll
@@ -68,14 +69,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if Path(args.model).is_dir():
         raise ValueError(f"'{args.model}' is a folder. Name a .keras, .h5 or .prototxt file.")
-    path = Path(args.out or Path(args.model).with_suffix(".tflite"))
+    path = Path(args.out or f"{inputs.stem(args.model)}.tflite")
     if path.resolve() in (
         Path(given).resolve() for given in (args.model, args.weights or args.model)
     ):
         raise ValueError(f"'{path}' is the model itself. Give -o another file.")
     output.check_report(args)
     labels = None if args.labels is None else _read_labels(args.labels)
-    model = inputs.model(args)
+    # A prototxt alone can be sized and timed. If its caffemodel is at hand, a flag was forgotten.
+    is_forgotten = Path(f"{inputs.stem(args.model)}.caffemodel").exists()
+    model = inputs.model(args, needs_weights=is_forgotten)
     report = ll.export(
         model,
         path,
@@ -93,6 +96,12 @@ def run(args: argparse.Namespace) -> None:
         labels=labels,
         normalization=args.normalization,
     )
+    if inputs.is_caffe(args) and not args.weights and model.weights:
+        report.warnings.append(
+            f"'{args.model}' holds no weights, so the file has untrained ones. It shows the net's "
+            "size and speed, but its results mean nothing. Give the .caffemodel as --weights."
+        )
+        warnings.warn(report.warnings[-1], stacklevel=1)
     output.write_report(args, report)
     output.show(args, report._as_data(), report)
 

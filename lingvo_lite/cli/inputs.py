@@ -13,6 +13,8 @@ from lingvo_lite.dumps.references import FileReference, Reference
 if TYPE_CHECKING:
     import keras
 
+_CAFFE_ENDINGS = (".prototxt", ".prototxt.txt", ".caffemodel")
+
 
 def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
     parser.add_argument("model", help=f"a .keras, .h5{more_kinds} or .prototxt file")
@@ -44,7 +46,14 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def is_caffe(args: argparse.Namespace) -> bool:
-    return Path(args.model).suffix.lower() in (".prototxt", ".caffemodel") or bool(args.weights)
+    """Browsers save a prototxt as `*.prototxt.txt`, and many are shared under that name."""
+    return args.model.lower().endswith(_CAFFE_ENDINGS) or bool(args.weights)
+
+
+def stem(path: str) -> Path:
+    """Returns a model's path without its ending, which can have two parts."""
+    bare = Path(path).with_suffix("")
+    return bare.with_suffix("") if path.lower().endswith(".prototxt.txt") else bare
 
 
 def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model":

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingvo_lite import files, ops
 from lingvo_lite.exporting.check import joined
+from lingvo_lite.exporting.detectors import Detectors
 from lingvo_lite.graph import rewrites, tracing
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque
@@ -58,14 +59,18 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
 
 def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
     """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
+    _require_match(graph, loaded)
+    outputs = dict(enumerate(loaded.file.main.outputs))
+    # Detections change places, so their offsets and scores are compared, and found by name.
+    if loaded.file.metadata and (detectors := Detectors(graph)):
+        outputs = {p: index for p, index in outputs.items() if not detectors.feeds_decoding(p)}
     # The graph must lose the same channels as the file, and samples let it lose more.
     evidence = Samples(given, graph) if loaded.file.metadata.get("flushed") else None
     rewrites.lay_out(graph, rewrites.simplify(graph, evidence))
-    _require_match(graph, loaded)
     samples = Samples(given, graph)
     rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
     shapes = [port.shape for port in loaded.inputs]
-    return _Comparer(graph, loaded).run(samples.batches(shapes, int(rows)))
+    return _Comparer(graph, loaded, outputs).run(samples.batches(shapes, int(rows)))
 
 
 def _require_match(graph: Graph, loaded: LoadedFile) -> None:
@@ -79,7 +84,8 @@ def _require_match(graph: Graph, loaded: LoadedFile) -> None:
 
 
 class _Comparer:
-    def __init__(self, graph: Graph, loaded: LoadedFile) -> None:
+    def __init__(self, graph: Graph, loaded: LoadedFile, outputs: dict[int, int]) -> None:
+        """`outputs` gives the file's tensor for each position among the graph's outputs."""
         self._graph, self._loaded = graph, loaded
         trained = {tensor: tensor.quant for tensor in graph.tensors() if tensor.quant}
         self._model = Simulation(graph, trained)
@@ -93,8 +99,9 @@ class _Comparer:
             for name in (wanted.replace("/", "."), wanted)
             if name in by_name and file.metadata
         }
-        ends = zip(graph.inputs + graph.outputs, file.main.inputs + file.main.outputs, strict=True)
-        self._indices = {t: i for t, i in (self._indices | dict(ends)).items() if t.is_float}
+        ends = dict(zip(graph.inputs, file.main.inputs, strict=True))
+        ends |= {graph.outputs[position]: index for position, index in outputs.items()}
+        self._indices = {t: i for t, i in (self._indices | ends).items() if t.is_float}
         # A traced function leaves out the gradients of weights, which a tape computes unasked.
         self._gradients = tf.function(self._gradients_of_a_random_sum, autograph=False)
 

@@ -14,6 +14,7 @@ from lingvo_lite import ops
 from lingvo_lite.caffe.detection import DetectionLayer, bypassing
 from lingvo_lite.exporting import backend
 from lingvo_lite.exporting.options import Options
+from lingvo_lite.graph import writing
 from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque
@@ -24,6 +25,7 @@ from lingvo_lite.runtime.runner import LoadedFile
 # Float rounding can put an overlap on either side of the limit, which changes a few rows.
 _LEAST_EQUAL = 0.98
 _LOW_AGREEMENT = 0.8
+_ROUNDING = 1e-3
 
 
 class _Decoder(NamedTuple):
@@ -37,8 +39,40 @@ class _Decoder(NamedTuple):
         layer: DetectionLayer = self.node.op.operation
         return layer
 
-    def run(self, outputs: Batch) -> np.ndarray:
-        return np.asarray(self.layer([outputs[self.offsets], outputs[self.scores]]))
+    @property
+    def least_score(self) -> float:
+        return self.layer.decoding.least_score
+
+    def run(self, batches: Sequence[Batch]) -> np.ndarray:
+        """Returns what the model decodes from batches of the backbone's outputs."""
+        return np.concatenate([self.layer([y[self.offsets], y[self.scores]]) for y in batches])
+
+    def compiled(self, sources: Sequence[Tensor], batch_size: int | None) -> Graph:
+        """Returns the decoding alone as builtin ops, after trying those on noise.
+
+        The model may detect nothing in the inputs of the check, which would leave them untried.
+        """
+        node, inputs = self.node, [Tensor(source.shape) for source in sources]
+        part = Graph(node.name, inputs, Interface(None))
+        part.outputs = [Tensor(node.output.shape)]
+        part.add_node(node.op, inputs, part.outputs, node.name).exemption = "float"
+        backend.compile_graph(part, Options("float32", batch_size))
+        rng = np.random.default_rng(0)
+        noise = [rng.uniform(-1, 1, [n or 2 for n in x.shape]).astype("float32") for x in inputs]
+        noise[1] += max(self.least_score, 0)
+        file = LoadedFile(writing.write(part).content, f"layer {node.name!r}", time_limit="auto")
+        self.require_equal(file.engine(noise)[0], np.asarray(self.layer(noise)))
+        return part
+
+    def require_equal(self, got: np.ndarray, want: np.ndarray) -> None:
+        """Takes the detections that a file and the model make of the same offsets and scores."""
+        found = match(got, want, self.least_score)
+        if found.equal < _LEAST_EQUAL * found.total:
+            raise ValueError(
+                f"Layer {self.node.name!r} is wrong on LiteRT: from the same offsets and scores, "
+                f"only {found.equal} of {found.total} detections are the model's. No file was "
+                "written. Load the net with that layer's bottoms as `outputs`."
+            )
 
 
 class Detectors:
@@ -93,12 +127,8 @@ class Detectors:
         whole = backbone.copy()[0]
         for decoder in self._decoders:
             sources = [whole.outputs[decoder.offsets], whole.outputs[decoder.scores]]
-            node, inputs = decoder.node, [Tensor(source.shape) for source in sources]
-            part = Graph(whole.name, inputs, Interface(None))
-            part.outputs = [Tensor(node.output.shape)]
-            part.add_node(node.op, inputs, part.outputs, node.name).exemption = "float"
-            backend.compile_graph(part, Options("float32", options.batch_size))
-            for x, source in zip(inputs, sources, strict=True):
+            part = decoder.compiled(sources, options.batch_size)
+            for x, source in zip(part.inputs, sources, strict=True):
                 if source.quant and source.producer:
                     source = Expansion(whole, source.producer).add(ops.Requantize(), source)
                 elif source.quant:
@@ -119,24 +149,22 @@ class Detectors:
         """Matches the file's detections with those that the model decodes from `wanted`.
 
         Raises:
-            ValueError: If the file decodes its own offsets and scores in another way.
+            ValueError: If `whole` is not `backbone` followed by the model's decoding.
         """
         found = {}
         results, undecoded = ([file.run(batch) for batch in inputs] for file in (whole, backbone))
-        for decoder in self._decoders:
-            got = np.concatenate([outputs[decoder.offsets] for outputs in results])
-            least_score = decoder.layer.decoding.least_score
-            own, models = (
-                match(got, np.concatenate(list(map(decoder.run, side))), least_score)
-                for side in (undecoded, wanted)
-            )
-            if own.equal < _LEAST_EQUAL * own.total:
-                raise ValueError(
-                    f"Layer {decoder.node.name!r} is wrong on LiteRT: from the same offsets and "
-                    f"scores, only {own.equal} of {own.total} detections are the model's. No file "
-                    "was written. Load the net with that layer's bottoms as `outputs`."
-                )
-            found[self._interface.names[decoder.offsets]] = models
+        for position, name in enumerate(self._interface.names):
+            got = [outputs[position] for outputs in results]
+            if decoder := next((d for d in self._decoders if d.offsets == position), None):
+                decoder.require_equal(np.concatenate(got), decoder.run(undecoded))
+                found[name] = match(np.concatenate(got), decoder.run(wanted), decoder.least_score)
+                continue
+            for y, outputs in zip(got, undecoded, strict=True):
+                if not np.allclose(y, outputs[position], _ROUNDING, _ROUNDING, equal_nan=True):
+                    raise ValueError(
+                        f"Output {name!r} changes on LiteRT when the detections are decoded. No "
+                        "file was written. Load the net with only one of the two in `outputs`."
+                    )
         return found
 
 
@@ -155,6 +183,8 @@ def _keep_softmax_in_float(scores: Tensor) -> None:
 
 def detection_warnings(found: dict[str, Matches], precision: str) -> list[str]:
     """Returns a text for each output whose detections are poor, or say nothing about the file."""
+    if precision == "float32":  # Its offsets and scores were exact, so only ties can differ.
+        return []
     notes = []
     for name, matches in found.items():
         subject = f"Output {name!r} of the {precision} file"
@@ -163,7 +193,7 @@ def detection_warnings(found: dict[str, Matches], precision: str) -> list[str]:
                 f"{subject} differs from the model: {matches.describe()}. Give more `samples`, "
                 "or choose a higher precision or min_snr_db."
             )
-        elif not matches.clear and precision != "float32":
+        elif not matches.clear:
             notes.append(
                 f"{subject} has no clear detection in the check, so it may be worse than the "
                 "report says. Give `samples` that show what the model detects."

@@ -182,10 +182,7 @@ class Pipeline:
         """Returns the file that `write` gave, with the decoding of detections behind it."""
         whole = detectors.attached_to(self.graph, self._options)
         names = whole.input_interface.names, whole.output_interface.names
-        metadata = self._metadata | {
-            "outputs": whole.output_interface.nest,
-            "backbone_outputs": [y.producer and y.producer.name for y in self.graph.outputs],
-        }
+        metadata = self._metadata | {"outputs": whole.output_interface.nest}
         uses_float16 = self._options.precision == "float16"
         return writing.write(whole, names, metadata, uses_float16, app).content
 

@@ -33,7 +33,9 @@ class Matches:
             return "unknown, since neither the model nor the file detects anything"
         text = f"{self.agreement:.1%} of {self.total} detections match"
         if self.clear:
-            return f"{text}, and {self.clear_matched / self.clear:.1%} of the {self.clear} clear ones"
+            return (
+                f"{text}, and {self.clear_matched / self.clear:.1%} of the {self.clear} clear ones"
+            )
         return f"{text}, but none is clearly above the cut-off"
 
 
@@ -52,6 +54,7 @@ def match(got: np.ndarray, want: np.ndarray, least_score: float) -> Matches:
     return Matches(*counts.tolist())
 
 
+@np.errstate(invalid="ignore")  # A box can be infinite.
 def _overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.asarray((high - low).clip(0).prod(-1, dtype=float))

@@ -45,6 +45,17 @@ def _some(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def _by_layer(float_ops: Sequence[str], most: int = 4) -> str:
+    """Lists the ops, but only counts those of a layer that has more than `most`."""
+    layers: dict[str, list[str]] = {}
+    for text in float_ops:
+        layers.setdefault(text.partition(" in ")[2].partition(":")[0], []).append(text)
+    return ", ".join(
+        f"{len(texts)} ops in {layer}" if len(texts) > most else ", ".join(texts)
+        for layer, texts in layers.items()
+    )
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
     """The result of `export`. Print it, or read its attributes.
@@ -175,7 +186,7 @@ class Report:
             rows.append(("Weights", f"int4 ({len(narrow)}): {_some(narrow)}"))
         rows += kept_rows(self.kept_layers)
         if self.float_ops:
-            rows.append(("In float", ", ".join(self.float_ops)))
+            rows.append(("In float", _by_layer(self.float_ops)))
         for name, error in self._errors.items():
             steps = ""
             if error.mean_steps is not None:

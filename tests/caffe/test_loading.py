@@ -52,6 +52,36 @@ def test_later_and_fork_layers_match_numpy(kind, tmp_path, path):
     assert_exports(model, path, {"x": X})
 
 
+@pytest.mark.parametrize(
+    ("factors", "size"),
+    [
+        ("", (7, 8)),
+        ("zoom_factor: 2", (5, 9)),
+        ("zoom_factor: 1", (3, 5)),
+        ("shrink_factor: 2", (2, 3)),
+        ("shrink_factor: 2 zoom_factor: 3", (7, 8)),
+    ],
+)
+def test_interp_prefers_one_factor_to_a_size_but_a_size_to_two_factors(factors, size, tmp_path):
+    interp = layer("Interp", f"interp_param {{ height: 7 width: 8 {factors} }}")
+    model = ll.caffe.load(net(tmp_path, interp, x=X.shape), None, "channels_first")
+    assert_close(model({"x": X})["y"], stretched(stretched(X, 2, size[0]), 3, size[1]))
+
+
+def test_a_depthwise_convolution_without_num_output_keeps_the_channels(tmp_path):
+    settings = "convolution_param { kernel_size: 1 weight_filler { value: 2 } }"
+    source = net(tmp_path, layer("ConvolutionDepthwise", settings), x=X.shape)
+    assert_close(ll.caffe.load(source, None, "channels_first")({"x": X})["y"], 2 * X)
+
+
+def test_silenced_blobs_are_returned_only_if_there_are_no_others(tmp_path):
+    silenced = layer("ReLU"), 'layer { name: "end" type: "Silence" bottom: "y" bottom: "x" }'
+    model = ll.caffe.load(net(tmp_path, *silenced, x=X.shape), None, "channels_first")
+    assert_close(model({"x": X}), {"y": X.clip(0)})
+    model = ll.caffe.load(net(tmp_path, *silenced, layer("TanH", top="z"), x=X.shape))
+    assert list(model.output) == ["z"]
+
+
 def test_axpy(tmp_path):
     source = net(tmp_path, layer("Axpy", bottoms="a x x"), a=(2, 4), x=X.shape)
     got = ll.caffe.load(source, None, "channels_first")({"a": X[:, :, 0, 0], "x": X})["y"]
@@ -100,11 +130,11 @@ def test_a_training_net_loads_with_its_shapes_and_learns(tmp_path):
 
 def test_outputs_stop_before_unsupported_types_which_are_all_listed(tmp_path):
     tail = (
-        layer("PriorBox", "prior_box_param { min_size: 3 }", "y", "z"),
+        layer("Proposal", "proposal_param { scale: 3 }", "y", "z"),
         layer("Odd", "", "z", "w"),
     )
     source = net(tmp_path, layer("ReLU"), *tail, x=X.shape)
-    with pytest.raises(ValueError, match="'PriorBox' in 'z'; 'Odd' in 'w'"):
+    with pytest.raises(ValueError, match="'Proposal' in 'z'; 'Odd' in 'w'"):
         ll.caffe.load(source)
     model = ll.caffe.load(source, outputs=["y"], input_shapes={"x": (1, 7)})
     assert model.output["y"].shape == (None, 7)
@@ -184,6 +214,12 @@ def test_the_command_exports_in_one_step(command, caffe_folder, path):
     text, binary = Case(caffe_folder / "layers/prelu_per_channel").files
     assert "1 PRELU" in command("export", text, "--weights", binary, "-o", path)
     assert "--weights" in command("export", text, "-o", path, status=1)
+
+
+def test_a_prototxt_txt_without_weights_is_exported_with_a_warning(command, tmp_path):
+    source = net(tmp_path, layer("Convolution", CONV), x=X.shape)
+    printed = command("export", source.rename(tmp_path / "v1.2.Prototxt.TXT"))
+    assert "untrained" in printed and (tmp_path / "v1.2.tflite").exists()
 
 
 def test_normalize_survives_a_black_pixel_in_int8(tmp_path, path):

@@ -63,7 +63,9 @@ def _width_and_height(call: Call, p: Any, name: str) -> list[float]:
     """Returns a setting that is given for both axes or for each, or nothing if it is absent."""
     sides = [f"{name.removesuffix('_size')}_{axis}" for axis in "wh"]
     if any(map(p.HasField, sides)):
-        call.require(not p.HasField(name), f"it has both {name} and {' or '.join(sides)}. Keep one.")
+        call.require(
+            not p.HasField(name), f"it has both {name} and {' or '.join(sides)}. Keep one."
+        )
     elif p.HasField(name):
         sides = [name, name]
     else:
