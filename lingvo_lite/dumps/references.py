@@ -44,4 +44,6 @@ class FileReference:
 
     def run(self, batch: list[np.ndarray], weights: Mapping[str, np.ndarray]) -> Arrays:
         self._loaded.run_once(batch)
-        return {p.name: p.decode(self._loaded.engine.tensor(i)) for i, p in self._ports.items()}
+        found = {p.name: p.decode(self._loaded.engine.tensor(i)) for i, p in self._ports.items()}
+        # LiteRT leaves the results of a loop empty if nothing reads them.
+        return {name: values for name, values in found.items() if values.size}

@@ -5,7 +5,7 @@ The decoding is therefore cut off first. The box offsets and scores that it read
 which are calibrated and graded like any others. It is put back, in float, when that file is done.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,7 @@ class Detectors:
         names, calls = list(self._interface.names), list(graph.each(Opaque))
         for position, output in enumerate(list(graph.outputs)):
             node = output.made_by(Opaque)
+            # Detections that the model processes further, or makes twice, stay an unknown layer.
             if not node or not isinstance(node.op.operation, DetectionLayer) or output.readers:
                 continue
             uses = sum(call.op.operation is node.op.operation for call in calls)
@@ -104,13 +105,20 @@ class Detectors:
     def feeds_decoding(self, position: int) -> bool:
         return any(position in (d.offsets, d.scores) for d in self._decoders)
 
-    def require_litert(self, target: str) -> None:
-        if self._decoders and target == "micro":
-            raise ValueError(
-                f"Layer {self._decoders[0].node.name!r} decodes detections with ops that TFLite "
-                "Micro lacks. Load the net with its box offsets and scores as `outputs`, and "
-                "decode those in your program, or use target='litert'."
-            )
+    def require_supported(self, options: Options) -> None:
+        for decoder in self._decoders:
+            if options.target == "micro":
+                raise ValueError(
+                    f"Layer {decoder.node.name!r} decodes detections with ops that TFLite Micro "
+                    "lacks. Load the net with its box offsets and scores as `outputs`, and decode "
+                    "those in your program, or use target='litert'."
+                )
+            name, labels = self._interface.names[decoder.offsets], options.labels
+            if labels is not None and (not isinstance(labels, Mapping) or name in labels):
+                raise ValueError(
+                    f"Output {name!r} has the class of each detection in one column, which the "
+                    "metadata cannot label. Leave out its `labels`, and keep them in your program."
+                )
 
     def backbone_outputs(self, run_model: Callable[[], object]) -> Batch:
         """Returns the model's values for the outputs of the graph as it was cut."""

@@ -148,13 +148,13 @@ def _attempt(
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None, is_streamed=bool(stream_frames))
         real = Samples(given, graph)
+        detectors = Detectors(graph)
+        detectors.require_supported(options)
         images = by_input(options.normalization, graph, bool(stream_frames))
         app = AppMetadata(model.name, images, by_output(options.labels, graph))
         app_notes = contradictions(images, graph, real)
         doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
         doubts += preprocessor_notes(model, graph)
-        detectors = Detectors(graph)
-        detectors.require_litert(target)
         holdout = Holdout.of(real, graph, options)
         # The pipeline rewrites its graph, and the check needs the model's own layers.
         traced = graph.copy()[0]

@@ -9,7 +9,7 @@ from lingvo_lite.exporting.pipeline import Pipeline
 from lingvo_lite.graph import writing
 from lingvo_lite.report.detections import match
 from tests.caffe.cases import Case, layer, net, nhwc
-from tests.helpers import RECORDINGS, assert_close
+from tests.helpers import RECORDINGS, ROOT, assert_close
 
 RECORDED = zipfile.ZipFile(RECORDINGS / "ssd.zip")
 NAMES = sorted(p.split("/")[0] for p in RECORDED.namelist() if p.endswith("case.json"))
@@ -60,6 +60,11 @@ def test_the_saved_model_and_its_file_match_opencv(name, batch_size, tmp_path, p
     case.assert_found(ll.Runner(path)(case.x)["found"])
 
 
+def test_a_released_detector_opens(usual):
+    model = keras.models.load_model(ROOT / "tests/released/format_1/detector.keras")
+    usual.assert_found(model(usual.x)["found"])
+
+
 def test_the_table_is_the_same_with_channels_first(usual):
     model = usual.load(data_format="channels_first")
     usual.assert_found(model(usual.of_kind("in"))["found"])
@@ -89,7 +94,7 @@ def test_corner_size_and_caffes_defaults_by_hand(tmp_path):
     np.testing.assert_allclose(got, [[[[0, 1, 0.1, -0.1, 0.2, 1.1, 1]]]], atol=1e-6)
 
 
-def test_the_backbone_goes_to_int8_and_the_decoding_stays_in_float(usual, path):
+def test_the_backbone_goes_to_int8_and_the_decoding_stays_in_float(usual, path, command):
     model = usual.load()
     report = ll.export(model, path, "int8", SAMPLES)
     layers = {text.split(" in ")[1].split(":")[0] for text in report.float_ops}
@@ -102,7 +107,8 @@ def test_the_backbone_goes_to_int8_and_the_decoding_stays_in_float(usual, path):
             assert np.abs(ours - row).max(1).min() < 0.03
     comparison = ll.compare(model, path, SAMPLES[:4])
     assert 30 < comparison.snr_db < 60
-    assert {"conv0", "relu0"} & {row.name for row in comparison.layers}
+    assert {"conv0", "loc", "scores"} <= {row.name for row in comparison.layers}
+    assert "found.txt" in command("dump", path, "-o", path.parent / "dump")
 
 
 def test_a_quantization_aware_detector_behind_another_layer(usual, path):
@@ -113,7 +119,7 @@ def test_a_quantization_aware_detector_behind_another_layer(usual, path):
 
 
 def test_tied_scores_are_no_reason_to_refuse(usual, path):
-    model = usual.load("confidence_threshold: 0.55")
+    model = usual.load("confidence_threshold: 0.55", "")
     for name in "conf0", "conf1":
         head = model.get_layer(name)
         head.set_weights([0 * weight for weight in head.get_weights()])
@@ -165,6 +171,11 @@ def test_matching_ignores_the_order_but_not_the_label_or_the_place():
     assert counts(first * [0, 0, 0, 0.02, 0, 0, 0]) == (4, 4, 2, 2)
     assert counts(first * [0, 0, 0, 0.3, 0, 0.3, 0]) == (4, 2, 2, 0)
     assert counts(first * [0, 1, 0, 0, 0, 0, 0]) == (4, 2, 2, 0)
+
+
+def test_labels_are_refused_even_if_there_is_one_for_each_column(usual, path):
+    with pytest.raises(ValueError, match="'found'.*cannot label"):
+        ll.export(usual.load(), path, labels=list("abcdefg"))
 
 
 def test_micro_is_refused_with_a_way_out_that_works(usual, path):
