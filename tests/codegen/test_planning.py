@@ -123,6 +123,15 @@ def test_the_figures_bound_what_the_compiler_makes(cpu, optimize, tmp_path):
 
 
 @needs_tools
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("kind", ["conv", "global_pool"])
+def test_the_flash_of_a_single_layer_includes_the_code_that_layers_share(kind, cpu, tmp_path):
+    content = random_layers.separate_layers(kind, seed=0, count=1)
+    generated, measured = assert_equals_micro(content, cpu, tmp_path)
+    assert measured.flash_bytes <= generated.flash_bytes
+
+
+@needs_tools
 def test_bench_counts_each_layer(command, path):
     path.write_bytes(residual_net())
     (found,) = json.loads(command("bench", path, "--cpu", "cortex-m4", "--json"))

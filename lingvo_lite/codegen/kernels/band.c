@@ -1,3 +1,4 @@
+/* Flash: 200 bytes. */
 #include <stdint.h>
 
 /* Some output rows of a layer, and the input rows that they read. The window of output row i
