@@ -1,3 +1,4 @@
+import ast
 import doctest
 import importlib
 import pkgutil
@@ -61,6 +62,15 @@ def test_the_readme_leads_to_every_page():
 def test_a_generated_page_is_current(name):
     page = importlib.import_module(f"docs.make_{name}").page()
     assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `python -m docs.make_{name}`."
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(source.read_text()) for source in ROOT.glob("lingvo_lite/**/*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    literals = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    quotes = re.findall(r'^\| "(.*?)"', prose(ROOT / "docs/troubleshooting.md"), re.MULTILINE)
+    assert quotes
+    assert [part for quote in quotes for part in quote.split(" … ") if part not in literals] == []
 
 
 def test_docstring_examples():

@@ -113,11 +113,16 @@ class Emitter:
         self.activation = enums.FUSED_ACTIVATIONS[fused]
         self._prefix = prefix_of(place, layer)
 
-    def refuse(self, reason: str) -> NoReturn:
+    def refuse(
+        self, reason: str, remedy: str = "Change that layer, or run the file on TFLite Micro"
+    ) -> NoReturn:
         raise ValueError(
             f"{self.file.source}: {self.name} in layer {self._layer!r} cannot be written as C: "
-            f"{reason}. Change that layer, or run the file on TFLite Micro."
+            f"{reason}. {remedy}."
         )
+
+    def refuse_dynamic_range(self) -> NoReturn:
+        self.refuse("only its weights are quantized", "Export as int8, int16x8 or float32")
 
     def count(self, tensor: int) -> int:
         return math.prod(self.file.shape(tensor))

@@ -72,7 +72,7 @@ class Budget:
             f"{least.amounts[key]:,}, and layer {least.costliest_layer(key)!r} needs the most."
             for key in exceeded
         ]
-        remedy = "Allow well more, since that leaves a single channel wherever channels can go."
+        remedy = "Allow much more than that least figure, which narrows layers to one channel."
         if "ram_bytes" in exceeded and self.optimize != "ram":
             remedy += " optimize='ram' may need less."
         return " ".join([*causes, remedy])

@@ -146,3 +146,9 @@ def test_a_loop_is_refused_with_its_layer(path, tmp_path):
     with pytest.raises(ValueError, match="WHILE in layer 'memory"):
         ll.generate_c(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dynamic_file_is_refused_with_the_precisions_that_work(path, tmp_path):
+    ll.export(chain((64,), layers.Dense(64)), path, "dynamic")
+    with pytest.raises(ValueError, match="only its weights are quantized. Export as int8"):
+        ll.generate_c(path, tmp_path / "out")

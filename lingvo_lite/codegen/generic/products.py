@@ -40,7 +40,7 @@ def _multiply(op: Emitter, views: dict[str, View], y: View, sums: str) -> None:
     start = "$bias" if "bias" in views else "0"
     if op.is_float:
         if views["b"].dtype != "float32":
-            op.refuse("only its weights are quantized")
+            op.refuse_dynamic_range()
         before, body, after = "float sum = 0;", "sum += $a * $b;", store(op, f"sum + {start}")
     else:
         reals = windows.real_factors(op)

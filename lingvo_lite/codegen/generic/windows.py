@@ -67,7 +67,7 @@ def _convolution(op: Emitter) -> None:
 def convolve(op: Emitter, kernel: np.ndarray, before: Sequence[int], after: Sequence[int]) -> None:
     """Applies a kernel of shape `[out, height, width, in / groups]`."""
     if op.is_float != (kernel.dtype == np.float32):
-        op.refuse("only its weights are quantized")
+        op.refuse_dynamic_range()
     window = _window(op, before, after, kernel.shape[1:3], before[3] // kernel.shape[3])
     position = 3 if op.name == "TRANSPOSE_CONV" else 2
     bias = np.zeros(after[3]) if op.optional_input(position) is None else op.constant(position)
