@@ -203,7 +203,8 @@ class Experiment(Checked):
         plan = [Phase("float", p.epochs, p.learning_rate)]
         for _ in range(_ATTEMPTS_TO_FIT):
             if result:
-                print(f"After training, the file takes {result.usage}. Shrinking further.")
+                aim = ", ".join(f"{key}={limit:,}" for key, limit in limits.items())
+                print(f"After training, the file takes {result.usage}. Shrinking further: {aim}.")
             if limits:
                 plan.append(phases.fine_tuning(p, unpruned, samples, limits, strategy))
             if p.qat.epochs:
