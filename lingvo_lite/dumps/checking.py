@@ -81,7 +81,8 @@ class Check:
         for name, got in theirs.items():
             self._judge(findings, name, got, weights | layers)
         if not findings.diverges:
-            findings.facts.append(("Result", f"All {len(theirs)} files match."))
+            verdict = "The file matches." if len(theirs) == 1 else f"All {len(theirs)} files match."
+            findings.facts.append(("Result", verdict))
         if unread := sorted(file.name for file in self.folder.unread):
             findings.facts.append(("Not read", f"{', '.join(unread)}: no layer has such a name"))
         return findings
