@@ -47,9 +47,10 @@ def require_writable(path: PathLike) -> None:
         pass
 
 
-def read(path: PathLike) -> bytes:
-    with _reading(path):
-        return path_of(path).read_bytes()
+def read(path: PathLike, count: int = -1) -> bytes:
+    """Returns the whole file, or its first `count` bytes."""
+    with _reading(path), path_of(path).open("rb") as file:
+        return file.read(count)
 
 
 def read_text(path: PathLike, most_bytes: int | None = None) -> str:

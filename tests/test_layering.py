@@ -8,12 +8,14 @@ from tests.helpers import ROOT
 # A part may import only itself and those before it.
 ORDER = [
     "lazy", "mistakes",
-    "files", "c_text", "interface", "model_files", "reading", "hyperparams", "tflite", "runtime",
+    "files", "overwriting",
+    "c_text", "interface", "model_files", "reading", "hyperparams", "tflite", "runtime",
     "sound", "report", "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen",
     "exporting", "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [
-    "__init__", "lazy", "mistakes", "files", "c_text", "interface", "model_files", "hyperparams",
+    "__init__", "lazy", "mistakes", "files", "overwriting",
+    "c_text", "interface", "model_files", "hyperparams",
     "reading", "tflite", "runtime", "sound", "report", "codegen", "cli",
 ]  # fmt: skip
 # These only keep released import paths working.

@@ -1,8 +1,8 @@
 """Time TFLite files side by side, or count their instructions on a Cortex-M."""
 
 import argparse
+import os
 
-from lingvo_lite import files
 from lingvo_lite.cli import output
 from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.cores import GOALS
@@ -62,21 +62,19 @@ def _count(args: argparse.Namespace) -> None:
 
 
 def _time(args: argparse.Namespace) -> None:
-    contents = [files.read(path) for path in args.files]
-    loaded = [
-        LoadedFile(c, f"'{path}'", runtime=args.runtime, time_limit="auto", threads=args.threads)
-        for c, path in zip(contents, args.files, strict=True)
-    ]
+    options = {"runtime": args.runtime, "time_limit": "auto", "threads": args.threads}
+    loaded = [LoadedFile.read(path, **options) for path in args.files]
+    sizes = [os.path.getsize(path) for path in args.files]
     for file in loaded:
         file.run_once(file.noise())
     times = timing.interleaved_ms([file.engine for file in loaded])
     rows = [
-        (path, f"{len(content):,}", f"{ms:.3g}", f"{times[0] / ms:.2f}")
-        for path, content, ms in zip(args.files, contents, times, strict=True)
+        (path, f"{size:,}", f"{ms:.3g}", f"{times[0] / ms:.2f}")
+        for path, size, ms in zip(args.files, sizes, times, strict=True)
     ]
     data = [
-        {"path": path, "size_bytes": len(content), "latency_ms": ms, "threads": args.threads}
-        for path, content, ms in zip(args.files, contents, times, strict=True)
+        {"path": path, "size_bytes": size, "latency_ms": ms, "threads": args.threads}
+        for path, size, ms in zip(args.files, sizes, times, strict=True)
     ]
     heading = "ms a run" if args.threads == 1 else f"ms a run on {args.threads} threads"
     output.show(args, data, table(["File"], ["Bytes", heading, "Speed against the first"], rows))

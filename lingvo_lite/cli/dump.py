@@ -18,6 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     reference = inputs.reference(args)
     batch = samples.read(args, reference)
-    written = writing.dump(reference, args.out, batch, args.format, args.layout, args.per_filter)
+    options = args.format, args.layout, args.per_filter
+    written = writing.dump(reference, args.out, batch, *options, inputs.sources(args))
     rows = [(name, "x".join(map(str, shape))) for name, shape in written]
     output.show(args, dict(written), table([f"File in {args.out}", "Shape"], [], rows))

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import lingvo_lite as ll
-from lingvo_lite import files
+from lingvo_lite import files, overwriting
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.precisions import PRECISIONS
@@ -70,10 +70,11 @@ def run(args: argparse.Namespace) -> None:
     if Path(args.model).is_dir():
         raise ValueError(f"'{args.model}' is a folder. Name a .keras, .h5 or .prototxt file.")
     path = Path(args.out or f"{inputs.stem(args.model)}.tflite")
-    if path.resolve() in (
-        Path(given).resolve() for given in (args.model, args.weights or args.model)
-    ):
-        raise ValueError(f"'{path}' is the model itself. Give -o another file.")
+    sources = [*inputs.sources(args), ("the file of labels", args.labels)]
+    overwriting.require_apart([path, args.c_array, args.report], sources)
+    overwriting.require_apart(
+        [args.report], [("the .tflite file", path), ("the C header", args.c_array)]
+    )
     output.check_report(args)
     labels = None if args.labels is None else _read_labels(args.labels)
     # A prototxt alone can be sized and timed. If its caffemodel is at hand, a flag was forgotten.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import model_files
+from lingvo_lite import model_files, overwriting
 from lingvo_lite.cli import samples
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import FileReference, Reference
@@ -54,6 +54,12 @@ def stem(path: str) -> Path:
     """Returns a model's path without its ending, which can have two parts."""
     bare = Path(path).with_suffix("")
     return bare.with_suffix("") if path.lower().endswith(".prototxt.txt") else bare
+
+
+def sources(args: argparse.Namespace) -> list[overwriting.Named]:
+    """Returns the files that these flags make a command read."""
+    found = [("the model", args.model), ("the file of weights", args.weights)]
+    return [*found, *(("a plugin", path) for path in args.plugin), *samples.sources(args)]
 
 
 def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model":

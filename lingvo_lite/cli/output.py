@@ -8,7 +8,7 @@ import sys
 
 import rich.console
 
-from lingvo_lite import files
+from lingvo_lite import files, overwriting
 from lingvo_lite.report import page
 from lingvo_lite.report.export import Report
 from lingvo_lite.report.tables import plain_text
@@ -63,6 +63,7 @@ def check_report(args: argparse.Namespace) -> None:
         if not args.report.lower().endswith((".html", ".htm")):
             raise ValueError(f"--report '{args.report}' must name an .html file.")
         page.figures()
+        overwriting.require_no_saved_model(args.report)
         files.require_writable(args.report)
 
 

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lingvo_lite import model_files
+from lingvo_lite import model_files, overwriting
 from lingvo_lite.reading import csv_table, listing, logs, pictures
 
 T = TypeVar("T")
 
 _MOST_EXAMPLES = 1024
 _MOST_VALUES = 1 << 26
+_SUFFIXES = (*pictures.SUFFIXES, *csv_table.SUFFIXES)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -53,18 +54,32 @@ def _normalization(text: str) -> tuple[list[float], list[float]]:
     return numbers[:half], numbers[half:]
 
 
+def sources(args: argparse.Namespace) -> list[overwriting.Named]:
+    """Returns the files that `read` may open."""
+    if not args.samples:
+        return []
+    path = Path(args.samples)
+    paths = listing.list_files(path, _SUFFIXES).files if path.is_dir() else [path]
+    found = [("a file of samples", path) for path in paths]
+    return [*found, ("the file of columns", _columns_file(args))]
+
+
+def _columns_file(args: argparse.Namespace) -> Path:
+    return Path(args.columns or Path(args.model).parent / logs.COLUMNS_FILE)
+
+
 def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndarray] | None:
     """Returns the arrays by name, or the only one, or None. `model` has `inputs` with shapes."""
     if not args.samples:
         return None
     path = Path(args.samples)
     if path.is_dir():
-        found = listing.list_files(path, (*pictures.SUFFIXES, *csv_table.SUFFIXES)).files
+        found = listing.list_files(path, _SUFFIXES).files
         if not found:
             raise ValueError(
                 f"--samples '{path}' holds no picture and no CSV file. Check the path."
             )
-    elif path.suffix.lower() in (*pictures.SUFFIXES, *csv_table.SUFFIXES):
+    elif path.suffix.lower() in _SUFFIXES:
         found = [path]
     else:
         arrays = model_files.load_arrays(path)
@@ -135,7 +150,7 @@ def _windows(
 ) -> np.ndarray:
     """A model of one axis takes single rows, and any other takes `[rows, columns]`."""
     window, width = (1, shape[0]) if len(shape) == 1 else (shape[0], int(np.prod(shape[1:])))
-    record = Path(args.columns or Path(args.model).with_name(logs.COLUMNS_FILE))
+    record = _columns_file(args)
     columns = logs.Columns.read(record) if args.columns or record.exists() else None
     how = (
         f"standardized by '{record}'"

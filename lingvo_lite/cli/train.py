@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import files, mistakes, model_files
+from lingvo_lite import files, mistakes, model_files, overwriting
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
 from lingvo_lite.report.score_sections import HEADINGS, spelled
@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
         return
     folder = args.out or Path("runs", Path(args.experiment).stem)
     if distribution.is_chief(strategy):
+        _require_inputs_kept(args, params, Path(folder))
         output.check_report(args)
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
         result = params.Instantiate().run(folder, strategy)
@@ -62,6 +63,22 @@ def run(args: argparse.Namespace) -> None:
     data["report"] = result.report._as_data()
     facts = facts_table(_facts(result, folder))
     output.show(args, data, "", result.report, "", *result.report._sections, facts)
+
+
+def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path) -> None:
+    from lingvo_lite.training import callbacks, run_files
+
+    experiment = [("the experiment", args.experiment)]
+    plugins = [("a plugin", path) for path in args.plugin]
+    written = run_files.paths(folder)
+    overwriting.require_apart(written, plugins)
+    results = [("a result of the run", path) for path in written]
+    overwriting.require_apart(
+        [args.report], [*experiment, *plugins, *results, *run_files.data_files(params.data)]
+    )
+    # A run may be repeated from its own params.txt, since the same text is written back.
+    if files.read(args.experiment) != callbacks.as_text(params).encode():
+        overwriting.require_apart(written, experiment)
 
 
 def _facts(result: "Result", folder: files.PathLike) -> list[tuple[str, str]]:

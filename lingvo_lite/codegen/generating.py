@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite import files
+from lingvo_lite import files, overwriting
 from lingvo_lite.codegen.cores import CORES, GOALS
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.self_test import self_test
@@ -91,6 +91,7 @@ def write_c(
         # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
         texts[f"examples/{name}_wav.c"] = [header.listening.example()]
     paths = [str(Path(folder, path)) for path in texts]
+    overwriting.require_apart(paths, [("the model", tflite_path)])
     for path, pieces in zip(paths, texts.values(), strict=True):
         with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
             print(*pieces, sep="\n", end="", file=output)

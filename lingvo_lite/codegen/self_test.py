@@ -1,5 +1,7 @@
 """Writes a program that holds the generated C to one run of the file on a real runtime."""
 
+import math
+
 import numpy as np
 
 from lingvo_lite import c_text, mistakes
@@ -31,9 +33,24 @@ def _mended(content: bytes, source: str) -> bytes:
     return file.to_bytes() if wrong else content
 
 
+def _require_true_shapes(loaded: LoadedFile) -> None:
+    """LiteRT works out the shapes of results again, whereas the C relies on those in the file."""
+    file, computed = loaded.file, loaded.engine.shapes()
+    for index, name in file.result_names().items():
+        stored = file.shape(index)
+        true = computed.get(index, stored)
+        if stored != true and not math.prod(stored) == math.prod(true) == 1:
+            raise ValueError(
+                f"{file.source} gives {name!r:.80} the shape {stored}, but its op computes {true}. "
+                "C needs the true shapes. Copy the file again, or convert it with fixed sizes."
+            )
+
+
 def self_test(name: str, content: bytes, source: str, states: int, is_streaming: bool) -> str:
     content = _mended(content, source)
-    loaded, runtime = LoadedFile(content, source, keeps_tensors=True, time_limit="auto"), "LiteRT"
+    loaded = LoadedFile(content, source, keeps_tensors=True, time_limit="auto", isolation="always")
+    _require_true_shapes(loaded)
+    runtime = "LiteRT"
     if not _WRONG_ON_MICRO & set(map(loaded.file.op_name, loaded.file.operators)):
         try:
             loaded, runtime = LoadedFile(content, source, runtime="micro"), "TFLite Micro"

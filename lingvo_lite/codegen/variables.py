@@ -40,7 +40,8 @@ def _handles(file: ModelFile) -> dict[int, bytes]:
     """Returns the name of the variable that each handle stands for."""
     handles = (op for op in file.operators if file.op_name(op) == "VAR_HANDLE")
     return {
-        op.outputs[0]: (op.builtinOptions.container or b"") + b"/" + op.builtinOptions.sharedName
+        op.outputs[0]: b"%b/%b"
+        % (op.builtinOptions.container or b"", op.builtinOptions.sharedName or b"")
         for op in handles
     }
 

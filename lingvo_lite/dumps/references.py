@@ -32,7 +32,7 @@ class FileReference:
     """A TFLite file's tensors, as real values."""
 
     def __init__(self, path: files.PathLike) -> None:
-        self._loaded = LoadedFile(files.read(path), f"'{path}'", keeps_tensors=True)
+        self._loaded = LoadedFile.read(path, keeps_tensors=True)
         self.interface, self.inputs = self._loaded.interface("inputs"), self._loaded.inputs
         file = self._loaded.file
         names = file.result_names()

@@ -1,11 +1,12 @@
 """Writes a dump."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lingvo_lite import files
+from lingvo_lite import files, overwriting
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import Reference
 from lingvo_lite.interface import conform
@@ -32,19 +33,26 @@ def dump(
     suffix: str,
     layout: str,
     per_filter: bool,
+    sources: Iterable[overwriting.Named] = (),
 ) -> list[tuple[str, tuple[int, ...]]]:
-    """Writes inputs, layer outputs and weights. Returns each file's name and the shape in it."""
+    """Writes inputs, layer outputs and weights. Returns each file's name and the shape in it.
+
+    Nothing is written if one of the files would replace one of `sources`.
+    """
     batch = first_batch(reference, samples)
     arrays = dict(zip(reference.interface.names, batch, strict=True))
     arrays |= reference.run(batch, {}) | reference.weights()
-    written = []
+    contents, written = {}, []
     for name, stem in folder.stems(arrays).items():
         x = folder.arranged(arrays[name], layout)
         if per_filter and name.endswith(".weights") and x.ndim > 1:
             for index, part in enumerate(x):
-                folder.write(Path(path, f"{stem}.{index}.{suffix}"), part)
+                contents[Path(path, f"{stem}.{index}.{suffix}")] = part
             written.append((f"{stem}.<0 to {len(x) - 1}>.{suffix}", x.shape[1:]))
         else:
-            folder.write(Path(path, f"{stem}.{suffix}"), x)
+            contents[Path(path, f"{stem}.{suffix}")] = x
             written.append((f"{stem}.{suffix}", x.shape))
+    overwriting.require_apart(contents, sources)
+    for target, x in contents.items():
+        folder.write(target, x)
     return written

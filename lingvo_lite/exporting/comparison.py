@@ -20,8 +20,8 @@ from lingvo_lite.quant import equalization
 from lingvo_lite.quant.simulation import Simulation
 from lingvo_lite.report.comparison import Comparison, LayerError
 from lingvo_lite.report.errors import Error
-from lingvo_lite.runtime import litert
-from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.runtime.isolated import Isolated
+from lingvo_lite.runtime.runner import Isolation, LoadedFile
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import Port
 
@@ -47,10 +47,10 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
         ValueError: If the file's inputs and outputs are not the model's.
     """
     tracing.require_model(model)
-    given, content = gather(x), files.read(path)
+    given = gather(x)
     if not given:
         raise ValueError("`x` is None. Give some real inputs to compare on.")
-    loaded = LoadedFile(content, f"'{path}'")
+    loaded = LoadedFile.read(path)
     is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
     with float32_compute(model), rounding(is_int8):
         graph = tracing.trace(model, given[0])
@@ -166,10 +166,14 @@ class _Comparer:
         tapped = ModelFile(file.to_bytes())
         tapped.main.outputs = sorted(set(self._indices.values()) - set(file.main.inputs))
         tapped.main.outputs += set(file.main.outputs) - set(tapped.main.outputs)
-        engine, found = litert.LiteRT(tapped.to_bytes(), file.source), []
+        tapped.model.metadata = []  # Ours would describe other outputs.
+        isolation: Isolation = "always" if isinstance(self._loaded.engine, Isolated) else None
+        engine, found = LoadedFile(tapped.to_bytes(), file.source, isolation=isolation).engine, []
         ports = {i: Port("", (), file.dtype(i), file.quant(i)) for i in self._indices.values()}
         for batch in batches:
             stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
+            if file.has_variables:
+                engine.reset()
             values = dict(
                 zip(file.main.inputs + tapped.main.outputs, stored + engine(stored), strict=True)
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import files
+from lingvo_lite import files, overwriting
 from lingvo_lite.codegen import micro_header
 from lingvo_lite.exporting import drift
 from lingvo_lite.exporting.check import Reference
@@ -66,7 +66,7 @@ def export(
 
     Args:
         model: Any built Keras 3 model.
-        path: Where the file goes.
+        path: Where the file goes. A saved model that is already there is never replaced.
         precision: "float32", "float16", "dynamic" (int8 weights), "int8" or "int16x8". By
             default float32, and int8 for a quantization-aware model.
         samples: Real inputs, as for `model.predict`. The file is checked on them, or on noise
@@ -123,8 +123,10 @@ def export_with(
 ) -> Report:
     """Does what `export` does, also for the options that are not public."""
     _validate(options, tolerance, c_array)
-    if c_array and files.path_of(c_array).resolve() == files.path_of(path).resolve():
-        raise ValueError(f"c_array='{c_array}' is the .tflite file itself. Name a header, *.h.")
+    overwriting.require_no_saved_model(path)
+    if c_array:
+        overwriting.require_apart([c_array], [("the .tflite file", path)])
+        overwriting.require_no_saved_model(c_array)
     given = gather(samples)
     while True:
         try:

@@ -48,7 +48,7 @@ class Gate:
         for node in self._nodes:  # So that a runtime's refusal names the layer, and not an output.
             file.main.tensors[written.indices[node.output]].name = node.name.encode()
         file.main.outputs = [written.indices[tensor] for tensor in self._results]
-        file.model.signatureDefs = None
+        file.model.signatureDefs, file.model.metadata = [], []  # They describe other outputs.
         self._tapped = LoadedFile(file.to_bytes(), source, runtime=target, time_limit="auto")
 
     def check(self, inputs: Batch, outputs: Batch) -> None:

@@ -1,5 +1,7 @@
 """The way from a trained model to a narrower one that keeps a budget."""
 
+import warnings
+
 import keras
 
 from lingvo_lite.graph import masks, rewrites, tracing
@@ -9,6 +11,7 @@ from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.pruning import changes
 from lingvo_lite.pruning.budget import Budget
 from lingvo_lite.pruning.search import Search
+from lingvo_lite.quant.lost_rules import lost_training_rules
 from lingvo_lite.quant.trainable import float_model
 
 _UNSEEN_SHARE, _MOST_UNSEEN = 0.1, 100
@@ -53,6 +56,8 @@ def shrink(
         raise ValueError("`samples` is empty. Give a few hundred real inputs of the model.")
     with float32_compute(model), rounding(False):
         graph = tracing.trace(model, given[0], for_training=True)
+        for note in lost_training_rules(model, graph):
+            warnings.warn(note, stacklevel=3)
         rewrites.apply(graph, [rewrites.cancel_layouts, rewrites.cancel_slices])
         real, whole = Samples(given, graph), float_model(graph)
         before = budget.measure(whole, real)

@@ -140,7 +140,6 @@ def _fill(layer: LinearLayer, op: ops.Linear, norm: Any, originals: dict[str, An
     for role, weight in layer.by_role().items():
         original = originals.get(role)
         weight.assign(values[role])
-        # With LoRA a layer's kernel is a tensor, and stands for weights that are trained.
-        weight.trainable = original is not None and getattr(original, "trainable", True)
+        weight.trainable = original is not None and original.trainable
         weight.regularizer = getattr(original, "regularizer", None)
         weight.constraint = getattr(original, "constraint", None)

@@ -16,13 +16,13 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
-from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement, raw_inputs
 from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names, whole_layer
 from lingvo_lite.quant.int4_training import resolved, round_start
 from lingvo_lite.quant.kernels import Kernels
+from lingvo_lite.quant.lost_rules import lost_training_rules
 from lingvo_lite.quant.observers import RangeLayer, make_observer
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.quant.rebuilding import Builder
@@ -55,6 +55,8 @@ def quantize(
 
     The copy is a Functional model in float32, without nested models. A convolution or dense layer
     keeps its name, and the batch norm after it becomes part of it. `model` is not changed.
+    A warning names the layers whose way of training the copy does not keep: those with LoRA, batch
+    renormalization or an activity regularizer.
 
     Args:
         model: Any built Keras 3 model.
@@ -97,7 +99,7 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
     with float32_compute(model), rounding(False):
         graph = tracing.trace(model, given[0] if given else None, for_training=True)
         real = Samples(given, graph)
-        for note in sample_warnings(model, graph, real):
+        for note in sample_warnings(model, graph, real) + lost_training_rules(model, graph):
             warnings.warn(note, stacklevel=3)
         domains = resolved({node: domain_of(node) for node in graph.nodes()}, graph, model)
         for node, domain in domains.items():
@@ -112,7 +114,6 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
         domains |= {node: None for node in set(domains) - by_choice if node.exemption == "float"}
         found = calibration.measure(graph, batches)
         round_start(graph, domains, batches)
-    _warn_of_losses(model)
     if closed := [n for n in graph.each(Opaque) if domains[n] and n.op.hides_kernels]:
         names = ", ".join(repr(node.name) for node in closed)
         reasons = [
@@ -133,18 +134,6 @@ def float_model(graph: Graph) -> keras.Model:
     for node in graph.nodes():
         node.exemption = None if node.exemption == "unrounded" else node.exemption
     return _TrainableBuilder(graph, Kernels(graph), {}, [], {}).model()
-
-
-def _warn_of_losses(model: keras.Model) -> None:
-    for layer in sublayers(model, recursive=True):
-        if layer.activity_regularizer and not isinstance(
-            layer, keras.layers.ActivityRegularization
-        ):
-            warnings.warn(
-                f"The activity_regularizer of layer {layer.name!r} is not carried over. Put an "
-                "ActivityRegularization layer behind it.",
-                stacklevel=4,
-            )
 
 
 class _TrainableBuilder(Builder):

@@ -19,6 +19,10 @@ class Engine(abc.ABC):
     def invoke(self) -> None:
         """Runs again on the last inputs."""
 
+    @abc.abstractmethod
+    def reset(self) -> None:
+        """Gives the file's variables the values that they had before the first run."""
+
     def mean_ms(self, seconds: float) -> float:
         """Repeats the last run for about `seconds`, and returns its mean time."""
         return timing.mean_ms(self.invoke, seconds)
@@ -26,6 +30,10 @@ class Engine(abc.ABC):
     def tensor(self, index: int) -> np.ndarray:
         """Returns a tensor of the last run, on a runtime that can keep them all."""
         raise NotImplementedError(f"{type(self).__name__} keeps no tensors.")
+
+    def shapes(self) -> dict[int, tuple[int, ...]]:
+        """Returns the shape of each tensor, on a runtime that works them out itself."""
+        raise NotImplementedError(f"{type(self).__name__} takes the shapes from the file.")
 
     @property
     def arena_bytes(self) -> int | None:

@@ -1,5 +1,7 @@
 """Runs files on LiteRT."""
 
+import re
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,34 +10,48 @@ from ai_edge_litert import interpreter
 from lingvo_lite.runtime.engine import Engine
 
 
+def _brief(error: Exception) -> str:
+    """LiteRT repeats a complaint for each tensor, and puts no space between its sentences."""
+    return textwrap.shorten(re.sub(r"\.(?=[A-Z][a-z])", ". ", str(error)), 400, placeholder=" ...")
+
+
 class LiteRT(Engine):
     """Runs with XNNPACK, or with the reference kernels if every tensor is kept."""
 
     def __init__(
-        self, content: bytes, source: str, keeps_tensors: bool = False, threads: int = 1
+        self,
+        content: bytes,
+        source: str,
+        keeps_tensors: bool = False,
+        threads: int = 1,
+        needs_reloading: bool = False,
     ) -> None:
-        self._source = source
+        self._source, self._needs_reloading = source, needs_reloading
         resolvers = interpreter.OpResolverType
+        self._options = {
+            "model_content": content,
+            "num_threads": threads,
+            "experimental_preserve_all_tensors": keeps_tensors,
+            "experimental_op_resolver_type": (
+                resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO
+            ),
+        }
+        self._load()
+
+    def _load(self) -> None:
         try:
-            self._interpreter = interpreter.Interpreter(
-                model_content=content,
-                num_threads=threads,
-                experimental_preserve_all_tensors=keeps_tensors,
-                experimental_op_resolver_type=(
-                    resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO
-                ),
-            )
+            self._interpreter = interpreter.Interpreter(**self._options)
             details = self._interpreter.get_input_details()
+            self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
             # The file stores an open length as 1, which may be too short for a kernel. Such a
             # file is allocated only when real inputs arrive.
             is_open = any(-1 in detail["shape_signature"][1:] for detail in details)
             if not is_open:
                 self._interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
-            raise ValueError(f"LiteRT cannot load {source}: {error}") from None
+            raise ValueError(f"LiteRT cannot load {self._source}: {_brief(error)}") from None
         self._inputs = [detail["index"] for detail in details]
         self._shapes = [] if is_open else [tuple(detail["shape"]) for detail in details]
-        self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         shapes = [x.shape for x in inputs]
@@ -49,12 +65,26 @@ class LiteRT(Engine):
             for index, x in zip(self._inputs, inputs, strict=True):
                 self._interpreter.set_tensor(index, x)
             self._interpreter.invoke()
+            return [self._interpreter.get_tensor(index) for index in self._outputs]
         except (RuntimeError, ValueError) as error:
-            raise ValueError(f"LiteRT cannot run {self._source} on {shapes}: {error}") from None
-        return [self._interpreter.get_tensor(index) for index in self._outputs]
+            problem = f"LiteRT cannot run {self._source} on {shapes}: {_brief(error)}"
+            raise ValueError(problem) from None
 
     def invoke(self) -> None:
-        self._interpreter.invoke()
+        try:
+            self._interpreter.invoke()
+        except RuntimeError as error:
+            raise ValueError(f"LiteRT cannot run {self._source} again: {error}") from None
+
+    def reset(self) -> None:
+        if self._needs_reloading:
+            self._load()
+        elif self._shapes:
+            self._interpreter.reset_all_variables()
+
+    def shapes(self) -> dict[int, tuple[int, ...]]:
+        details = self._interpreter.get_tensor_details()
+        return {detail["index"]: tuple(detail["shape"].tolist()) for detail in details}
 
     def tensor(self, index: int) -> np.ndarray:
         """Returns a kept tensor. It is empty if the runtime gave it no memory, as in a loop."""

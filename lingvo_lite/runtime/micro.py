@@ -14,7 +14,7 @@ import numpy as np
 
 from lingvo_lite.runtime import isolated
 from lingvo_lite.runtime.engine import Engine
-from lingvo_lite.runtime.worker import WORKER, JobFailed
+from lingvo_lite.runtime.worker import JobFailed, Worker
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratch buffers"
@@ -28,18 +28,20 @@ def require_installed() -> None:
 class Micro(isolated.Isolated):
     """A file on TFLite Micro. A trial run on loading shows at once whether Micro can run it."""
 
-    def __init__(self, content: bytes, file: ModelFile, time_limit: float) -> None:
+    def __init__(self, content: bytes, file: ModelFile, time_limit: float, worker: Worker) -> None:
         file.require_fixed_sizes("TFLite Micro")
         require_installed()
         computed = [index for index in range(len(file.main.tensors)) if file.raw(index) is None]
         elements = sum(math.prod(file.shape(index)) for index in computed)
         self._ample_bytes = (1 << 20) + 2 * len(content) + 8 * elements
         counts = len(file.main.inputs), len(file.main.outputs)
-        self._make_in = functools.partial(_Interpreter, content, file.source, *counts)
+        self._make_in = functools.partial(
+            _Interpreter, content, file.source, *counts, file.needs_reloading
+        )
         make = functools.partial(self._make_in, self._ample_bytes)
-        super().__init__(make, file, "TFLite Micro", time_limit)
+        super().__init__(make, file, "TFLite Micro", time_limit, worker)
         try:
-            printed = WORKER.run(time_limit, _trial, make)[1]
+            printed = self._worker.run(time_limit, _trial, make)[1]
         except JobFailed as failure:
             raise self._explain(failure) from None
         (used,) = re.findall(r"Arena allocation total (\d+)", printed)
@@ -61,7 +63,7 @@ class Micro(isolated.Isolated):
     def _fits(self, arena_bytes: int, runs: bool) -> bool:
         make = functools.partial(self._make_in, arena_bytes)
         try:
-            WORKER.run(self._time_limit + isolated.SECONDS_TO_LOAD, _trial, make, runs)
+            self._worker.run(self._time_limit + isolated.SECONDS_TO_LOAD, _trial, make, runs)
         except JobFailed:
             return False
         return True
@@ -72,7 +74,7 @@ class Micro(isolated.Isolated):
         return ValueError(
             f"{self._file.source} does not run on TFLite Micro: "
             f"{_cause(self._file, failure.printed)}. Replace that layer, or use another "
-            "precision, or LiteRT."
+            f"precision. {isolated.OTHER_RUNTIME[self._runtime]}"
         )
 
 
@@ -80,7 +82,7 @@ def _cause(file: ModelFile, printed: str) -> str:
     """Returns Micro's complaint, with the layer of the op at fault if Micro says which it is."""
     complaint = printed.strip().partition("\n")[0].strip() or "the runtime crashed"
     if missing := re.search(r"opcode '(\w+)'", printed):
-        found = [op.outputs[0] for op in file.operators if file.op_name(op) == missing[1]]
+        found = [y for op in file.operators if file.op_name(op) == missing[1] for y in op.outputs]
         # An op that is not in the main graph is in the body of a loop or a branch.
         layers = [isolated.layer_of(file, x) for x in found] or isolated.control_flow_layers(file)
         if layers:
@@ -88,7 +90,7 @@ def _cause(file: ModelFile, printed: str) -> str:
     # A failure inside a loop is reported from the inside out, so the main graph's op comes last.
     for name, number in reversed(re.findall(r"Node (\w+) \(number (\d+)", printed)):
         for op in file.operators[int(number) : int(number) + 1]:
-            if file.op_name(op) == name:
+            if file.op_name(op) == name and op.outputs:
                 layer = isolated.layer_of(file, op.outputs[0])
                 return f"layer {layer!r} needs {name}, and {complaint}"
     if layers := isolated.control_flow_layers(file):
@@ -100,15 +102,28 @@ class _Interpreter(Engine):
     """Micro itself. It is only ever built in the worker process."""
 
     def __init__(
-        self, content: bytes, source: str, inputs: int, outputs: int, arena_bytes: int
+        self,
+        content: bytes,
+        source: str,
+        inputs: int,
+        outputs: int,
+        needs_reloading: bool,
+        arena_bytes: int,
     ) -> None:
-        self._source, self._input_count, self._output_count = source, inputs, outputs
+        self._content, self._source, self._arena_bytes = content, source, arena_bytes
+        self._input_count, self._output_count = inputs, outputs
+        self._needs_reloading = needs_reloading
         self._latest: list[np.ndarray] = []
+        self._load()
+
+    def _load(self) -> None:
         module = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
         try:
-            self._interpreter = module.Interpreter.from_bytes(content, arena_size=arena_bytes)
-        except (RuntimeError, ValueError) as error:
-            raise ValueError(f"Micro cannot load {source}: {error}") from None
+            self._interpreter = module.Interpreter.from_bytes(
+                self._content, arena_size=self._arena_bytes
+            )
+        except Exception as error:  # Micro's Python code reads the file too, and checks nothing.
+            raise ValueError(f"Micro cannot load {self._source}: {error}") from None
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
@@ -125,9 +140,18 @@ class _Interpreter(Engine):
             self._interpreter.set_input(x, index)
         self._interpreter.invoke()
 
+    def reset(self) -> None:
+        if self._needs_reloading:
+            self._load()
+        else:
+            self._interpreter.reset()
+
     def run_on_ones(self) -> None:
         """Runs once, and has Micro print how much of the arena it used."""
-        details = map(self._interpreter.get_input_details, range(self._input_count))
+        try:
+            details = list(map(self._interpreter.get_input_details, range(self._input_count)))
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"Micro cannot load {self._source}: {error}") from None
         self([np.ones(detail["shape"], detail["dtype"]) for detail in details])
         self._interpreter.print_allocations()
 

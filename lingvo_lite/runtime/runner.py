@@ -1,6 +1,9 @@
 """Runs a TFLite file as one would call the Keras model."""
 
 import functools
+import math
+import re
+import threading
 from typing import Any, Literal
 
 import numpy as np
@@ -8,13 +11,14 @@ import numpy as np
 from lingvo_lite import files
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Batch, Interface, conform
-from lingvo_lite.runtime import independence, isolated, litert, micro
+from lingvo_lite.runtime import independence, isolated, litert, micro, worker
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 from lingvo_lite.tflite.summary import Summary
 
 RUNTIMES = ("litert", "micro")
+Isolation = Literal["always", "if_risky"] | None
 _MOST_THREADS = 256
 
 
@@ -32,6 +36,20 @@ def _require_threads(threads: int, runtime: str) -> None:
         raise ValueError(f"threads={threads} needs LiteRT, since TFLite Micro runs on one thread.")
 
 
+def _require_numbers(file: ModelFile) -> None:
+    for port in ports(file, "inputs"):
+        if not re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", port.stored_dtype):
+            raise ValueError(
+                f"{file.source} has the input {port.name!r:.80} of type {port.stored_dtype}, and "
+                "only NumPy's numbers can be given here. Run it with LiteRT's own Interpreter."
+            )
+        if port.quant and not port.quant.scale:
+            raise ValueError(
+                f"{file.source} has the input {port.name!r:.80} with a scale of 0, so no value "
+                "can be given to it. Export it again."
+            )
+
+
 class LoadedFile:
     """A file on a runtime. It takes and gives flat lists of real values.
 
@@ -44,6 +62,8 @@ class LoadedFile:
             could hang then runs in the worker process: one with control flow on LiteRT, and any
             file on Micro. Micro always has a limit, which is "auto" unless one is given.
         threads: How many threads LiteRT may use for one run.
+        isolation: "always" runs the file in the shared worker process. "if_risky" gives a process
+            of its own to a file that may crash LiteRT, such as another tool's.
 
     Raises:
         Timeout: From any run, including Micro's trial run on loading, that exceeds the limit.
@@ -58,25 +78,43 @@ class LoadedFile:
         runtime: str = "litert",
         time_limit: float | Literal["auto"] | None = None,
         threads: int = 1,
+        isolation: Isolation = None,
     ) -> None:
         if runtime not in RUNTIMES:
             raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
         _require_threads(threads, runtime)
         self.file = file = ModelFile(content, source)
-        make_litert = functools.partial(litert.LiteRT, content, source, keeps_tensors, int(threads))
+        _require_numbers(file)
+        self._has_variables = file.has_variables
+        if isolation == "if_risky" and not isolated.may_crash_litert(file):
+            isolation = None
+        host = worker.lend(self, content) if isolation == "if_risky" else worker.WORKER
+        make_litert = functools.partial(
+            litert.LiteRT, content, source, keeps_tensors, int(threads), file.needs_reloading
+        )
         self.engine: Engine
-        if runtime == "litert" and not (time_limit and isolated.control_flow_layers(file)):
-            self.engine = make_litert()
-        else:
+        if runtime == "micro" or (time_limit and (isolation or isolated.control_flow_layers(file))):
             seconds = time_limit if time_limit and time_limit != "auto" else ample_seconds(file)
             if runtime == "micro":
-                self.engine = micro.Micro(content, file, seconds)
+                self.engine = micro.Micro(content, file, seconds, host)
             else:
-                self.engine = isolated.Isolated(make_litert, file, "LiteRT", seconds)
+                self.engine = isolated.Isolated(make_litert, file, "LiteRT", seconds, host)
+        elif isolation:
+            self.engine = isolated.Isolated(make_litert, file, "LiteRT", math.inf, host)
+        else:
+            self.engine = make_litert()
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
-        if runtime == "micro":  # Micro cannot resize an input, so an open batch size is fixed.
-            pairs = zip(self.inputs, self.file.main.inputs, strict=True)
-            self.inputs = [port._replace(shape=self.file.shape(index)) for port, index in pairs]
+        # Micro cannot resize an input, and variables hold the state of one batch size only.
+        if runtime == "micro" or self._has_variables:
+            self.inputs = [
+                port._replace(shape=file.shape(index)[:1] + port.shape[1:])
+                for port, index in zip(self.inputs, file.main.inputs, strict=True)
+            ]
+
+    @classmethod
+    def read(cls, path: files.PathLike, **options: Any) -> "LoadedFile":
+        """Loads a file that a user names, which may be from any tool."""
+        return cls(files.read(path), f"'{path}'", isolation="if_risky", **options)
 
     def interface(self, side: str) -> Interface:
         names = [port.name for port in getattr(self, side)]
@@ -84,6 +122,9 @@ class LoadedFile:
         return Interface.of(nest, names)
 
     def run_once(self, batch: Batch) -> Batch:
+        """Runs one batch of the file's own size, without any state of the runs before."""
+        if self._has_variables:
+            self.engine.reset()
         stored = self.engine([port.encode(x) for port, x in zip(self.inputs, batch, strict=True)])
         return [port.decode(y) for port, y in zip(self.outputs, stored, strict=True)]
 
@@ -132,7 +173,11 @@ class Runner:
 
     Inputs and outputs are nested as the Keras model's were: an array, a list or a dict. An
     integer file's inputs are quantized, and its outputs turned back into floats. Any batch size
-    will do, unless the examples in a batch interact.
+    will do, unless the examples in a batch interact. Each example starts from the first values
+    of the file's variables; `Stream` keeps them instead.
+
+    Threads may share a Runner, and their calls take turns. A file from another tool runs in a
+    process of its own, so that a crash is only an error.
 
     Args:
         path: The `.tflite` file.
@@ -140,14 +185,16 @@ class Runner:
         threads: How many threads LiteRT may use for one run. Micro has only one.
 
     Raises:
-        ValueError: If the file does not load, or an input does not fit it. On Micro, also if a
-            run crashes or does not end.
+        ValueError: If the file is damaged, the runtime refuses it or crashes on it, or an input
+            does not fit it. On Micro, also if a run does not end.
     """
 
     def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
-        self._loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime, threads=threads)
+        self._loaded = LoadedFile.read(path, runtime=runtime, threads=threads)
+        self._lock = threading.Lock()
         self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
 
     def __call__(self, inputs: Any) -> Any:
         batch = conform(inputs, self._inputs, self._loaded.inputs)
-        return self._outputs.pack(self._loaded.run(batch))
+        with self._lock:
+            return self._outputs.pack(self._loaded.run(batch))

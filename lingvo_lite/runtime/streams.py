@@ -1,5 +1,6 @@
 """Runs a streaming file, which takes a few new frames and its states in each streaming step."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,49 @@ from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port
 
 
+def _facts_of_variables(loaded: LoadedFile) -> dict[str, Any]:
+    """Describes a file that keeps its state in variables, as our metadata describes ours."""
+    file = loaded.file
+    if not file.has_variables:
+        raise ValueError(
+            f"{file.source} is not a streaming model, and has no variables. Export it with "
+            "stream_frames, or use ll.Runner."
+        )
+    inputs, outputs = (list(map(file.shape, x)) for x in (file.main.inputs, file.main.outputs))
+    starts = {shape[:2] for shape in inputs}
+    if len(starts) != 1 or len(inputs[0]) < 2 or 0 in inputs[0] or () in outputs:
+        raise ValueError(
+            f"{file.source} takes {inputs} and gives {outputs}, but a stream needs a batch axis "
+            "in all of them, and then the same number of frames in each input. Run it with "
+            "LiteRT's own Interpreter."
+        )
+    frames = inputs[0][1]
+    return {
+        "frames": frames,
+        "states": 0,
+        "timed": [len(shape) > 2 and shape[1] == frames for shape in outputs],
+        **{side: loaded.interface(side).nest for side in ("inputs", "outputs")},
+    }
+
+
 class Stepper:
     """Feeds flat lists of frames to a loaded streaming file, and keeps its states."""
 
     def __init__(self, loaded: LoadedFile) -> None:
-        self._loaded, self.facts = loaded, loaded.file.metadata.get("stream", {})
-        if not self.facts:
-            raise ValueError(
-                f"{loaded.file.source} is not a streaming model. Export it with stream_frames, "
-                "or use ll.Runner."
-            )
-        self.inputs = loaded.inputs[: len(loaded.inputs) - self.facts["states"]]
-        self._outputs = loaded.outputs[: len(self.facts["timed"])]
+        file = loaded.file
+        self._loaded, self._has_variables = loaded, file.has_variables
+        self.facts = file.metadata.get("stream") or _facts_of_variables(loaded)
+        inputs, outputs = (
+            [port._replace(shape=file.shape(i)) for port, i in zip(*side, strict=True)]
+            for side in ((loaded.inputs, file.main.inputs), (loaded.outputs, file.main.outputs))
+        )
+        self.inputs = inputs[: len(inputs) - self.facts["states"]]
+        self._outputs = outputs[: len(self.facts["timed"])]
         self.reset()
 
     def reset(self) -> None:
+        if self._has_variables:
+            self._loaded.engine.reset()
         self._waiting = [_zeros(port, 0) for port in self.inputs]
         self._states = [
             _zeros(port, port.shape[1] or 0) for port in self._loaded.inputs[len(self.inputs) :]
@@ -48,9 +77,8 @@ class Stepper:
         ):
             shape = port.shape if is_timed else (port.shape[0], 1, *port.shape[1:])
             parts = [result[index] if is_timed else result[index][:, None] for result in results]
-            outputs.append(
-                port.decode(np.concatenate([_zeros(port._replace(shape=shape), 0), *parts], 1))
-            )
+            parts = parts or [_zeros(port._replace(shape=shape), 0)]
+            outputs.append(port.decode(np.concatenate(parts, 1)))
         return outputs
 
 
@@ -61,8 +89,9 @@ def _zeros(port: Port, frames: int) -> np.ndarray:
 
 
 class Stream:
-    """Runs a file that was exported with `stream_frames`, and keeps its state between calls.
+    """Runs a streaming file, and keeps its state between calls.
 
+    That is a file exported with `stream_frames`, or another tool's that has its state in variables.
     It takes any number of frames, `[1, time, ...]`, and returns the outputs of the streaming
     steps that they complete, also as `[1, time, ...]`. Frames that are left over wait for the next
     call. A model that ends by flattening or pooling a window gives one output per streaming step.
@@ -77,8 +106,8 @@ class Stream:
     """
 
     def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
-        loaded = LoadedFile(files.read(path), f"'{path}'", runtime=runtime, threads=threads)
-        self._stepper = Stepper(loaded)
+        loaded = LoadedFile.read(path, runtime=runtime, threads=threads)
+        self._stepper, self._lock = Stepper(loaded), threading.Lock()
         self._inputs, self._outputs = (
             Interface(self._stepper.facts[s]) for s in ("inputs", "outputs")
         )
@@ -88,7 +117,8 @@ class Stream:
 
     def reset(self) -> None:
         """Starts a new clip."""
-        self._stepper.reset()
+        with self._lock:
+            self._stepper.reset()
 
     def __call__(self, frames: Any) -> Any:
         batch = conform(frames, self._inputs, self._specs, may_be_empty=True)
@@ -97,4 +127,5 @@ class Stream:
                 f"Got frames of shape {[x.shape for x in batch]}, but the stream takes "
                 f"{[spec.shape for spec in self._specs]}, with as many frames for each input."
             )
-        return self._outputs.pack(self._stepper(batch))
+        with self._lock:
+            return self._outputs.pack(self._stepper(batch))

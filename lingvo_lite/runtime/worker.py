@@ -1,6 +1,6 @@
-"""One reusable child process, for native code that may abort or never return.
+"""Reusable child processes, for native code that may abort or never return.
 
-Python can interrupt neither, so such code runs where it can be ended. The process starts on first
+Python can interrupt neither, so such code runs where it can be ended. A process starts on first
 use, and again after a failure. `worker_main` is the program that it runs.
 """
 
@@ -8,10 +8,12 @@ import atexit
 import contextlib
 import os
 import pickle
+import queue
 import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from typing import IO, TypeVar, cast
 
@@ -96,11 +98,17 @@ class _Process:
 
 
 class Worker:
-    """Runs one job at a time, for any thread."""
+    """Runs one job at a time, for any thread.
+
+    Attributes:
+        dropped_keys: Those of the engines in its process that nothing uses any more.
+    """
 
     def __init__(self) -> None:
         self._process: _Process | None = None
         self._lock = threading.Lock()
+        self.dropped_keys: queue.SimpleQueue[int] = queue.SimpleQueue()
+        _workers.add(self)
 
     def run(self, time_limit: float, job: Callable[..., T], *arguments: object) -> tuple[T, str]:
         """Returns `job(*arguments)`, a module's function, and what native code printed meanwhile.
@@ -136,7 +144,46 @@ class Worker:
         self._process, self._lock = None, threading.Lock()
 
 
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_spares: list[tuple[int, Worker]] = []
 WORKER = Worker()
-atexit.register(WORKER.stop)
+"""The worker that all files share, unless they are lent one of their own."""
+
+
+def lend(user: object, content: bytes) -> Worker:
+    """Returns a worker that is `user`'s alone while it lives, and has run no other file.
+
+    A file that corrupts memory then harms no other, and several files can run at once. The last
+    worker to come back is kept for the same file, because starting one takes a while.
+    """
+    digest = hash(content)
+    try:
+        last_digest, worker = _spares.pop()
+    except IndexError:
+        last_digest, worker = digest, Worker()
+    if last_digest != digest:
+        worker.stop()
+    weakref.finalize(user, _take_back, digest, worker).atexit = False
+    return worker
+
+
+def _take_back(digest: int, worker: Worker) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            _spares.pop()[1].stop()
+    _spares.append((digest, worker))
+
+
+def stop_all() -> None:
+    for worker in list(_workers):
+        worker.stop()
+
+
+def _start_afresh_after_fork() -> None:
+    for worker in list(_workers):
+        worker.start_afresh_after_fork()
+
+
+atexit.register(stop_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=WORKER.start_afresh_after_fork)
+    os.register_at_fork(after_in_child=_start_afresh_after_fork)

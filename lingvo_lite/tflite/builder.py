@@ -11,7 +11,8 @@ from lingvo_lite import c_text
 from lingvo_lite.interface import Shape
 from lingvo_lite.tflite import app_metadata, versions
 from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.flatbuffer import FORMAT_VERSION, METADATA_NAME, RELEASE_NAME, ModelFile
+from lingvo_lite.tflite.flatbuffer import METADATA_NAME, RELEASE_NAME, ModelFile
+from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
 from lingvo_lite.tflite.quant_params import QuantParams
 from lingvo_lite.tflite.rules import Version
 

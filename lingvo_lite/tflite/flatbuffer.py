@@ -12,12 +12,17 @@ from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import files
 from lingvo_lite.interface import Shape, UniqueNames
-from lingvo_lite.tflite import enums
+from lingvo_lite.tflite import enums, own_metadata, validation
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
 from lingvo_lite.tflite.quant_params import QuantParams
 
-FORMAT_VERSION = 1
 METADATA_NAME = b"lingvo_lite"
 RELEASE_NAME = b"min_runtime_version"
+_CONTROL_OPTIONS = {
+    "CALL_ONCE": "CallOnceOptions",
+    "VAR_HANDLE": "VarHandleOptions",
+}
 
 
 def items(vector: Any) -> list[Any]:
@@ -25,24 +30,73 @@ def items(vector: Any) -> list[Any]:
     return [] if vector is None else vector.tolist() if hasattr(vector, "tolist") else list(vector)
 
 
+def _unpack(content: bytes) -> Any:
+    """Returns the model with a list for each vector that we follow, even an absent one."""
+    if len(content) < 8 or not schema.Model.ModelBufferHasIdentifier(content, 0):
+        raise ValueError("it lacks the mark TFL3")
+    try:
+        model = schema.ModelT.InitFromPackedBuf(content, 0)
+    except (ValueError, TypeError, IndexError, OverflowError, struct.error):
+        raise ValueError("it is cut short, or an offset in it leads outside it") from None
+    if not model.subgraphs:
+        raise ValueError("it has no graph")
+    model.buffers = model.buffers or [schema.BufferT()]
+    model.operatorCodes, model.metadata = items(model.operatorCodes), items(model.metadata)
+    model.signatureDefs = items(model.signatureDefs)
+    parts = list(model.signatureDefs)
+    for subgraph in model.subgraphs:
+        subgraph.tensors, subgraph.operators = items(subgraph.tensors), items(subgraph.operators)
+        parts += [subgraph, *subgraph.operators]
+    for part in parts:
+        part.inputs, part.outputs = items(part.inputs), items(part.outputs)
+    for buffer in model.buffers:
+        if buffer.offset > 1:  # Large models keep their weights behind the flatbuffer.
+            if buffer.offset + buffer.size > len(content):
+                raise ValueError("it is cut short, within its weights")
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    return model
+
+
 class ModelFile:
-    """Tensors and operators are those of the main subgraph; a tensor is its index there."""
+    """Tensors and operators are those of the main subgraph; a tensor is its index there.
+
+    Raises:
+        ValueError: If the file is damaged.
+    """
 
     def __init__(self, content: bytes, source: str = "the model") -> None:
         self.source = source
         try:
-            if not schema.Model.ModelBufferHasIdentifier(content, 0):
-                raise ValueError("it lacks the mark TFL3")
-            self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+            self.model = _unpack(content)
             self.main = self.model.subgraphs[0]
-            for subgraph in self.model.subgraphs:
-                subgraph.operators = items(subgraph.operators)
-                for part in (subgraph, *subgraph.operators):
-                    part.inputs, part.outputs = items(part.inputs), items(part.outputs)
-        except (ValueError, TypeError, IndexError, struct.error) as error:
+            self._validate()
+        except ValueError as error:
             raise ValueError(
-                f"{source} is no whole TFLite file: {error}. Export it again."
+                f"{source} is no whole TFLite file: {error}. Copy or export it again."
             ) from None
+
+    def _validate(self) -> None:
+        validation.check_tables(self.model)
+        for view in self.subgraphs():
+            view._complete_options()
+            validation.check_subgraph(view)
+        if text := self.entry(METADATA_NAME):
+            sides = self.main.inputs, self.main.outputs
+            own_metadata.check(text, *(list(map(self.open_shape, side)) for side in sides))
+
+    def _complete_options(self) -> None:
+        """Gives an op that lacks its table of options the defaults, as the runtimes do.
+
+        The table is only for us to read. Its type stays NONE, so that a copy runs as the file does.
+        """
+        for operator in self.operators:
+            if operator.opcodeIndex < len(self.model.operatorCodes):
+                name = self.op_name(operator)
+                table = BUILTINS[name].options if name in BUILTINS else _CONTROL_OPTIONS.get(name)
+                if table and type(operator.builtinOptions).__name__ != f"{table}T":
+                    operator.builtinOptionsType = schema.BuiltinOptions.NONE
+                    operator.builtinOptions = getattr(schema, f"{table}T")()
 
     @classmethod
     def read(cls, path: files.PathLike) -> "ModelFile":
@@ -54,6 +108,26 @@ class ModelFile:
         view = cls.__new__(cls)
         view.source, view.model, view.main = source, model, model.subgraphs[subgraph]
         return view
+
+    def subgraphs(self) -> list["ModelFile"]:
+        count = len(self.model.subgraphs)
+        return [self.viewing(self.model, index, self.source) for index in range(count)]
+
+    @property
+    def needs_reloading(self) -> bool:
+        """Whether it has variables that a runtime's own reset does not give their first values.
+
+        Those are resource variables, and the variable tensors in a loop or a branch.
+        """
+        views = self.subgraphs()
+        names = (view.op_name(op) for view in views for op in view.operators)
+        inner = (tensor for view in views[1:] for tensor in view.main.tensors)
+        return "ASSIGN_VARIABLE" in names or any(tensor.isVariable for tensor in inner)
+
+    @property
+    def has_variables(self) -> bool:
+        """Whether a run leaves state behind, as a fused LSTM does in its variable tensors."""
+        return any(tensor.isVariable for tensor in self.main.tensors) or self.needs_reloading
 
     @property
     def operators(self) -> list[Any]:
@@ -87,12 +161,14 @@ class ModelFile:
 
     def byte_size(self, tensor: int) -> int:
         bits = re.search(r"\d+", self.dtype(tensor))
-        return math.prod(self.shape(tensor)) * (int(bits[0]) if bits else 8) // 8
+        return (math.prod(self.shape(tensor)) * (int(bits[0]) if bits else 8) + 7) // 8
 
     def open_shape(self, tensor: int) -> Shape:
         """Returns the shape with None for the sizes that may change."""
-        sizes = items(self.main.tensors[tensor].shapeSignature) or self.shape(tensor)
-        return tuple(None if size < 0 else size for size in sizes)
+        shape, signature = self.shape(tensor), items(self.main.tensors[tensor].shapeSignature)
+        if len(signature) != len(shape):
+            return shape
+        return tuple(None if mark < 0 else n for n, mark in zip(shape, signature, strict=True))
 
     def require_fixed_sizes(self, purpose: str) -> None:
         for index in self.main.inputs:
@@ -107,7 +183,7 @@ class ModelFile:
         if record is None or not items(record.scale) or "int" not in self.dtype(tensor):
             return None
         bits = 16 if self.dtype(tensor) == "int16" else 8
-        return QuantParams(float(record.scale[0]), int(record.zeroPoint[0]), bits)
+        return QuantParams(float(record.scale[0]), (items(record.zeroPoint) or [0])[0], bits)
 
     def raw(self, tensor: int) -> np.ndarray | None:
         """Returns a constant's bytes, or None for a tensor that is computed."""
@@ -122,7 +198,7 @@ class ModelFile:
         if self.dtype(tensor) == "int4":  # Two in a byte, the low half first.
             halves = np.stack([data << 4, data], -1).view(np.int8) >> 4
             return halves.ravel()[: math.prod(shape)].reshape(shape)
-        return data.view(self.dtype(tensor)).reshape(shape)
+        return data[: self.byte_size(tensor)].view(self.dtype(tensor)).reshape(shape)
 
     def version(self, operator: Any) -> int:
         return int(self.model.operatorCodes[operator.opcodeIndex].version)
@@ -130,7 +206,7 @@ class ModelFile:
     @property
     def min_runtime_version(self) -> str | None:
         """The oldest TFLite release that runs the file, if the file says so."""
-        return self.entry(RELEASE_NAME).rstrip(b"\0").decode() or None
+        return self.entry(RELEASE_NAME).rstrip(b"\0").decode(errors="replace") or None
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -147,7 +223,8 @@ class ModelFile:
         """Returns the bytes of a metadata entry, which are empty if the file has none such."""
         for entry in items(self.model.metadata):
             if entry.name == name:
-                return bytes(self.model.buffers[entry.buffer].data)
+                data = self.model.buffers[entry.buffer].data
+                return b"" if data is None else bytes(data)
         return b""
 
     def to_bytes(self) -> bytes:

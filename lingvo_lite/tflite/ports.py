@@ -37,8 +37,9 @@ class Port(NamedTuple):
 
 def ports(file: ModelFile, side: str) -> list[Port]:
     """Returns the file's "inputs" or "outputs", under the signature's names if it has one."""
-    entries = [e for s in items(file.model.signatureDefs)[:1] for e in items(getattr(s, side))]
-    names = {entry.tensorIndex: entry.name.decode(errors="replace") for entry in entries}
+    signatures = [s for s in items(file.model.signatureDefs) if s.subgraphIndex == 0]
+    entries = [entry for signature in signatures[:1] for entry in getattr(signature, side)]
+    names = {entry.tensorIndex: (entry.name or b"").decode(errors="replace") for entry in entries}
     return [
         Port(names.get(i) or file.name(i) or side, file.open_shape(i), file.dtype(i), file.quant(i))
         for i in getattr(file.main, side)

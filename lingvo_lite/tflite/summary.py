@@ -73,11 +73,12 @@ def _summarize(file: ModelFile, operator: Any, live_bytes: int) -> OpSummary:
 def _macs(file: ModelFile, operator: Any, name: str) -> int:
     results = math.prod(file.shape(operator.outputs[0]))
     if name == "BATCH_MATMUL":
-        return results * file.shape(operator.inputs[0])[-2 if operator.builtinOptions.adjX else -1]
+        rows, columns = (0, 0, *file.shape(operator.inputs[0]))[-2:]  # The rank may be unknown.
+        return results * (rows if operator.builtinOptions.adjX else columns)
     where = BUILTINS[name].weights if name in BUILTINS else None
     if where is None:
         return 0
     kernel = file.shape(operator.inputs[where.kernel])
     if name == "TRANSPOSE_CONV":
         return math.prod(file.shape(operator.inputs[where.data])[:-1]) * math.prod(kernel)
-    return results * math.prod(kernel) // kernel[where.axis]
+    return results * math.prod(n for axis, n in enumerate(kernel) if axis != where.axis)

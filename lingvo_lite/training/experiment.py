@@ -16,7 +16,7 @@ from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
-from lingvo_lite.training import callbacks, distribution, networks, phases
+from lingvo_lite.training import callbacks, distribution, networks, phases, run_files
 from lingvo_lite.training.budget import Budget, tightened
 from lingvo_lite.training.data import Data
 from lingvo_lite.training.delivery import Delivery, Result
@@ -166,6 +166,7 @@ class Experiment(Checked):
         limits = limits_of_the_model(self._budget, splits, p.stream_frames)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
         if distribution.is_chief(strategy):
+            run_files.require_data_kept(folder, p.data, splits.run_files)
             files.require_writable(folder / "model.keras")
         progress = Progress(folder, p)
         with strategy.scope():

@@ -14,11 +14,16 @@ from keras import layers
 import lingvo_lite as ll
 from lingvo_lite.runtime import Timeout, timing
 from lingvo_lite.runtime.runner import LoadedFile
-from lingvo_lite.runtime.worker import WORKER
+from lingvo_lite.runtime.worker import WORKER, stop_all
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import ROOT, assert_close, chain, noise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Processes are read from /proc.")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_workers_of_other_tests():
+    stop_all()
 
 
 def converted(function, shape):

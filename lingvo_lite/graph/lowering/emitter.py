@@ -27,6 +27,14 @@ def array(value: Any) -> np.ndarray:
     return np.array(keras.ops.convert_to_numpy(value), np.float32)
 
 
+def trained_weight(layer: Any, name: str) -> Any:
+    """Returns the variable whose training rules a layer's "kernel" or "embeddings" follows.
+
+    With LoRA that attribute is a tensor, made anew on each use, so an adapter stands for it.
+    """
+    return getattr(layer, f"lora_{name}_b" if getattr(layer, "lora_enabled", False) else name)
+
+
 def vector(value: Any, size: int, default: float = 0.0) -> np.ndarray:
     """Returns `value`, or `default` in place of None, as one number for each channel."""
     return np.broadcast_to(array(default if value is None else value).ravel(), size).copy()

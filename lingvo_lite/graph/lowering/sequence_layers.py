@@ -8,7 +8,15 @@ from keras import layers
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Source, Tensor
-from lingvo_lite.graph.lowering.emitter import Emitter, NoLowering, array, entry, require, vector
+from lingvo_lite.graph.lowering.emitter import (
+    Emitter,
+    NoLowering,
+    array,
+    entry,
+    require,
+    trained_weight,
+    vector,
+)
 from lingvo_lite.graph.lowering.stock_layers import LOWERINGS
 
 _ON_ANY_RANK = (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU)
@@ -17,7 +25,7 @@ _ON_ANY_RANK = (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU)
 @entry(LOWERINGS, layers.Embedding)
 def _embedding(emit: Emitter, layer: layers.Embedding, ids: Tensor) -> Tensor:
     require(isinstance(ids, Tensor))
-    source = Source(layer, {"table": layer.embeddings})
+    source = Source(layer, {"table": trained_weight(layer, "embeddings")})
     return emit.trained(ops.Lookup(table=array(layer.embeddings)), source, ids)
 
 
@@ -87,4 +95,5 @@ def _project(emit: Emitter, dense: layers.EinsumDense, x: Tensor) -> Tensor:
     require(dense.quantization_mode is None)
     kernel = array(dense.kernel).reshape(x.shape[-1] or 0, -1)
     op = ops.Dense(kernel=kernel, bias=vector(dense.bias, kernel.shape[1]))
-    return emit.trained(op, Source(dense, {"w": dense.kernel, "b": dense.bias}), x)
+    source = Source(dense, {"w": trained_weight(dense, "kernel"), "b": dense.bias})
+    return emit.trained(op, source, x)

@@ -8,7 +8,14 @@ from keras import layers
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Source, Tensor
-from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
+from lingvo_lite.graph.lowering.emitter import (
+    Emitter,
+    array,
+    entry,
+    require,
+    trained_weight,
+    vector,
+)
 from lingvo_lite.graph.rewrites.offsets import is_large
 
 LOWERINGS: dict[type, Callable[..., object]] = {}
@@ -38,8 +45,8 @@ def _activate(emit: Emitter, layer: layers.Layer, x: Tensor) -> Tensor:
 
 
 def _source(layer: layers.Layer) -> Source:
-    kernel = layer.pointwise_kernel if hasattr(layer, "pointwise_kernel") else layer.kernel
-    return Source(layer, {"w": kernel, "b": layer.bias})
+    name = "pointwise_kernel" if hasattr(layer, "pointwise_kernel") else "kernel"
+    return Source(layer, {"w": trained_weight(layer, name), "b": layer.bias})
 
 
 def _linear(emit: Emitter, layer: layers.Layer, x: Tensor, op: ops.Linear) -> Tensor:

@@ -1,0 +1,111 @@
+"""Files of other tools: their variables, their crashes, and threads that share a Runner."""
+
+import concurrent.futures
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from keras import layers
+
+import lingvo_lite as ll
+from lingvo_lite.runtime.litert import LiteRT
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from tests.helpers import assert_close, chain, noise
+
+RUNTIMES = pytest.mark.parametrize("runtime", ["litert", "micro"])
+FIRST_TOTAL = np.float32([[1, 2, 3]])
+
+
+def svdf(batch):
+    """Returns a file that adds each input to the one before, which a variable tensor holds."""
+    weights = [np.eye(3, dtype="float32"), np.ones((3, 2), "float32"), np.zeros(3, "float32")]
+    tensors = [schema.TensorT([1, 3], shapeSignature=[batch, 3], name=b"x")]
+    tensors += [schema.TensorT(w.shape, buffer=1 + index) for index, w in enumerate(weights)]
+    tensors += [schema.TensorT([1, 6], isVariable=True), schema.TensorT([1, 3], name=b"y")]
+    options = schema.BuiltinOptions.SVDFOptions, schema.SVDFOptionsT(rank=1)
+    graph = schema.SubGraphT(tensors, [0], [5], [schema.OperatorT(0, range(5), [5], *options)])
+    code = schema.OperatorCodeT(schema.BuiltinOperator.SVDF)
+    buffers = [schema.BufferT(), *(schema.BufferT(w.ravel().view(np.uint8)) for w in weights)]
+    return ModelFile.viewing(schema.ModelT(3, [code], [graph], buffers=buffers), 0).to_bytes()
+
+
+@pytest.fixture(scope="module")
+def running_total():
+    """A file that adds its inputs up in a resource variable, which does not start at zero."""
+    module = tf.Module()
+    module.total = tf.Variable(FIRST_TOTAL)
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 3))])
+    def add(x):
+        module.total.assign(total := module.total + x)
+        return total
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions
+    return converter([add.get_concrete_function()], module).convert()
+
+
+@RUNTIMES
+@pytest.mark.parametrize("batch", [1, -1])
+def test_a_variable_tensor_is_reset_by_runner_and_kept_by_stream(runtime, batch, path):
+    path.write_bytes(svdf(batch))
+    x, stream = noise(4, 3), ll.Stream(path, runtime)
+    for _ in range(2):
+        assert_close(stream(x.reshape(1, -1))[0], x + np.pad(x[:-1], [(1, 0), (0, 0)]))
+        stream.reset()
+    del stream
+    runner = ll.Runner(path, runtime)
+    assert_close([runner(x), runner(x[:1])], [x, x[:1]])
+
+
+@RUNTIMES
+def test_a_resource_variable_is_reset_by_runner_and_kept_by_stream(runtime, running_total, path):
+    path.write_bytes(running_total)
+    x, stream, runner = noise(4, 3), ll.Stream(path, runtime), ll.Runner(path, runtime)
+    for _ in range(2):
+        totals = [stream(row[None])[0, 0] for row in x]
+        assert_close(np.array(totals), FIRST_TOTAL + x.cumsum(0))
+        assert_close(runner(x), FIRST_TOTAL + x)
+        stream.reset()
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_threads_share_a_runner(is_ours, running_total, path):
+    x = noise(2000 if is_ours else 100, 1, 3)
+    if is_ours:
+        model = chain((3,), layers.Dense(256), layers.Dense(256), layers.Dense(3))
+        ll.export(model, path)
+    else:
+        path.write_bytes(running_total)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        got = np.concatenate(list(pool.map(ll.Runner(path), x)))
+    assert_close(got, model(x[:, 0]) if is_ours else FIRST_TOTAL + x[:, 0])
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_crash_of_litert_points_to_micro_and_harms_no_other_file(
+    is_ours, running_total, path, command
+):
+    path.write_bytes(running_total)
+    stream = ll.Stream(path)
+    stream(FIRST_TOTAL)
+    model, x = chain((4, 4, 2), layers.DepthwiseConv2D(3, use_bias=False)), noise(32, 4, 4, 2)
+    ll.export(model, path, "int8", x)
+    assert isinstance(ll.Runner(path)._loaded.engine, LiteRT)  # A sound file needs no process.
+    file, wanted = ModelFile.read(path), ll.Runner(path, "micro")(x)
+    file.operators[0].inputs.pop()  # XNNPACK reads the bias without checking that there is one.
+    file.model.metadata = file.model.metadata if is_ours else []
+    path.write_bytes(file.to_bytes())
+    with pytest.raises(ValueError, match="model.tflite' crashed LiteRT.*runtime='micro'"):
+        ll.Runner(path)(x)
+    assert "--runtime micro" in command("bench", path, status=1)
+    assert_close(ll.Runner(path, "micro")(x), wanted, 0)
+    assert_close(stream(FIRST_TOTAL)[0], 3 * FIRST_TOTAL)
+
+
+def test_a_refusal_of_micro_points_to_litert(path):
+    power = tf.function(lambda x: x**1.3).get_concrete_function(tf.TensorSpec((1, 2)))
+    path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([power]).convert())
+    with pytest.raises(ValueError, match="needs POW.*runtime='litert'"):
+        ll.Runner(path, "micro")
+    assert_close(ll.Runner(path)(np.float32([[2, 3]])), np.float32([[2, 3]]) ** 1.3)
