@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 import threading
 from typing import Any, Literal
 
@@ -38,7 +37,7 @@ def _require_threads(threads: int, runtime: str) -> None:
 
 def _require_numbers(file: ModelFile) -> None:
     for port in ports(file, "inputs"):
-        if not re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", port.stored_dtype):
+        if not port.holds_numbers:
             raise ValueError(
                 f"{file.source} has the input {port.name!r:.80} of type {port.stored_dtype}, and "
                 "only NumPy's numbers can be given here. Run it with LiteRT's own Interpreter."

@@ -1,5 +1,6 @@
 """The inputs and outputs of a file."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,11 @@ class Port(NamedTuple):
     def dtype(self) -> str:
         """The type of the values that the user deals in."""
         return "float32" if self.quant else self.stored_dtype
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether NumPy has its type, which it lacks for text and for the handles of variables."""
+        return bool(re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", self.stored_dtype))
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         if not self.quant:
