@@ -22,7 +22,7 @@ SECONDS_TO_LOAD = 20.0
 """Added to the time limit of a job that may be the first to import its runtime."""
 OTHER_RUNTIME = {
     "LiteRT": "TFLite Micro may run it: try runtime='micro', or --runtime micro with bench.",
-    "TFLite Micro": "LiteRT may run it: try runtime='litert', or --runtime litert with bench.",
+    "TFLite Micro": "LiteRT, which is the default, may run it (runtime='litert').",
 }
 
 _keys = itertools.count()

@@ -12,7 +12,7 @@ from lingvo_lite.runtime.engine import Engine
 
 def _brief(error: Exception) -> str:
     """LiteRT repeats a complaint for each tensor, and puts no space between its sentences."""
-    return textwrap.shorten(re.sub(r"\.(?=[A-Z][a-z])", ". ", str(error)), 400, placeholder=" ...")
+    return textwrap.shorten(re.sub(r"\.(?=[A-Z][a-z])", ". ", str(error)), 300)
 
 
 class LiteRT(Engine):

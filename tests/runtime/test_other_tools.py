@@ -69,6 +69,13 @@ def test_a_resource_variable_is_reset_by_runner_and_kept_by_stream(runtime, runn
         stream.reset()
 
 
+def test_a_dump_leaves_out_the_handles_of_variables(running_total, path, command):
+    path.write_bytes(running_total)
+    command("dump", path, "-o", path.parent)
+    x, total = np.loadtxt(path.with_name("x.txt")), np.loadtxt(path.with_name("Identity.txt"))
+    assert_close(total, FIRST_TOTAL[0] + x)
+
+
 @pytest.mark.parametrize("is_ours", [True, False])
 def test_threads_share_a_runner(is_ours, running_total, path):
     x = noise(2000 if is_ours else 100, 1, 3)
