@@ -22,7 +22,11 @@ KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratc
 
 def require_installed() -> None:
     if not importlib.util.find_spec("tflite_micro"):
-        raise ValueError("TFLite Micro is not installed. Run: pip install --pre tflite-micro")
+        raise ValueError(
+            "TFLite Micro is not installed. On x86-64 Linux, run: pip install --pre tflite-micro\n"
+            "It has no wheels for other platforms. There, use 'litert' in place of 'micro': "
+            "generate-c takes that file too."
+        )
 
 
 class Micro(isolated.Isolated):

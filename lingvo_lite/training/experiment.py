@@ -16,6 +16,7 @@ from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
+from lingvo_lite.runtime import micro
 from lingvo_lite.training import callbacks, distribution, networks, phases, run_files
 from lingvo_lite.training.budget import Budget, tightened
 from lingvo_lite.training.data import Data
@@ -159,6 +160,8 @@ class Experiment(Checked):
             ValueError: For a mistake in the Params or the data, or a file over its budget.
         """
         p, folder = self.params, Path(folder)
+        if p.target == "micro":
+            micro.require_installed()  # The export would notice only after all the training.
         strategy = strategy or tf.distribute.get_strategy()
         keras.utils.set_random_seed(p.seed)
         splits = self._load()

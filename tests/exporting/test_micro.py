@@ -1,10 +1,10 @@
+import importlib.util
 import subprocess
 
 import keras
 import numpy as np
 import pytest
 from keras import layers
-from tflite_micro.python.tflite_micro import runtime
 
 import lingvo_lite as ll
 from tests.helpers import assert_close, chain, noise, randomized, snr_db
@@ -19,6 +19,12 @@ LACKING = {
     "clip": lambda: lambda x: keras.ops.clip(x, -1, 1),
     "softplus": lambda: layers.Activation("softplus"),
 }
+
+
+def stock_interpreter(path, arena_bytes):
+    from tflite_micro.python.tflite_micro import runtime  # Not every platform has it.
+
+    return runtime.Interpreter.from_file(str(path), arena_size=arena_bytes)
 
 
 @pytest.mark.parametrize("name", LACKING)
@@ -37,9 +43,9 @@ def test_a_residual_net_states_its_ops_and_an_arena_that_allocates(precision, pa
         model, precision = ll.quantize(model, x, 4), "int8"
     report = ll.export(model, path, precision, x, target="micro")
     assert report.snr_db > 25 and "ADD" in str(report) and "reference kernels" in str(report)
-    runtime.Interpreter.from_file(str(path), arena_size=report.arena_bytes).invoke()
+    stock_interpreter(path, report.arena_bytes).invoke()
     with pytest.raises(RuntimeError):
-        runtime.Interpreter.from_file(str(path), arena_size=report.arena_bytes - 1024)
+        stock_interpreter(path, report.arena_bytes - 1024)
 
 
 def test_refusals_give_the_reason(path):
@@ -74,7 +80,20 @@ def test_the_c_array_holds_the_file_and_a_test_vector(path, tmp_path):
     done = subprocess.run([tmp_path / "a.out"], capture_output=True, check=True)
     assert done.stderr == path.read_bytes()
     count, *values = map(int, done.stdout.split())
-    micro = runtime.Interpreter.from_file(str(path), arena_size=1 << 16)
+    micro = stock_interpreter(path, 1 << 16)
     micro.set_input(np.int8([values[:3]]), 0)
     micro.invoke()
     assert count == 1 and micro.get_output(0).tolist() == [values[3:]]
+
+
+def test_without_micro_an_export_and_an_experiment_say_so_at_once(path, tmp_path, monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *rest: name != "tflite_micro" and find_spec(name)
+    )
+    with pytest.raises(ValueError, match="not installed(.|\n)*use 'litert'"):
+        ll.export(chain((4,), layers.Dense(2)), path, target="micro")
+    data = ll.training.Npz.Params().Set(path=tmp_path / "never read.npz")
+    p = ll.training.Experiment.Params().Set(data=data, model=ll.models.ds_cnn(), target="micro")
+    with pytest.raises(ValueError, match="not installed"):
+        p.Instantiate().run(tmp_path)
