@@ -76,7 +76,8 @@ def test_a_wrong_setting_gets_one_line(command, tmp_path, assignment, message):
     printed = command(
         "train", ROOT / "params/digits.py", "--set", assignment, "-o", tmp_path, status=1
     )
-    assert printed.startswith("error: ") and message in printed and printed.count("\n") == 1
+    last_line = printed.splitlines()[-1]  # The table of classes may come before it.
+    assert last_line.startswith("error: ") and message in last_line and "Traceback" not in printed
 
 
 def test_a_plugin_that_fails_later_is_named(command, tmp_path):
