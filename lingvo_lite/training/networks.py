@@ -25,7 +25,7 @@ def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:
         tree = given.Copy().Set(input_shape=given.input_shape or shape)
         layers = tree.layers if "layers" in tree else []
         if not (isinstance(layers, list | tuple) and all(builds(x, object) for x in layers)):
-            fail(f"model={given!r:.200} must have a list of layers' Params as its `layers`.")
+            fail(f"model.layers={layers!r:.200} must be a list of layers' Params.")
         last = layers[-1] if layers else tree
         if "num_output" in last and not last.num_output:
             last.num_output = classes

@@ -68,7 +68,7 @@ def test_a_mistake_in_an_experiment_gets_a_message(command, tmp_path, code, mess
         ("data.shift=(1,1,1,1)", "Digits: shift=(1, 1, 1, 1) has more axes"),  # In traced code.
         ("data.cls=1", "must be Params"),
         ("qat.qdomain=1", "qat.qdomain=1 must be Params"),
-        ("model.layers=(9,9)", "must have a list of layers"),
+        ("model.layers=(9,9)", "model.layers=(9, 9) must be a list"),
         ("model.layers[0].params_init.seed=0.5", "seed=0.5 must be a whole number"),
     ],
 )
