@@ -11,7 +11,7 @@ from lingvo_lite.layers.base import PlainLayer
 
 def _standardize(x: tf.Tensor, axes: Sequence[int], inner: float | None, outer: float) -> tf.Tensor:
     """`inner` is added to the variance and `outer` to its root. No `inner` means no scaling."""
-    x -= tf.reduce_mean(x, axes, keepdims=True)
+    x = x - tf.reduce_mean(x, axes, keepdims=True)
     if inner is None:
         return x
     return x / (tf.sqrt(tf.reduce_mean(x * x, axes, keepdims=True) + inner) + outer)

@@ -59,7 +59,7 @@ class LayerNorm(BaseLayer):
         self.compute_output_shape(inputs.shape)
         x = tf.cast(inputs, self.variable_dtype)
         if self.params.center:
-            x -= tf.reduce_mean(x, -1, keepdims=True)
+            x = x - tf.reduce_mean(x, -1, keepdims=True)
         variance = tf.reduce_mean(tf.square(x), -1, keepdims=True)
         y = x * tf.math.rsqrt(variance + self.params.epsilon) * self.factor()
         return tf.cast(y if self.bias is None else y + self.bias, inputs.dtype)
