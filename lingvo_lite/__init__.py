@@ -15,6 +15,7 @@ if typing.TYPE_CHECKING:
     from lingvo_lite.exporting.export import export
     from lingvo_lite.hyperparams import Params, WeightInit, WeightParams
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
+    from lingvo_lite.model_files import load_model
     from lingvo_lite.pruning.shrinking import shrink
     from lingvo_lite.quant.qdomain import QDomain
     from lingvo_lite.quant.rebuilding import optimize
@@ -35,6 +36,7 @@ __all__ = [
     "generate_c",
     "layers",
     "load_lingvo_checkpoint",
+    "load_model",
     "models",
     "optimize",
     "quantize",
@@ -54,6 +56,7 @@ _HOMES = {
     "export": "exporting.export",
     "generate_c": "codegen.generating",
     "load_lingvo_checkpoint": "layers.checkpoint",
+    "load_model": "model_files",
     "optimize": "quant.rebuilding",
     "quantize": "quant.trainable",
     "shrink": "pruning.shrinking",

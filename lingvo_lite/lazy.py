@@ -17,6 +17,7 @@ def import_everything() -> None:
     package = sys.modules["lingvo_lite"]
     for name in package.__all__:
         getattr(package, name)
+    importlib.import_module("lingvo_lite.keras2.activations")  # Saved models can name these.
 
 
 def import_everything_with_keras() -> None:

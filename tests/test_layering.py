@@ -9,8 +9,8 @@ from tests.helpers import ROOT
 ORDER = [
     "lazy", "mistakes",
     "files", "overwriting",
-    "c_text", "interface", "model_files", "reading", "hyperparams", "tflite", "runtime",
-    "sound", "report", "ops", "layers", "graph", "quant", "models", "caffe", "dumps", "codegen",
+    "c_text", "interface", "reading", "hyperparams", "tflite", "runtime", "sound", "report", "ops",
+    "layers", "keras2", "model_files", "graph", "quant", "models", "caffe", "dumps", "codegen",
     "exporting", "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [

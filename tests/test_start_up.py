@@ -45,6 +45,7 @@ LOAD = """
 import sys, keras
 for name in "float", "quantized", "qdomain", "optimized", "caffe":
     keras.models.load_model(f"{sys.argv[1]}/{name}.keras")
+assert keras.saving.get_registered_object("lingvo_lite>keras_2_hard_sigmoid")
 assert not any("lingvo_lite" in type(x).__module__ for x in [*sys.meta_path, keras.__loader__])
 """
 # The layers' own tests load a model in a process that imports Keras first.

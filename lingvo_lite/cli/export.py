@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import lingvo_lite as ll
-from lingvo_lite import files, overwriting
+from lingvo_lite import files, model_files, overwriting
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.precisions import PRECISIONS
@@ -67,8 +67,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if Path(args.model).is_dir():
-        raise ValueError(f"'{args.model}' is a folder. Name a .keras, .h5 or .prototxt file.")
+    model_files.refuse_folder(args.model)
     path = Path(args.out or f"{inputs.stem(args.model)}.tflite")
     sources = [*inputs.sources(args), ("the file of labels", args.labels)]
     overwriting.require_apart([path, args.c_array, args.report], sources)
