@@ -68,7 +68,8 @@ def test_troubleshooting_quotes_real_messages():
     trees = (ast.parse(source.read_text()) for source in ROOT.glob("lingvo_lite/**/*.py"))
     nodes = (node for tree in trees for node in ast.walk(tree))
     literals = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-    quotes = re.findall(r'^\| "(.*?)"', prose(ROOT / "docs/troubleshooting.md"), re.MULTILINE)
+    symptoms = re.findall(r"^\|(.*?)\|", prose(ROOT / "docs/troubleshooting.md"), re.MULTILINE)
+    quotes = re.findall(r'"(.*?)"', "\n".join(symptoms))
     assert quotes
     assert [part for quote in quotes for part in quote.split(" … ") if part not in literals] == []
 

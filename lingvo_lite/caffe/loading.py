@@ -48,8 +48,8 @@ def load(
             those that only Silence layers read.
 
     Raises:
-        ValueError: Naming the layer, or the file and line, for a net that Caffe would refuse or
-            that cannot be carried over exactly.
+        ValueError: If Caffe would refuse the net, or it cannot be carried over exactly. The message
+            names the layer, or the file and the line.
     """
     if data_format not in ("channels_last", "channels_first"):
         raise ValueError(

@@ -14,7 +14,7 @@ from lingvo_lite.caffe.schema import message_class
 
 @dataclasses.dataclass(frozen=True)
 class CustomLayer:
-    """What a registered function is told.
+    """The Caffe layer that a function from `register` is asked to convert.
 
     Attributes:
         name: The layer's name, in a form that Keras accepts.
@@ -31,7 +31,7 @@ def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
     """Returns a decorator for a function that converts the Caffe layers of one type.
 
     The function gets a `CustomLayer` and a symbolic tensor for each bottom, and returns one for
-    each top. All are in Caffe's order, NCHW. It replaces any earlier one for that type.
+    each top. All are in Caffe's order, NCHW. A later function for the same type replaces it.
 
     Args:
         layer_type: The `type` in the prototxt.

@@ -168,7 +168,7 @@ class LoadedFile:
 
 
 class Runner:
-    """Runs a TFLite file, ours or another tool's, on float arrays.
+    """Runs a TFLite file from any tool on float arrays. Call it as you would call the model.
 
     Inputs and outputs are nested as the Keras model's were: an array, a list or a dict. An
     integer file's inputs are quantized, and its outputs turned back into floats. Any batch size
