@@ -8,6 +8,13 @@ from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
+# For each op on variables: which of its inputs are handles, and how many outputs it has.
+_OPERANDS: dict[str, tuple[list[bool], int]] = {
+    "VAR_HANDLE": ([], 1),
+    "READ_VARIABLE": ([True], 1),
+    "ASSIGN_VARIABLE": ([True, False], 0),
+}
+
 
 def make_states(file: ModelFile) -> list[np.ndarray | None]:
     """Appends a state to the inputs and outputs for each variable that is read.
@@ -38,12 +45,18 @@ def make_states(file: ModelFile) -> list[np.ndarray | None]:
 
 def _handles(file: ModelFile) -> dict[int, bytes]:
     """Returns the name of the variable that each handle stands for."""
-    handles = (op for op in file.operators if file.op_name(op) == "VAR_HANDLE")
-    return {
-        op.outputs[0]: b"%b/%b"
-        % (op.builtinOptions.container or b"", op.builtinOptions.sharedName or b"")
-        for op in handles
-    }
+    names: dict[int, bytes] = {}
+    for op in file.operators:
+        name, uses = file.op_name(op), [index in names for index in op.inputs]
+        if (uses, len(op.outputs)) != _OPERANDS.get(name, ([False] * len(uses), len(op.outputs))):
+            raise ValueError(
+                f"{file.source} has an op, {name}, that uses a variable in a way that C cannot "
+                "follow. If the file is not damaged, run it on TFLite Micro."
+            )
+        if name == "VAR_HANDLE":
+            options = op.builtinOptions
+            names[op.outputs[0]] = b"%b/%b" % (options.container or b"", options.sharedName or b"")
+    return names
 
 
 def _initial_values(file: ModelFile) -> dict[bytes, np.ndarray]:

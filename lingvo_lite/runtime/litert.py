@@ -80,7 +80,10 @@ class LiteRT(Engine):
         if self._needs_reloading:
             self._load()
         elif self._shapes:
-            self._interpreter.reset_all_variables()
+            try:
+                self._interpreter.reset_all_variables()
+            except RuntimeError:  # It fails on a variable that has no memory.
+                self._load()
 
     def shapes(self) -> dict[int, tuple[int, ...]]:
         details = self._interpreter.get_tensor_details()

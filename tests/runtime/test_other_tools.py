@@ -72,8 +72,16 @@ def test_a_resource_variable_is_reset_by_runner_and_kept_by_stream(runtime, runn
 def test_a_dump_leaves_out_the_handles_of_variables(running_total, path, command):
     path.write_bytes(running_total)
     command("dump", path, "-o", path.parent)
-    x, total = np.loadtxt(path.with_name("x.txt")), np.loadtxt(path.with_name("Identity.txt"))
+    x, total = np.loadtxt(path.with_name("x.txt")), np.loadtxt(*path.parent.glob("*Call*.txt"))
     assert_close(total, FIRST_TOTAL[0] + x)
+
+
+def test_c_is_refused_for_a_variable_without_its_handle(running_total, path):
+    file = ModelFile(running_total)
+    file.main.operators = [op for op in file.operators if file.op_name(op) != "VAR_HANDLE"]
+    path.write_bytes(file.to_bytes())
+    with pytest.raises(ValueError, match="READ_VARIABLE, that uses a variable"):
+        ll.generate_c(path, path.parent)
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
