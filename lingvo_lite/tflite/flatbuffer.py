@@ -82,6 +82,7 @@ class ModelFile:
             view._complete_options()
             validation.check_subgraph(view)
         if text := self.entry(METADATA_NAME):
+            validation.check_size_operands(self)
             sides = self.main.inputs, self.main.outputs
             own_metadata.check(text, *(list(map(self.open_shape, side)) for side in sides))
 

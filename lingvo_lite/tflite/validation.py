@@ -23,6 +23,9 @@ _SIZES = (
 )
 _CHOICES = {"padding": enums.PADDINGS, "fusedActivationFunction": enums.FUSED_ACTIVATIONS}
 _SIGNIFICANT_INPUTS = {"RESHAPE": 1}  # An old RESHAPE has its shape in its options instead.
+_SIZE_OPERANDS = {"TRANSPOSE_CONV": 0} | dict.fromkeys(
+    ("PAD", "PADV2", "MIRROR_PAD", "TILE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 1
+)
 
 
 def check_tables(model: Any) -> None:
@@ -65,6 +68,26 @@ def check_subgraph(file: "ModelFile") -> None:
     for index in main.outputs:
         if not _has_values(file, index, filled):
             raise ValueError(f"nothing computes the output {file.name(index)!r:.80}")
+
+
+def check_size_operands(file: "ModelFile") -> None:
+    """Raises a ValueError if a padding or a size would make a result larger than its shape.
+
+    One wrong bit there can fill all memory. Only our own files are sure to store true shapes.
+    """
+    for number, operator in enumerate(file.operators):
+        name = file.op_name(operator)
+        if name not in _SIZE_OPERANDS or not operator.outputs:
+            continue
+        shape, place = file.open_shape(operator.outputs[0]), _SIZE_OPERANDS[name]
+        for index in operator.inputs[place : place + 1]:
+            sizes = file.constant(index) if file.dtype(index) in ("int32", "int64") else None
+            if sizes is None or None in shape[1:]:
+                continue
+            if (largest := sizes.max(initial=0)) > max(filter(None, shape), default=1):
+                raise ValueError(
+                    f"op {number} ({name}) has the size {largest:,}, and a result of shape {shape}"
+                )
 
 
 def _require_index(owner: str, kind: str, index: int, table: list[Any]) -> None:

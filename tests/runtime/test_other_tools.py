@@ -38,7 +38,8 @@ def running_total():
 
     @tf.function(input_signature=[tf.TensorSpec((1, 3))])
     def add(x):
-        module.total.assign(total := module.total + x)
+        total = module.total + x
+        module.total.assign(total)
         return total
 
     converter = tf.lite.TFLiteConverter.from_concrete_functions

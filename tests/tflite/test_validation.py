@@ -93,6 +93,16 @@ def test_c_is_not_written_from_a_wrong_shape(exported, path):
         ll.generate_c(path, path.parent)
 
 
+def test_a_wrong_padding_is_refused_before_it_fills_the_memory(path):
+    ll.export(chain((4, 4, 2), layers.ZeroPadding2D(), layers.MaxPool2D()), path)
+    file = ModelFile.read(path)
+    paddings = file.model.buffers[kernel(file).buffer]
+    paddings.data = (paddings.data.view(np.int32) * 1000).view(np.uint8)
+    path.write_bytes(file.to_bytes())
+    with pytest.raises(ValueError, match=r"\(PAD\) has the size 1,000"):
+        ll.Runner(path)
+
+
 @pytest.mark.parametrize("is_streaming", [False, True])
 def test_random_damage_is_read_or_refused(exported, is_streaming):
     step = ROOT / "tests/released/format_1/step.tflite"
