@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from lingvo_lite.keras2 import activations
+from lingvo_lite.keras2 import activations, functions
 
 Config = dict[str, Any]
 
@@ -32,7 +32,7 @@ KEPT = RECURRENT | _in_1d_to_3d(
     "RandomContrast", "RandomFlip", "RandomRotation", "RandomTranslation", "RandomZoom", "ReLU",
     "RepeatVector", "Rescaling", "Reshape", "Resizing", "SeparableConv1D", "SeparableConv2D",
     "SimpleRNNCell", "Softmax", "SpectralNormalization", "StackedRNNCells", "Subtract",
-    "TimeDistributed", "UnitNormalization",
+    "TimeDistributed",
 }  # fmt: skip
 # Another layer of Keras 3 computes what these do outside training.
 REPLACED = {
@@ -44,6 +44,7 @@ REPLACED = {
     "RandomWidth": "Identity",
     "SyncBatchNormalization": "BatchNormalization",
     "ThresholdedReLU": "ReLU",
+    "UnitNormalization": "Identity",  # `prepared` computes what it did.
 }
 REFUSED = {
     "Lambda": "it holds Python code, and no code from a file is run. In Keras 2, replace it with "
@@ -79,9 +80,11 @@ _IDLE_IN = {
     **dict.fromkeys(_in_1d_to_3d("SpatialDropout{}"), ("noise_shape",)),
     **dict.fromkeys(("RandomHeight", "RandomWidth"), ("factor", "interpolation", "seed")),
     **dict.fromkeys(("AdditiveAttention", "Attention"), ("causal",)),  # The call takes it now.
+    "Dot": ("normalize",),
     "Embedding": ("mask_zero", "sparse"),
     "Masking": ("mask_value",),
     "RandomCrop": ("seed",),
+    "UnitNormalization": ("axis",),
 }
 _RENAMED = {("LeakyReLU", "alpha"): "negative_slope", ("ThresholdedReLU", "theta"): "threshold"}
 _GONE = {
@@ -137,6 +140,40 @@ def make(entry: Config, inner: Callable[[Config], Any] | None = None) -> keras.l
     return getattr(keras.layers, REPLACED.get(kind, kind))(**settings, dtype="float32")
 
 
+def prepared(entry: Config, layer: Any, x: Any) -> Any:
+    """Returns the input of a layer, after the steps that only its namesake in Keras 2 took."""
+    kind, config = entry["class_name"], entry["config"]
+
+    def call(function: str, x: Any, **named: Any) -> Any:
+        return functions.call(function, x, named, f"{layer.name}_{function}")
+
+    if registered(kind):
+        return x
+    if kind == "TimeDistributed":  # It holds one layer, so there is no place for more steps.
+        inner = config["layer"]
+        frame = keras.Input(x.shape[2:], dtype=x.dtype)
+        if prepared(inner, layer.layer, frame) is not frame:
+            raise ValueError(
+                f"Keras 3's {inner['class_name']} differs from Keras 2's. In Keras 2, put it into "
+                "a Sequential model, and wrap that."
+            )
+    if kind in ("CenterCrop", "RandomCrop", "Resizing") and x.dtype != "float32":
+        return call("cast", x, dtype="float32")  # Keras 3 would round the results.
+    if kind == "SeparableConv1D" and config["padding"] == "causal":
+        past = layer.dilation_rate[0] * (layer.kernel_size[0] - 1)
+        name = f"{layer.name}_pad"
+        return keras.layers.ZeroPadding1D((past, 0), layer.data_format, name=name, dtype="float32")(
+            x
+        )
+    # Keras 3 scales even vectors that are shorter than 1e-6 to a length of 1.
+    if kind == "UnitNormalization":
+        return call("l2_normalize", x, axis=config["axis"])
+    if kind == "Dot" and config.get("normalize"):
+        axes = np.broadcast_to(config["axes"], 2).tolist()
+        return [call("l2_normalize", one, axis=axis) for one, axis in zip(x, axes, strict=True)]
+    return x
+
+
 def _own_layer(cls: Any, config: Config) -> keras.layers.Layer:
     # Its `from_config` may hand parts of the config to Keras, which would unpack their code.
     text = json.dumps(config, default=str)
@@ -182,6 +219,8 @@ def _settings(kind: str, config: Config) -> Config:
         )
     if kind in ("GRU", "GRUCell"):
         settings.setdefault("reset_after", False)  # The oldest files do not have the setting.
+    if kind == "SeparableConv1D" and settings["padding"] == "causal":
+        settings["padding"] = "valid"  # `prepared` adds the zeros.
     if kind == "RandomCrop":
         settings["crop_to_aspect_ratio"] = True
     if kind in ("CenterCrop", "RandomCrop", "Resizing"):

@@ -35,8 +35,6 @@ _WIDTHS = (
     "output_dim",
     "units",
 )
-# Keras 2 turned integer pictures into floats here, and Keras 3 would round the results.
-_ON_FLOATS = (keras.layers.Resizing, keras.layers.CenterCrop)
 
 
 class LayerError(ValueError):
@@ -134,12 +132,12 @@ def _as_graph(entry: Config, given: Any) -> Config:
     chain = [layer for layer in config["layers"] if layer["class_name"] != "InputLayer"]
     if given is not None:
         (x,) = _flat(given)
-        source = {"batch_input_shape": x.shape, "dtype": x.dtype}
+        known = {"batch_input_shape": x.shape, "dtype": x.dtype}
     elif config.get("build_input_shape"):
-        source = {"batch_input_shape": config["build_input_shape"]}
+        known = {"batch_input_shape": config["build_input_shape"]}
     else:
-        source = {}
-    source = _declared_input(entry) or source
+        known = {}
+    source: Config = _declared_input(entry) or known
     if not source:
         raise ValueError("its input shape is unknown. In Keras 2, build it and save it again.")
     if config["layers"][0]["class_name"] != "InputLayer":
@@ -253,8 +251,8 @@ class _Builder:
             named = named | {"use_causal_mask": True}
         if isinstance(first, list) and entry["class_name"] in layers.KEPT:
             first = [x if functions.is_tensor(x) else np.float32(x) for x in first]
-        if isinstance(layer, _ON_FLOATS) and first.dtype != "float32":
-            first = functions.call("cast", first, {"dtype": "float32"}, f"{layer.name}_to_float")
+        mask, first = self._mask_of(first), layers.prepared(entry, layer, first)
+        self._masks[id(first)] = first, mask
         result, mask = masks.call(entry, layer, first, named, self._mask_of)
         for y in _flat(result) if mask is not None else ():
             is_state = entry["class_name"] in layers.RECURRENT and y.ndim < first.ndim

@@ -111,6 +111,7 @@ def test_an_own_layer_cannot_ignore_a_mask(folder):
         ("2.15/refused_dilation_rate", r"Conv2DTranspose '.*dilation_rate=\[2, 2\]"),
         ("2.15/refused_mask", "Attention '.*returns its scores"),
         ("2.15/refused_time_major", "GRU '.*time_major=True"),
+        ("2.15/refused_wrapped", "TimeDistributed '.*UnitNormalization differs"),
         ("2.2/refused_bilinear", "UpSampling2D '.*half a pixel"),
     ],
 )

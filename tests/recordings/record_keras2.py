@@ -93,6 +93,7 @@ def convolutions():
                 layer("Conv{}", 2, 2, groups=2),
             )
     outputs.append(L.Conv1D(2, 2, padding="causal", dilation_rate=2)(inputs[0]))
+    outputs.append(L.SeparableConv1D(2, 2, padding="causal", dilation_rate=2)(inputs[0]))
     return inputs, outputs
 
 
@@ -139,6 +140,7 @@ def attention():
     return [a, b], [
         *outputs,
         L.Multiply()([a, L.GlobalMaxPooling1D()(b)]),
+        *(L.UnitNormalization()(a * 1e-7), L.Dot(2, normalize=True)([a * 1e-7, b])),
         L.Add()([a, tf.ones((1, 3, 4))]),
         L.Attention()([a, b], use_causal_mask=True),
         L.MultiHeadAttention(2, 3)(a, b, a * 2, use_causal_mask=True),
@@ -185,7 +187,9 @@ def masks():
         *each([plain, x], L.Maximum(), L.Concatenate()),
         *each(x, keeps, ends, L.TimeDistributed(L.Dense(2)), L.BatchNormalization(), L.PReLU()),
         *each(x, L.Reshape((5, 2)), L.SpatialDropout1D(0.1), L.Activation("tanh"), L.Identity()),
-        *each(x, L.Rescaling(2), L.Layer(), L.LSTM(2, return_sequences=True)),
+        *each(
+            x, L.Rescaling(2), L.Layer(), L.UnitNormalization(), L.LSTM(2, return_sequences=True)
+        ),
     ]
     # A recurrent layer shows both the values and the mask of what it reads.
     reader = {width: L.SimpleRNN(1) for width in (1, 2, 4)}
@@ -353,6 +357,7 @@ def refused():
         "Discretization": after(L.Discretization([0.0])),
         "time_major": after(L.GRU(1, time_major=True)),
         "axis": after(L.BatchNormalization([1, 2])),
+        "wrapped": after(L.TimeDistributed(L.UnitNormalization())),
         "dilation_rate": after(L.Conv2DTranspose(1, 2, dilation_rate=2), (3, 3, 1)),
         "activation": after(L.Activation(same)),
         "cumsum": wired(lambda x: tf.cumsum(x, 1)),
