@@ -78,8 +78,10 @@ class _Network(Part):
     inputs: Any = None
     """As the config nests them. A nested model takes them as a flat list."""
     masked_inputs: list[bool] = dataclasses.field(default_factory=list)
-    """A nested model takes these inputs' masks after its inputs, and so for its outputs."""
+    reads_masks: list[bool] = dataclasses.field(default_factory=list)
+    """Which of the masks on its inputs a nested model needs. It takes those as further inputs."""
     masked_outputs: list[bool] = dataclasses.field(default_factory=list)
+    """Which outputs have a mask. A nested model gives those masks as further outputs."""
     calls: int = 0
 
 
@@ -147,7 +149,8 @@ def _as_graph(entry: Config, given: Any) -> Config:
     }
     first = last = [source["name"], 0, 0]
     for layer in chain:
-        calls = listed.setdefault(_name(layer), layer | {"inbound_nodes": []})["inbound_nodes"]
+        listed.setdefault(_name(layer), layer | {"inbound_nodes": []})
+        calls = listed[_name(layer)]["inbound_nodes"]
         calls.append([last])
         last = [_name(layer), len(calls) - 1, 0]
     return config | {"layers": [*listed.values()], "input_layers": [first], "output_layers": [last]}
@@ -181,11 +184,10 @@ class _Builder:
         graph = _Graph(config)
         inputs = graph.inputs()
         if given is not None:
-            network.inputs, flat = inputs, _flat(inputs)
+            network.inputs, inputs = inputs, _flat(inputs)
             network.masked_inputs, outer = self._split_masks(_arranged(given, inputs))
             own = [keras.Input(batch_shape=mask.shape, dtype=mask.dtype) for mask in outer]
-            self._set_masks(flat, network.masked_inputs, own)
-            inputs = flat + own
+            self._set_masks(inputs, network.masked_inputs, own)
         for layer_entry, index, first, named in graph.calls():
             with _naming(layer_entry):
                 result = self._call(network, layer_entry, first, named, depth)
@@ -194,6 +196,9 @@ class _Builder:
         if given is not None:
             network.masked_outputs, made = self._split_masks(_flat(outputs))
             outputs = _flat(outputs) + made
+            read = [*outputs, *(x for call in calls_behind(outputs) for x in call.inputs)]
+            network.reads_masks = [any(x is mask for x in read) for mask in own]
+            inputs += itertools.compress(own, network.reads_masks)
         _make_names_unique(_flat(outputs))
         name = layers.clean_name(_name(entry))
         network.layer = keras.Model(unwrapped(inputs), unwrapped(outputs), name=name)
@@ -226,7 +231,8 @@ class _Builder:
             raise masks.refusal("it is a model that is called with mask=")
         if has_mask != network.masked_inputs:
             raise masks.refusal("it is a model that gets a mask in only some of its calls")
-        results = _flat(network.layer(unwrapped(inputs + given), **named))
+        inputs += itertools.compress(given, network.reads_masks)
+        results = _flat(network.layer(unwrapped(inputs), **named))
         count = len(network.masked_outputs)
         self._set_masks(results, network.masked_outputs, results[count:])
         return results[:count]
