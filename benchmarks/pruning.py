@@ -109,7 +109,7 @@ def main() -> None:
         half_the_macs(clothes, args.cache)
     elif args.part == "resnet8":
         p = ll.training.Experiment.Params().Set(data=clothes, model=ll.models.resnet8(), epochs=4)
-        twice_as_fast(Case(p, args.cache / "ResNet-8"), share=0.25, epochs=6)
+        twice_as_fast(Case(p, args.cache / "ResNet-8"), share=0.22, epochs=6)
     else:
         p = model_files.import_file("params/keywords.py").experiment()
         p.data.Set(folder=args.spoken_digits, vary=False, shift=(4, 0))

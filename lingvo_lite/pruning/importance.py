@@ -26,7 +26,7 @@ class Ranking:
     order: np.ndarray
     """The group's channels, with the most useful one first."""
     damage: np.ndarray
-    """For each width from 0 up, the expected squared error of the outputs."""
+    """For each width from 0 up: the outputs' squared error, over the share of signal left."""
 
 
 class _Observer:
@@ -36,13 +36,16 @@ class _Observer:
         self.tensor, self._places = tensor, places
         width = places.shape[1]
         self.rows, self.scatter, self.effect = 0, np.zeros((width, width)), np.zeros(width)
+        self.joint_effect = 0.0
 
     def add(self, rows: np.ndarray, effects: np.ndarray) -> None:
         """Takes centered values, and each example's change of the outputs without each channel."""
         rows = rows[:, self._places].reshape(-1, len(self.effect))
         self.rows += len(rows)
         self.scatter += rows.T @ rows
-        self.effect += np.square(effects[:, self._places].sum(1)).sum(0)
+        by_channel = effects[:, self._places].sum(1)
+        self.effect += np.square(by_channel).sum(0)
+        self.joint_effect += float(np.square(by_channel.sum(1)).sum())
 
     def correlation(self) -> np.ndarray:
         """With few rows, channels seem to predict each other by chance, so that is discounted."""
@@ -152,4 +155,22 @@ def _rank(observers: list[_Observer], width: int) -> Ranking:
         damage.append(max(0.0, damage[-1] - float(gains[best])))
         column = left[:, best] / np.sqrt(variances[:, best, None])
         left -= column[:, :, None] * column[:, None]
-    return Ranking(np.array(order), np.array(damage))
+    joint_effect = sum(observer.joint_effect for observer in observers)
+    errors = _with_pairs(np.array(damage), joint_effect)
+    return Ranking(np.array(order), _against_what_is_left(errors))
+
+
+def _with_pairs(damage: np.ndarray, joint_effect: float) -> np.ndarray:
+    """Adds the damage that removed channels do together, beyond the sum of their own.
+
+    Channels that push an output the same way, as a classifier's last ones do, would otherwise look
+    cheap. The number of such pairs grows with the square of the share that is lost.
+    """
+    lost_share = damage / max(damage[0], 1e-30)
+    return np.asarray(damage + max(0.0, joint_effect - damage[0]) * np.square(lost_share))
+
+
+def _against_what_is_left(errors: np.ndarray) -> np.ndarray:
+    """Weighs each error by the signal that still passes: training cannot widen a bottleneck."""
+    lost_share = np.minimum(errors / max(errors[0], 1e-30), 0.999)
+    return np.asarray(errors / (1 - lost_share))

@@ -8,7 +8,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.graph import tracing
-from lingvo_lite.pruning import refitting, ties
+from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.widths import Planner, next_width
 from lingvo_lite.quant.trainable import float_model
 from tests.graph.random_models import random_model
@@ -153,6 +153,13 @@ def test_removing_channels_equals_not_reading_them(seed):
         node.op = node.op.scaling_inputs(np.float32(is_read))
     x = inputs_for(model)
     assert_close(keras.tree.flatten(small(x)), graph.run(keras.tree.flatten(x)), floor=1)
+
+
+def test_losing_any_whole_layer_of_a_chain_does_the_same_damage():
+    stack = [layers.Dense(n, use_bias=False, kernel_initializer="ones") for n in (32, 4, 1)]
+    graph = tracing.trace(chain((3,), *stack), for_training=True)
+    wide, narrow = importance.rank_channels(graph, ties.find_groups(graph), [[noise(64, 3)]])
+    assert wide.damage[0] == pytest.approx(narrow.damage[0], 1e-3)
 
 
 @pytest.mark.parametrize(("resource", "fourth"), [("macs", 112), ("flash_bytes", 120)])
