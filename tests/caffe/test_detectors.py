@@ -61,7 +61,7 @@ def test_the_saved_model_and_its_file_match_opencv(name, batch_size, tmp_path, p
 
 
 def test_a_released_detector_opens(usual):
-    model = keras.models.load_model(ROOT / "tests/released/format_1/detector.keras")
+    model = keras.models.load_model(ROOT / "tests/released/format_1_additions/detector.keras")
     usual.assert_found(model(usual.x)["found"])
 
 
