@@ -3,11 +3,11 @@
 import dataclasses
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from lingvo_lite import files, hyperparams, mistakes
 from lingvo_lite.reading import pictures
@@ -17,6 +17,8 @@ from lingvo_lite.training.data import PIXELS, Data, define_test_share
 from lingvo_lite.training.layout import LabelledFile, Layout
 from lingvo_lite.training.splits import TRAIN, Splits
 from lingvo_lite.training.store import Store
+
+T = TypeVar("T")
 
 
 class FolderData(Data):
@@ -43,12 +45,6 @@ class FolderData(Data):
         define_test_share(p)
         return p
 
-    def _layout(self, validation_share: float) -> Layout:
-        """Returns every file with its class and split."""
-        found = self._scan()
-        found.divide(*self._shares(validation_share))
-        return found
-
     def _scan(self, has_classes: bool = True) -> Layout:
         p = self.params
         root = files.path_of(p.folder or "").expanduser()
@@ -66,6 +62,17 @@ class FolderData(Data):
             if mistakes.is_bug(error):
                 raise
             self._fail(str(error))
+
+    def _read_each(self, found: Layout, read: Callable[[LabelledFile], T]) -> list[T]:
+        """Returns what `read` makes of each file, and moves unreadable ones to `found.skipped`."""
+        results = {}
+        for file in found.files:
+            try:
+                results[file] = read(file)
+            except UnreadableError as error:
+                found.skipped.append(error.skipped)
+        self._keep(found, list(results))
+        return list(results.values())
 
     def _keep(self, found: Layout, readable: list[LabelledFile]) -> None:
         """Narrows `found` to the files that could be read, unless that loses a class or a split."""
@@ -101,33 +108,7 @@ class Folder(FolderData):
 
     def _stored(self, path: Path) -> np.ndarray:
         """Returns a file's example, or raises `UnreadableError` to have the file skipped."""
-        try:
-            return self._decode(files.read(path), path)
-        except tf.errors.OpError as error:
-            cause = re.sub(r"\{\{.*?\}\}|\[Op:.*", "", error.message).strip()
-            kinds = ", ".join(self._SUFFIXES)
-            self._fail(f"cannot decode '{path}' as {kinds}: {cause}. Convert or remove the file.")
-
-    def _decode(self, content: bytes, path: Path) -> np.ndarray:
         raise NotImplementedError
-
-    def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
-        return self._from_layout(self._layout(validation_share), seed)
-
-    def _from_layout(self, found: Layout, seed: int) -> Splits:
-        """Decodes the files, and moves the unreadable ones to `found.skipped`."""
-        store, readable = Store(), []
-        for file in found.files:
-            try:
-                store.append(self._stored(file.path))
-                readable.append(file)
-            except UnreadableError as error:
-                found.skipped.append(error.skipped)
-        self._keep(found, readable)
-        indices = {name: index for index, name in enumerate(found.classes)}
-        targets = np.array([indices[file.label] for file in readable], np.int32)
-        splits = self._splits(store, targets, found.classes, [f.split for f in readable], seed)
-        return dataclasses.replace(splits, skipped=found.skipped, notes=found.notes)
 
 
 class ImageFolder(Folder):
@@ -143,7 +124,15 @@ class ImageFolder(Folder):
         return p
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
-        return dataclasses.replace(super().load(seed, validation_share), normalization=PIXELS)
+        found, store = self._scan(), Store()
+        found.divide(*self._shares(validation_share))
+        self._read_each(found, lambda file: store.append(self._stored(file.path)))
+        indices = {name: index for index, name in enumerate(found.classes)}
+        targets = np.array([indices[file.label] for file in found.files], np.int32)
+        splits = self._splits(store, targets, found.classes, [f.split for f in found.files], seed)
+        return dataclasses.replace(
+            splits, skipped=found.skipped, notes=found.notes, normalization=PIXELS
+        )
 
     def _stored(self, path: Path) -> np.ndarray:
         self._require_flags("grayscale")

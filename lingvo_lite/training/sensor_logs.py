@@ -92,17 +92,14 @@ class CsvFolder(FolderData):
         columns = self._inputs(first, label_columns, found.notes)
         # Subtracting a typical value first keeps a small signal on a large offset in float32.
         origin = np.nan_to_num(first.numbers(columns)[0]) * self.params.standardize
-        store, read = Store(), []
-        for file in found.files:
-            try:
-                table = csv_table.read(file.path)
-                self._require_like(table, first, columns, label_columns)
-                read.append(
-                    self._cut(file, table, table.numbers(columns) - origin, label_columns, store)
-                )
-            except UnreadableError as error:
-                found.skipped.append(error.skipped)
-        self._keep(found, [log.file for log in read])
+        store = Store()
+
+        def cut(file: LabelledFile) -> _Log:
+            table = csv_table.read(file.path)
+            self._require_like(table, first, columns, label_columns)
+            return self._cut(file, table, table.numbers(columns) - origin, label_columns, store)
+
+        read = self._read_each(found, cut)
         if incomplete := sum(log.incomplete_rows for log in read):
             found.notes.append(f"{incomplete:,} rows lack a value or label. No window holds one.")
         y, classes = self._targets(read, label_columns)

@@ -117,15 +117,9 @@ class WavFolder(Folder):
 
     def _decoded(self, found: Layout) -> SoundLibrary:
         """Reads the files, and moves the unreadable ones to `found.skipped`."""
-        library, readable = SoundLibrary(self.params.sample_rate, self._length), []
+        library = SoundLibrary(self.params.sample_rate, self._length)
         heard, root = self._heard_classes(found), files.path_of(self.params.folder).expanduser()
-        for file in found.files:
-            try:
-                library.add(file, file.label if file.label in heard else UNKNOWN)
-                readable.append(file)
-            except UnreadableError as error:
-                found.skipped.append(error.skipped)
-        self._keep(found, readable)
+        self._read_each(found, lambda f: library.add(f, f.label if f.label in heard else UNKNOWN))
         for path in found.set_aside:
             try:
                 library.add_noise(path, path.relative_to(root).parts[:-1])
