@@ -11,6 +11,7 @@ import lingvo_lite as ll
 from lingvo_lite import files, mistakes, model_files, overwriting
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
+from lingvo_lite.hyperparams.checks import builds
 from lingvo_lite.report.score_sections import HEADINGS, spelled
 from lingvo_lite.report.tables import facts_table
 
@@ -110,10 +111,7 @@ def _read(path: Path) -> Params:
     else:
         text = files.read_text(path)
         params = model_files.blaming(path, Params.Load, text)
-    cls = params.cls if isinstance(params, Params) and "cls" in params else None
-    if not (
-        params is not None and isinstance(cls, type) and issubclass(cls, ll.training.Experiment)
-    ):
+    if not builds(params, ll.training.Experiment):
         raise ValueError(
             f"'{path}' holds no experiment. Define a function experiment() that returns "
             "ll.training.Experiment.Params()."

@@ -1,18 +1,27 @@
 """Checks on the values of Params, with messages that name the owner, the value and the rule."""
 
 import numbers
-from collections.abc import Collection, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, TypeGuard
 
 from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.params import Configurable
 from lingvo_lite.hyperparams.params import Params as _Params
+
+Fail = Callable[[str], NoReturn]
+"""Refuses a problem in the name of some Params' owner, as `Checked._fail` does."""
 
 
 def is_whole(value: Any, least: int) -> bool:
     return (
         isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
     )
+
+
+def builds(value: object, base: type) -> TypeGuard[_Params]:
+    """Whether `value` is the Params of `base` or of a subclass."""
+    cls = value.cls if isinstance(value, _Params) and "cls" in value else None
+    return isinstance(cls, type) and issubclass(cls, base)
 
 
 class Checked(Configurable):

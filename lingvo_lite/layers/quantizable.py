@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
-from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.hyperparams.checks import Checked, builds
 from lingvo_lite.tflite.quant_params import QuantParams
 
 Weights = tuple[tf.Tensor, tf.Tensor | None]
@@ -74,8 +74,7 @@ def qdomain_of(owner: Checked) -> hyperparams.Params | None:
     domain = owner.params.qdomain.default if "qdomain" in owner.params else None
     if domain is None:
         return None
-    kind = domain.cls if isinstance(domain, hyperparams.Params) and "cls" in domain else None
-    holds = isinstance(kind, type) and issubclass(kind, QuantizerFactory)
+    holds = builds(domain, QuantizerFactory)
     owner._require(holds, "qdomain.default", "must be ll.QDomain.Params(), or None.")
     domain.Instantiate()  # This checks its values.
     checked: hyperparams.Params = domain

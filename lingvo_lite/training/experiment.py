@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from lingvo_lite import files, hyperparams
 from lingvo_lite.exporting.options import Options
-from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.hyperparams.checks import Checked, builds
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
@@ -111,17 +111,17 @@ class Experiment(Checked):
         Options(params.precision, 1, params.float_io, params.target, params.stream_frames)
         self._require_count("qat.epochs", 0)
         self._require_number("qat.learning_rate", 0, 10)
-        is_domain = networks.builds(params.qat.qdomain, QDomain)
+        is_domain = builds(params.qat.qdomain, QDomain)
         self._require(is_domain, "qat.qdomain", "must be Params, such as ll.QDomain.Params().")
         QDomain(params.qat.qdomain)
         rule = "makes qat.epochs pointless. Use 'int8', or set qat.epochs=0."
         self._require(params.precision == "int8" or not params.qat.epochs, "precision", rule)
         rule = "must stay Params. Set its fields, as in budget.flash_bytes=16000."
-        self._require(networks.builds(params.budget, Budget), "budget", rule)
+        self._require(builds(params.budget, Budget), "budget", rule)
         self._budget = Budget(params.budget)
         rule = "must be 'int8' for a budget of flash or RAM. Use that, or limit budget.macs."
         self._require(params.precision == "int8" or not self._budget.limits_c, "precision", rule)
-        is_source = networks.builds(params.data, Data)
+        is_source = builds(params.data, Data)
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")
         self._data: Data = params.data.Instantiate()
 

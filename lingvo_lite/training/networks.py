@@ -1,21 +1,13 @@
 """Makes the network that an experiment's `model` describes, and checks that it suits the data."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import keras
 
 from lingvo_lite import hyperparams, model_files, ops
 from lingvo_lite.graph import tracing
+from lingvo_lite.hyperparams.checks import Fail, builds
 from lingvo_lite.training.splits import Splits
-
-Fail = Callable[[str], NoReturn]
-
-
-def builds(value: object, base: type) -> bool:
-    """Whether `value` is the Params of `base` or of a subclass."""
-    cls = value.cls if isinstance(value, hyperparams.Params) and "cls" in value else None
-    return isinstance(cls, type) and issubclass(cls, base)
 
 
 def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:

@@ -1,11 +1,10 @@
 """Checks that labels suit the task, and turns them into a model's targets."""
 
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 import numpy as np
 
-Fail = Callable[[str], NoReturn]
+from lingvo_lite.hyperparams.checks import Fail
 
 
 def encode(parts: Sequence[np.ndarray], task: str, fail: Fail) -> tuple[np.ndarray, list[str]]:
