@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lingvo_lite import wording
 from lingvo_lite.caffe.converters import CONVERTERS
 from lingvo_lite.caffe.prototxt import Layer, Net, Phase, unknown_field
-from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
 
 
@@ -60,7 +60,7 @@ def _with_shapes(net: Net, input_shapes: Mapping[str, Any]) -> dict[str, tuple[i
         made.update(layer.spec.top)
     for name, shape in input_shapes.items():
         if name not in candidates:
-            hint = keys.suggest(str(name), candidates)
+            hint = wording.suggest(str(name), candidates)
             raise ValueError(
                 f"input_shapes has {name!r}, which is no input of {net.source}. {hint}"
             )
@@ -103,7 +103,7 @@ def _leading_to(net: Net, outputs: Sequence[str]) -> Net:
     known = [*net.inputs, *(top for layer in net.layers for top in layer.spec.top)]
     for name in outputs or [""]:
         if name not in known:
-            hint = keys.suggest(str(name), known)
+            hint = wording.suggest(str(name), known)
             raise ValueError(f"outputs has {name!r}, which is no blob of {net.source}. {hint}")
     needed, kept = set(outputs), []
     for layer in reversed(net.layers):

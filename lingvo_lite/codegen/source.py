@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from lingvo_lite import c_text
+from lingvo_lite import c_text, wording
 from lingvo_lite.codegen import generic, listening  # noqa: F401  `generic` fills EMITTERS.
 from lingvo_lite.codegen.cores import Core, choose_kernel
 from lingvo_lite.codegen.fusion import fuse
@@ -94,9 +94,8 @@ def require_kernels(file: ModelFile) -> None:
             layer = names.get((operator.outputs or [-1])[0], "")
             lacking.append(f"{' '.join([*types, op])} in layer {layer!r}")
     if lacking:
-        more = f" and {len(lacking) - 8} more" * (len(lacking) > 8)
         raise ValueError(
-            f"{file.source} has ops without a C kernel: {', '.join(lacking[:8])}{more}. Export "
+            f"{file.source} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
             "with target='micro', and change such layers, or run the file on TFLite Micro."
         )
 

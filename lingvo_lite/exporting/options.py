@@ -5,9 +5,9 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
+from lingvo_lite import wording
 from lingvo_lite.exporting.labels import Labels
 from lingvo_lite.exporting.normalization import Normalizations
-from lingvo_lite.hyperparams import keys
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Shape
 from lingvo_lite.quant.weight_bits import RULE, WeightBits, asks_for_int4, is_valid
@@ -35,7 +35,7 @@ class Options:
     def __post_init__(self) -> None:
         for key, choices in (("precision", PRECISIONS), ("target", RUNTIMES)):
             if (value := getattr(self, key)) not in choices:
-                hint = keys.suggest(str(value), choices)
+                hint = wording.suggest(str(value), choices)
                 raise ValueError(f"{key}={value!r:.80} is unknown. {hint}")
         for key in ("batch_size", "stream_frames"):
             if (value := getattr(self, key)) is not None and not is_whole(value, 1):

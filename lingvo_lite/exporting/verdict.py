@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from lingvo_lite import wording
 from lingvo_lite.report.grading import Grade
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
@@ -48,8 +49,7 @@ def _channels(indices: Sequence[int]) -> str:
         return f"channel {indices[0]}"
     if indices[-1] - indices[0] == len(indices) - 1:
         return f"channels {indices[0]} to {indices[-1]}"
-    more = f" and {len(indices) - 6} more" if len(indices) > 6 else ""
-    return f"channels {', '.join(map(str, indices[:6]))}{more}"
+    return f"channels {wording.first_few(map(str, indices), 6)}"
 
 
 @dataclasses.dataclass(frozen=True)

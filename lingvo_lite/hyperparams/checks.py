@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeGuard
 
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import wording
 from lingvo_lite.hyperparams.params import Configurable
 from lingvo_lite.hyperparams.params import Params as _Params
 
@@ -40,7 +40,7 @@ class Checked(Configurable):
     def _require_choice(self, key: str, choices: Collection[str]) -> None:
         value = self.params.Get(key)
         if not isinstance(value, str) or value not in choices:
-            self._require(False, key, f"is unknown. {keys.suggest(str(value), choices)}")
+            self._require(False, key, f"is unknown. {wording.suggest(str(value), choices)}")
 
     def _require_flags(self, *flags: str) -> None:
         for key in flags:

@@ -1,9 +1,7 @@
 """Paths into a Params tree, such as `blocks[0].heads['x'].dim`."""
 
 import ast
-import difflib
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 NAME = re.compile(r"[a-z_][a-z0-9_]*")
@@ -49,13 +47,3 @@ def _parse_index(text: str | None) -> int | str | None:
         except SyntaxError:
             raise UnknownKeyError(f"The index {text} is no valid string.") from None
     return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """Returns a sentence that offers the nearest of `known`, or all of them."""
-    known = sorted(known)
-    by_lower_case = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower(), by_lower_case, n=3)
-    if near:
-        return f"Did you mean {' or '.join(repr(by_lower_case[name]) for name in near)}?"
-    return f"Choose from: {', '.join(known) or '(none)'}."

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from lingvo_lite import lazy
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import lazy, wording
 
 _LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
 _families: list[type] = []
@@ -38,7 +37,7 @@ def find(path: str) -> type:
     if wanted not in (known := _known()):
         raise ValueError(
             f"{path!r} is not a registered class. If it is your own layer, import its module "
-            f"first. {keys.suggest(wanted, known)}"
+            f"first. {wording.suggest(wanted, known)}"
         )
     return known[wanted]
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lingvo_lite import wording
 from lingvo_lite.hyperparams import keys, registry
 
 Self = TypeVar("Self", bound="Tree")
@@ -97,7 +98,7 @@ class Tree:
     def _require_defined(self, name: str, key: str) -> None:
         if name not in self._values:
             where = "" if name == key else f" in {key!r}"
-            hint = keys.suggest(name, self._values)
+            hint = wording.suggest(name, self._values)
             raise keys.UnknownKeyError(f"Unknown parameter {name!r}{where}. {hint}")
 
     def _locate(self, key: str) -> tuple["Tree", str]:

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import wording
 from lingvo_lite.hyperparams.params import Params
 
 
@@ -58,7 +58,7 @@ def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
     if init.method not in _METHODS:
         raise ValueError(
             f"params_init.method={init.method!r} is unknown. "
-            f"{keys.suggest(str(init.method), _METHODS)}"
+            f"{wording.suggest(str(init.method), _METHODS)}"
         )
     if init.custom_v_init is not None:
         raise ValueError("params_init.custom_v_init is not supported. Assign the weight instead.")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import keras
 
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import wording
 from lingvo_lite.layers.wiring import LinkedLayer
 
 _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
@@ -31,7 +31,7 @@ class Theta:
             known = [key for key in own if _viewed(getattr(self._layer, key)) is not None]
             raise AttributeError(
                 f"Layer {self._layer.name!r} has no variable or child {name!r}. "
-                f"{keys.suggest(name, known)}"
+                f"{wording.suggest(name, known)}"
             )
         return value
 

@@ -5,8 +5,7 @@ import zlib
 
 import keras
 
-from lingvo_lite import hyperparams
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import hyperparams, wording
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.base import define_inherited, inherit, policy_name
 
@@ -78,7 +77,7 @@ class KerasLayer(Checked):
                 self._fail(
                     f"args holds {value!r:.200}, but such a dict has only `config` and the "
                     "`class_name` of an initializer, regularizer or constraint of Keras. "
-                    + keys.suggest(str(value.get("class_name")), known)
+                    + wording.suggest(str(value.get("class_name")), known)
                 )
         if isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 import keras
 
+from lingvo_lite import wording
 from lingvo_lite.graph.expansion import layer_of
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.opaque import Opaque
-from lingvo_lite.hyperparams import keys
 from lingvo_lite.layers.keras_internals import sublayers
 
 
@@ -28,7 +28,7 @@ def known_names(graph: Graph, model: keras.Model) -> list[str]:
 def require_names(names: Iterable[str], known: Sequence[str], key: str = "float_layers") -> None:
     for name in names:
         if name not in known:
-            hint = keys.suggest(name, known)
+            hint = wording.suggest(name, known)
             raise ValueError(f"{key} has {name!r}, which is no layer of the model. {hint}")
 
 

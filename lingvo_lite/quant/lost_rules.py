@@ -2,6 +2,7 @@
 
 import keras
 
+from lingvo_lite import wording
 from lingvo_lite.graph.ir import Graph, Source
 from lingvo_lite.layers.keras_internals import sublayers
 
@@ -43,5 +44,4 @@ def _renormalizes(source: Source) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    rest = f" and {len(names) - 5} more" if names[5:] else ""
-    return ", ".join(map(repr, names[:5])) + rest
+    return wording.first_few(map(repr, names), 5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lingvo_lite import wording
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.summary import Summary
 
@@ -13,9 +14,8 @@ def app_rows(app: AppMetadata, summary: Summary) -> list[tuple[str, str]]:
     rows = [("Normalization", f"{name}: {formula}") for name, formula in app.normalization.items()]
     for name, labels in app.labels.items():
         # Quotes show where a label ends, and keep its control characters from the terminal.
-        shown = ", ".join(f"{label!r:.60}" for label in labels[:_SHOWN_LABELS])
-        rest = f" and {len(labels) - _SHOWN_LABELS:,} more" if labels[_SHOWN_LABELS:] else ""
-        rows.append(("Labels", f"{name}: {shown}{rest}"))
+        shown = wording.first_few((f"{label!r:.60}" for label in labels), _SHOWN_LABELS)
+        rows.append(("Labels", f"{name}: {shown}"))
     if needs := mediapipe_needs(app, summary):
         rows.append(("MediaPipe", f"It cannot use this file. It needs {'; and '.join(needs)}."))
     return rows

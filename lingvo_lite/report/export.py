@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import rich.table
 
+from lingvo_lite import wording
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
@@ -22,6 +23,8 @@ from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.ports import Port
 from lingvo_lite.tflite.summary import Summary
+
+_MOST_LISTED = 4
 
 
 def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, str]]:
@@ -41,17 +44,13 @@ def _describe(port: Port) -> str:
     return f"{port.name} {list(port.shape)} {port.stored_dtype}{scaling}"
 
 
-def _some(names: Sequence[str], most: int = 4) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def _by_layer(float_ops: Sequence[str], most: int = 4) -> str:
-    """Lists the ops, but only counts those of a layer that has more than `most`."""
+def _by_layer(float_ops: Sequence[str]) -> str:
+    """Lists the ops, but only counts those of a layer that has many."""
     layers: dict[str, list[str]] = {}
     for text in float_ops:
         layers.setdefault(text.partition(" in ")[2].partition(":")[0], []).append(text)
     return ", ".join(
-        f"{len(texts)} ops in {layer}" if len(texts) > most else ", ".join(texts)
+        f"{len(texts)} ops in {layer}" if len(texts) > _MOST_LISTED else ", ".join(texts)
         for layer, texts in layers.items()
     )
 
@@ -179,11 +178,13 @@ class Report:
         rows = [("File", f"{self.path} ({self.precision})"), ("Size", f"{self.size_bytes:,} bytes")]
         rows += summary_rows(self._summary, self._stream.get("states", 0)) + self._device_rows()
         rows += [
-            ("Rewrite", f"{rewrite} ({len(names)}): {_some(names)}")
+            ("Rewrite", f"{rewrite} ({len(names)}): {wording.first_few(names, _MOST_LISTED)}")
             for rewrite, names in self.rewrites.items()
         ]
         if narrow := [layer for layer, bits in self.weight_bits.items() if bits == 4]:
-            rows.append(("Weights", f"int4 ({len(narrow)}): {_some(narrow)}"))
+            rows.append(
+                ("Weights", f"int4 ({len(narrow)}): {wording.first_few(narrow, _MOST_LISTED)}")
+            )
         rows += kept_rows(self.kept_layers)
         if self.float_ops:
             rows.append(("In float", _by_layer(self.float_ops)))

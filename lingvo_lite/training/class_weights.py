@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import wording
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.training.splits import TRAIN, Splits
 
@@ -30,7 +30,7 @@ def resolve(given: Any, splits: Splits) -> np.ndarray | None:
         # As in Keras, a whole number is the index of a class.
         is_index = is_whole(key, 0) and key < len(weights)
         if not is_index and key not in splits.classes:
-            fail(f"has {key!r}, which is no class. {keys.suggest(str(key), splits.classes)}")
+            fail(f"has {key!r}, which is no class. {wording.suggest(str(key), splits.classes)}")
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
             fail(f"gives {key!r} the weight {weight!r}. Give a number from 0 up.")
         weights[key if is_index else splits.classes.index(key)] = weight

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from lingvo_lite import hyperparams
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import hyperparams, wording
 
 
 class Monitor:
@@ -16,7 +15,7 @@ class Monitor:
         if self.name not in figures:
             raise ValueError(
                 f"Experiment: monitor={self.name!r:.200} is no figure of this run. "
-                + keys.suggest(str(self.name), figures)
+                + wording.suggest(str(self.name), figures)
             )
         if self._patience is not None and self.name.startswith("val_") and not has_validation:
             raise ValueError(

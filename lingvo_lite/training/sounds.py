@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import files, hyperparams
-from lingvo_lite.hyperparams import keys
+from lingvo_lite import files, hyperparams, wording
 from lingvo_lite.reading import sounds
 from lingvo_lite.reading.listing import UnreadableError
 from lingvo_lite.sound.corpus import NOISE, SILENCE, UNKNOWN, Corpus
@@ -138,7 +137,7 @@ class WavFolder(Folder):
         classes = found.classes
         for word in named:
             if word not in classes:
-                hint = keys.suggest(word, classes)
+                hint = wording.suggest(word, classes)
                 self._require(False, "keywords", f"names {word!r}, which is no class. {hint}")
         return [*named, SILENCE] if named else classes
 
