@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite.naming import UniqueNames
+
 Shape = tuple[int | None, ...]
 """None stands for a size that is open."""
 Batch = list[np.ndarray]
@@ -46,21 +48,6 @@ def any_input_keys() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         yield
-
-
-class UniqueNames:
-    """Hands out each name once, numbering the repeats."""
-
-    def __init__(self) -> None:
-        self._repeats: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._repeats:
-            self._repeats[wanted] += 1
-            name = f"{wanted}_{self._repeats[wanted]}"
-        self._repeats[name] = 0
-        return name
 
 
 @dataclasses.dataclass(frozen=True)

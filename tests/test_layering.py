@@ -7,14 +7,14 @@ from tests.helpers import ROOT
 
 # A part may import only itself and those before it.
 ORDER = [
-    "lazy", "mistakes", "wording",
+    "lazy", "mistakes", "wording", "naming",
     "files", "overwriting",
     "c_text", "interface", "reading", "hyperparams", "tflite", "runtime", "sound", "report", "ops",
     "layers", "keras2", "model_files", "graph", "quant", "models", "caffe", "dumps", "codegen",
     "exporting", "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [
-    "__init__", "lazy", "mistakes", "wording", "files", "overwriting",
+    "__init__", "lazy", "mistakes", "wording", "naming", "files", "overwriting",
     "c_text", "interface", "model_files", "hyperparams",
     "reading", "tflite", "runtime", "sound", "report", "codegen", "cli",
 ]  # fmt: skip

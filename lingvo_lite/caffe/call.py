@@ -12,7 +12,7 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.caffe.functions import NEED_FLOAT, Function
 from lingvo_lite.caffe.weights import Sizes, Weights
 from lingvo_lite.graph.op_layer import OpLayer
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.quant.observers import FloatMark
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -6,7 +6,7 @@ from lingvo_lite import c_text
 from lingvo_lite.codegen.listening import Listening
 from lingvo_lite.codegen.micro_header import port_macros
 from lingvo_lite.codegen.program import wrapped
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import Port, ports

@@ -13,7 +13,7 @@ from lingvo_lite import c_text
 from lingvo_lite.codegen import fixed_point
 from lingvo_lite.codegen.memory import Memory
 from lingvo_lite.codegen.section import Section
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams

@@ -9,7 +9,7 @@ from importlib import resources
 import numpy as np
 
 from lingvo_lite import c_text
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 
 # What newlib's functions add to the flash. `float` stands for arithmetic on a core without an FPU.
 _LIBRARY_BYTES = {

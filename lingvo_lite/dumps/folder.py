@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lingvo_lite import files, model_files
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 
 LAYOUTS = ("chw", "hwc")
 FORMATS = ("txt", "npy")

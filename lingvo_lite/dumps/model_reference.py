@@ -11,7 +11,7 @@ from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Node, Tensor
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.quant.simulation import Simulation
 
 

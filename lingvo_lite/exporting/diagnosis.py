@@ -11,6 +11,7 @@ from lingvo_lite.exporting.check import Reference, stacked
 from lingvo_lite.exporting.comparison import compare_graph
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.graph.ir import Graph
+from lingvo_lite.naming import unexpanded
 from lingvo_lite.quant.weight_bits import asks_for_int4
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.grading import Grade, grade
@@ -120,7 +121,7 @@ class Diagnosis:
             return "Use precision='float32'."
         worst = max(layers, key=lambda layer: layer.cost)
         name, is_input = (
-            traits.layer_name(worst.name),
+            unexpanded(worst.name),
             worst.name in self.graph.input_interface.names,
         )
         causes = f"{'Input' if is_input else 'Layer'} {name!r} causes {worst.cost:.0%} of the noise"

@@ -10,14 +10,13 @@ from lingvo_lite import ops
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.probe import Probe
 from lingvo_lite.graph.composites import can_unroll
-from lingvo_lite.graph.expansion import layer_of
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.rewrites import Changes
 from lingvo_lite.graph.rewrites.legalize_for_micro import breaks_a_port
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.interface import Batch
-from lingvo_lite.quant.float_layers import whole_layer
+from lingvo_lite.naming import unexpanded, whole_layer
 from lingvo_lite.quant.integers import runs_in_integers
 from lingvo_lite.quant.layerwise_rounding import (
     KernelNode,
@@ -46,7 +45,9 @@ class FourBits:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
         named = [node for node in graph.nodes() if bits_of(node, options.weight_bits) == 4]
-        self._unknown_layers = {layer_of(node) for node in named if isinstance(node.op, Opaque)}
+        self._unknown_layers = {
+            unexpanded(node.name) for node in named if isinstance(node.op, Opaque)
+        }
         for node in filter(can_be_int4, named):
             node.op = node.op.replace(weight_bits=4)
         self._named: list[KernelNode] = []
@@ -54,7 +55,7 @@ class FourBits:
     def set_aside(self) -> None:
         """Puts every kernel back to 8 bits, at which calibration chooses its refinements."""
         for node in self._graph.each(ops.Conv, ops.Dense):
-            is_named = node.op.weight_bits == 4 or layer_of(node) in self._unknown_layers
+            is_named = node.op.weight_bits == 4 or unexpanded(node.name) in self._unknown_layers
             if is_named or self._options.weight_bits == 4:
                 self._named.append(node)
             node.op = node.op.replace(weight_bits=8)

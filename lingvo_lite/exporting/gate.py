@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.expansion import layer_of
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.writing import Written, operands
 from lingvo_lite.interface import Batch
+from lingvo_lite.naming import unexpanded
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
@@ -115,9 +115,9 @@ class Gate:
                 self._refuse(tensor.producer, "changes its result when no op before it is watched")
 
     def _refuse(self, node: Node, fault: str) -> NoReturn:
-        builtin = operands.describe(node).builtin
+        builtin, layer = operands.describe(node).builtin, unexpanded(node.name)
         raise ValueError(
-            f"{self._source} is wrong on {self._runtime}: {builtin} in layer {layer_of(node)!r} "
+            f"{self._source} is wrong on {self._runtime}: {builtin} in layer {layer!r} "
             f"{fault}, which is more than rounding explains. No file was written. Replace that "
             "layer, or try another precision or target."
         )

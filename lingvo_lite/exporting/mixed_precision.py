@@ -16,8 +16,8 @@ from lingvo_lite.exporting.probe import Probe
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.interface import Batch
+from lingvo_lite.naming import whole_layer
 from lingvo_lite.quant import calibration, weights
-from lingvo_lite.quant.float_layers import whole_layer
 from lingvo_lite.quant.widths import Plan, Widths, strip
 from lingvo_lite.report import progress
 from lingvo_lite.report.grading import Grade, grade

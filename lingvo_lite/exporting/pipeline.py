@@ -12,9 +12,8 @@ from lingvo_lite.graph.read_back.for_streaming import open_for_streaming
 from lingvo_lite.graph.rewrites.stream import stream
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.graph.timeline import Timeline
-from lingvo_lite.interface import UniqueNames
+from lingvo_lite.naming import UniqueNames, unexpanded, whole_layer
 from lingvo_lite.quant import placement, raw_inputs
-from lingvo_lite.quant.float_layers import whole_layer
 from lingvo_lite.quant.weight_bits import asks_for_int4
 from lingvo_lite.tflite.app_metadata import AppMetadata
 
@@ -132,7 +131,7 @@ class Pipeline:
 
     def _note(self, changes: rewrites.Changes) -> None:
         for title, names in changes.items():
-            layers = [name.partition(":")[0] for name in names]
+            layers = list(map(unexpanded, names))
             self.changes[title] = list(dict.fromkeys(self.changes.get(title, []) + layers))
 
     def stream(self, timeline: Timeline, frames: int) -> None:

@@ -4,6 +4,7 @@ import keras
 
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.naming import unexpanded
 
 
 def keeps_examples_apart(graph: Graph) -> bool:
@@ -45,9 +46,4 @@ def layer_of(output: Tensor) -> str:
     node = output.producer
     while node and isinstance(node.op, ops.Requantize) and node.input.producer:
         node = node.input.producer
-    return layer_name(node.name) if node else "input"
-
-
-def layer_name(node_name: str) -> str:
-    """Returns the name without the suffix that the converter's ops get."""
-    return node_name.partition(":")[0]
+    return unexpanded(node.name) if node else "input"

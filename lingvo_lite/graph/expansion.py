@@ -9,13 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 from lingvo_lite import ops
 from lingvo_lite.graph.builtin_op import BuiltinOp
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.naming import unexpanded
 from lingvo_lite.tflite.builder import make_options
 from lingvo_lite.tflite.quant_params import QuantParams
-
-
-def layer_of(node: Node) -> str:
-    """Returns the name of the layer that `node` is, or is a part of."""
-    return node.name.partition(":")[0]
 
 
 class Expansion:
@@ -27,7 +23,7 @@ class Expansion:
 
     def add_node(self, op: ops.Op, inputs: Sequence[Tensor], outputs: list[Tensor]) -> Node:
         suffix = ":" if inputs else ":constant"
-        part = self.graph.add_node(op, inputs, outputs, layer_of(self.node) + suffix)
+        part = self.graph.add_node(op, inputs, outputs, unexpanded(self.node.name) + suffix)
         part.name = part.name.replace(":_", ":")
         part.within, part.exemption = self.node.within, self.node.exemption
         self._parts.add(part)

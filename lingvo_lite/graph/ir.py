@@ -13,7 +13,8 @@ import tensorflow as tf
 from typing_extensions import TypeVar
 
 from lingvo_lite import ops
-from lingvo_lite.interface import Interface, UniqueNames
+from lingvo_lite.interface import Interface
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.ops.fake_quant import Value
 from lingvo_lite.tflite.builtins import BUILTINS, Builtin, Scaling
 from lingvo_lite.tflite.quant_params import QuantParams

@@ -5,15 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 import keras
 
 from lingvo_lite import wording
-from lingvo_lite.graph.expansion import layer_of
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.keras_internals import sublayers
-
-
-def whole_layer(name: str) -> str:
-    """Returns the layer's name for that of one of its parts, as reports show them."""
-    return name.partition(":")[0].partition("/")[0]
+from lingvo_lite.naming import whole_layer
 
 
 def layer_names(model: keras.layers.Layer) -> list[str]:
@@ -34,7 +29,7 @@ def require_names(names: Iterable[str], known: Sequence[str], key: str = "float_
 
 def names_of(node: Node) -> list[str]:
     """Returns the blocks around `node`, its layer, and those inside it, the outermost first."""
-    own = [*node.within, whole_layer(layer_of(node))]
+    own = [*node.within, whole_layer(node.name)]
     if node.source:
         own.append(node.source.layer.name)
     if isinstance(node.op, Opaque) and isinstance(node.op.operation, keras.layers.Layer):

@@ -12,6 +12,7 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
 from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.observers import FloatMark, RangeLayer
 
@@ -51,7 +52,7 @@ class Builder:
         self.graph = graph
         self.symbols: dict[Tensor, Any] = {}
         self._copies: dict[int, Any] = {}
-        self._names = interface.UniqueNames()
+        self._names = UniqueNames()
 
     @interface.any_input_keys()
     def model(self) -> keras.Model:

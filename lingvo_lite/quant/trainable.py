@@ -16,10 +16,11 @@ from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.naming import whole_layer
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.quant import calibration, placement, raw_inputs
 from lingvo_lite.quant.composite_layer import CompositeLayer
-from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names, whole_layer
+from lingvo_lite.quant.float_layers import belongs_to, layer_names, require_names
 from lingvo_lite.quant.int4_training import resolved, round_start
 from lingvo_lite.quant.kernels import Kernels
 from lingvo_lite.quant.lost_rules import lost_training_rules

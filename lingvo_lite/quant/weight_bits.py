@@ -8,7 +8,8 @@ from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.quant.float_layers import known_names, names_of, require_names, whole_layer
+from lingvo_lite.naming import whole_layer
+from lingvo_lite.quant.float_layers import known_names, names_of, require_names
 
 WeightBits = int | Mapping[str, int]
 

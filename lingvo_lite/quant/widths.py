@@ -8,9 +8,9 @@ from typing import Literal
 from lingvo_lite import ops
 from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Node, Tensor
+from lingvo_lite.naming import whole_layer
 from lingvo_lite.quant import placement, weights
 from lingvo_lite.quant.calibration import Calibrated
-from lingvo_lite.quant.float_layers import whole_layer
 from lingvo_lite.quant.statistics import Extremes
 from lingvo_lite.tflite.quant_params import QuantParams
 

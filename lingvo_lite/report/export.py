@@ -11,6 +11,7 @@ import numpy as np
 import rich.table
 
 from lingvo_lite import wording
+from lingvo_lite.naming import unexpanded
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
@@ -48,7 +49,7 @@ def _by_layer(float_ops: Sequence[str]) -> str:
     """Lists the ops, but only counts those of a layer that has many."""
     layers: dict[str, list[str]] = {}
     for text in float_ops:
-        layers.setdefault(text.partition(" in ")[2].partition(":")[0], []).append(text)
+        layers.setdefault(unexpanded(text.partition(" in ")[2]), []).append(text)
     return ", ".join(
         f"{len(texts)} ops in {layer}" if len(texts) > _MOST_LISTED else ", ".join(texts)
         for layer, texts in layers.items()

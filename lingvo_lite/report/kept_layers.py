@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from lingvo_lite.naming import whole_layer
 from lingvo_lite.tflite.summary import Summary
 
 _MOST_ROWS = 12
@@ -29,7 +30,7 @@ def measure_kept(precisions: Mapping[str, str], summary: Summary) -> list[KeptLa
     """Returns the named layers that have ops in the file, in the order in which they run."""
     costs: dict[str, tuple[int, int]] = {}
     for op in summary.operators:
-        if (name := op.layer.partition(":")[0].partition("/")[0]) in precisions:
+        if (name := whole_layer(op.layer)) in precisions:
             size, macs = costs.get(name, (0, 0))
             costs[name] = size + op.weight_bytes, macs + op.macs
     return [

@@ -11,7 +11,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import files
-from lingvo_lite.interface import Shape, UniqueNames
+from lingvo_lite.interface import Shape
+from lingvo_lite.naming import UniqueNames
 from lingvo_lite.tflite import enums, own_metadata, validation
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
