@@ -26,7 +26,7 @@ _LEGALIZED = "legalize for Micro"
 
 def open_up(graph: Graph, options: Options) -> rewrites.Changes:
     """Makes every tensor that holds new values in the file a tensor of `graph`."""
-    read_back(graph, options.shapes(tensor.shape for tensor in graph.inputs))
+    read_back(graph, options.input_shapes(graph))
     spell_out_frames(graph)
     spell_out_lookups(graph)
     spell_out_masks(graph)

@@ -37,9 +37,9 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: 
     Some samples are first kept out of the ranges and the fits, to choose the refinements by. Those
     that are chosen are then fitted again, on all samples.
     """
-    shapes = options.shapes(tensor.shape for tensor in graph.inputs)
+    shapes = options.input_shapes(graph)
+    recipe = _Recipe(equalizes=False, refines_rounding=not graph.is_quantized)
     if not all(map(can_unroll, graph.nodes())):  # No file can hold this stream's whole clips.
-        recipe = _Recipe(equalizes=False, refines_rounding=not graph.is_quantized)
         trained = {node: node.op for node in graph.each(ops.Composite) if node.op.peaks}
         found = calibration.measure(graph, samples.batches())
         for node, op in trained.items():
@@ -48,7 +48,7 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: 
     _observe_composites(graph, samples.batches(shapes), options)
     fitting, validation = (p.batches(shapes) for p in samples.split(1 / 4, _validated(graph)))
     tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-    probe = Probe(graph, tensors, Options("float32", options.batch_size))
+    probe = Probe(graph, tensors, options.in_float())
     found = calibration.observe(probe.values(progress.track(fitting, "Calibrating")))
     wanted: dict[Tensor, list[np.ndarray]] = {tensor: [] for tensor in graph.outputs}
 
@@ -59,7 +59,6 @@ def calibrate(graph: Graph, groups: Sequence[Group], samples: Samples, options: 
             yield tensor, values
 
     unseen = calibration.observe(keeping_outputs())
-    recipe = _Recipe(equalizes=False, refines_rounding=not graph.is_quantized)
     if options.bits == 8 and not graph.is_quantized and validation:
         recipe = _Validation(graph, groups, found, validation, wanted, options).best_recipe()
     found |= {tensor: found[tensor] | statistics for tensor, statistics in unseen.items()}
@@ -71,7 +70,7 @@ def _observe_composites(graph: Graph, batches: Sequence[Batch], options: Options
     tensors = list(dict.fromkeys(tensor for node in nodes for tensor in node.inputs))
     if not nodes:
         return
-    values = Probe(graph, tensors, Options("float32", options.batch_size)).values(batches)
+    values = Probe(graph, tensors, options.in_float()).values(batches)
     while known := dict(itertools.islice(values, len(tensors))):
         for node in nodes:
             calibration.observe_inside(node, [known[tensor] for tensor in node.inputs])
@@ -103,7 +102,7 @@ def calibrate_stream(
     states = graph.inputs[count:]
     observed = [tensor for group in groups for tensor in group.observed]
     next_states = graph.outputs[len(graph.outputs) - len(states) :]
-    probe = Probe(graph, observed + next_states, Options("float32", options.batch_size))
+    probe = Probe(graph, observed + next_states, options.in_float())
     steps = sum(clip[0].shape[1] // frames for clip in clips)
 
     def values() -> Iterator[tuple[Tensor, np.ndarray]]:

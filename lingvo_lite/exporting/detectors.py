@@ -47,7 +47,7 @@ class _Decoder(NamedTuple):
         """Returns what the model decodes from batches of the backbone's outputs."""
         return np.concatenate([self.layer([y[self.offsets], y[self.scores]]) for y in batches])
 
-    def compiled(self, sources: Sequence[Tensor], batch_size: int | None) -> Graph:
+    def compiled(self, sources: Sequence[Tensor], options: Options) -> Graph:
         """Returns the decoding alone as builtin ops, after trying those on noise.
 
         The model may detect nothing in the inputs of the check, which would leave them untried.
@@ -56,7 +56,7 @@ class _Decoder(NamedTuple):
         part = Graph(node.name, inputs, Interface(None))
         part.outputs = [Tensor(node.output.shape)]
         part.add_node(node.op, inputs, part.outputs, node.name).exemption = "float"
-        backend.compile_graph(part, Options("float32", batch_size))
+        backend.compile_graph(part, options.in_float())
         rng = np.random.default_rng(0)
         noise = [rng.uniform(-1, 1, [n or 2 for n in x.shape]).astype("float32") for x in inputs]
         noise[1] += max(self.least_score, 0)
@@ -135,7 +135,7 @@ class Detectors:
         whole = backbone.copy()[0]
         for decoder in self._decoders:
             sources = [whole.outputs[decoder.offsets], whole.outputs[decoder.scores]]
-            part = decoder.compiled(sources, options.batch_size)
+            part = decoder.compiled(sources, options)
             for x, source in zip(part.inputs, sources, strict=True):
                 if source.quant and source.producer:
                     source = Expansion(whole, source.producer).add(ops.Requantize(), source)

@@ -219,7 +219,7 @@ def _attempt(
         latency_ms=timing.interleaved_ms([loaded.engine], rounds=3, seconds=0.01)[0],
         rewrites=pipeline.changes,
         warnings=notes,
-        arena_bytes=getattr(loaded.engine, "arena_bytes", None),
+        arena_bytes=loaded.engine.arena_bytes,
         weight_bits=pipeline.weight_bits,
         _summary=Summary.of(loaded.file),
         _errors=errors,

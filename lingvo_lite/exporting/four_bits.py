@@ -68,7 +68,7 @@ class FourBits:
             return {}
         # Wider convolutions are fitted too, since they can take back some of the errors before.
         others = [node for node in graph.each(ops.Conv) if _is_roundable(node, options.target)]
-        batches = samples.batches(options.shapes(tensor.shape for tensor in graph.inputs))
+        batches = samples.batches(options.input_shapes(graph))
         if options.weight_bits == 4 and len(narrow) > 1:
             narrow = _least_harmful(graph, narrow, batches, options)
         bits = dict.fromkeys(others, 8) | dict.fromkeys(narrow, 4)
@@ -106,7 +106,7 @@ class _Harm:
     """Measures the noise that some rounded kernels add to the outputs of a graph in float."""
 
     def __init__(self, graph: Graph, batches: Sequence[Batch], options: Options) -> None:
-        self._graph, self._options = graph, Options("float32", options.batch_size)
+        self._graph, self._options = graph, options.in_float()
         self._batches = batches
         self._wanted = self._outputs({})
 

@@ -18,6 +18,7 @@ from lingvo_lite.graph.samples import Samples
 from lingvo_lite.interface import Batch
 from lingvo_lite.naming import whole_layer
 from lingvo_lite.quant import calibration, weights
+from lingvo_lite.quant.layerwise_rounding import spread
 from lingvo_lite.quant.widths import Plan, Widths, strip
 from lingvo_lite.report import progress
 from lingvo_lite.report.grading import Grade, grade
@@ -85,9 +86,9 @@ def _limit(options: Options) -> tuple[str, str]:
 class _Search:
     def __init__(self, graph: Graph, samples: Samples, options: Options) -> None:
         self._graph, self._options = graph, options
-        self._batches = samples.batches(options.shapes(tensor.shape for tensor in graph.inputs))
-        self._judged = _spread(self._batches, len(samples), _macs(graph.nodes()))
-        self._in_float = Options("float32", options.batch_size)
+        self._batches = samples.batches(options.input_shapes(graph))
+        self._judged = _affordable(self._batches, len(samples), _macs(graph.nodes()))
+        self._in_float = options.in_float()
 
     def run(self) -> Plan:
         graph, options = self._graph, self._options
@@ -190,11 +191,10 @@ def _in_float(layers: Iterable[str]) -> Plan:
     return dict.fromkeys(layers, "float32")
 
 
-def _spread(batches: list[Batch], examples: int, macs: int) -> list[Batch]:
+def _affordable(batches: list[Batch], examples: int, macs: int) -> list[Batch]:
     """Returns batches from all over, as many as a trial has time for."""
     wanted = min(max(_MACS_A_TRIAL // (macs + 1), _FEWEST_EXAMPLES), _MOST_EXAMPLES, examples)
-    count = math.ceil(len(batches) * wanted / examples)
-    return [batches[index] for index in np.linspace(0, len(batches) - 1, count).astype(int)]
+    return spread(batches, math.ceil(len(batches) * wanted / examples))
 
 
 def _outputs(graph: Graph, options: Options, batches: Sequence[Batch]) -> list[Batch]:

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lingvo_lite import wording
 from lingvo_lite.exporting.labels import Labels
 from lingvo_lite.exporting.normalization import Normalizations
+from lingvo_lite.graph.ir import Graph
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.interface import Shape
 from lingvo_lite.quant.weight_bits import RULE, WeightBits, asks_for_int4, is_valid
@@ -66,6 +67,11 @@ class Options:
         """Of the activations, if they are integers."""
         return {"int8": 8, "int16x8": 16}.get(self.precision)
 
-    def shapes(self, declared: Iterable[Shape]) -> list[Shape]:
-        """Returns the shapes of the file's inputs, for those of the model's."""
+    def input_shapes(self, graph: Graph) -> list[Shape]:
+        """Returns the shapes of the graph's inputs, with the file's batch size."""
+        declared = (tensor.shape for tensor in graph.inputs)
         return [(shape[0] or self.batch_size, *shape[1:]) if shape else () for shape in declared]
+
+    def in_float(self) -> "Options":
+        """Returns the options of a plain float file with the same batch size."""
+        return Options("float32", self.batch_size)

@@ -23,7 +23,7 @@ class Pipeline:
 
     def __init__(self, graph: Graph, options: Options, samples: Samples) -> None:
         self.graph, self._options, self._samples = graph, options, samples
-        self.shapes = options.shapes(tensor.shape for tensor in graph.inputs)
+        self.shapes = options.input_shapes(graph)
         """Of the model's inputs, with the file's batch size."""
         self.changes: rewrites.Changes = {}
         self.states = 0
@@ -42,11 +42,12 @@ class Pipeline:
             "inputs": graph.input_interface.nest,
             "outputs": graph.output_interface.nest,
         }
+        self._is_as_trained = graph.is_quantized and options.bits == 8
+        """Whether the model is quantization-aware, and the file has the precision that it had."""
         # A trained model computes in float inside an unknown layer. Its file does too, unless
         # that would leave whole kernels in float.
-        is_trained = graph.is_quantized and options.bits == 8
         hides_kernels = any(node.op.hides_kernels for node in graph.each(Opaque))
-        self._calibrates_inside = hides_kernels or not is_trained
+        self._calibrates_inside = hides_kernels or not self._is_as_trained
 
     def prepare(self) -> None:
         """Simplifies the whole-clip graph, and gives it its quantization parameters."""
@@ -59,11 +60,14 @@ class Pipeline:
         if self._samples and rewrites.FLUSHED in self.changes:
             self._metadata["flushed"] = True
         if options.bits and not self._samples and not any(t.quant for t in graph.tensors()):
-            is_untrained = graph.is_quantized and options.bits == 8
             raise ValueError(
                 f"precision={options.precision!r} needs `samples` to find each tensor's range. "
                 "Give a few hundred real inputs, or "
-                + ("train the model first." if is_untrained else "use 'dynamic', which needs none.")
+                + (
+                    "train the model first."
+                    if self._is_as_trained
+                    else "use 'dynamic', which needs none."
+                )
             )
         # Streaming changes the shapes, and the converter builds those into the ops it returns.
         if not options.stream_frames:
@@ -93,7 +97,7 @@ class Pipeline:
 
     def _protect_raw_inputs(self) -> None:
         graph, options = self.graph, self._options
-        if options.bits and not (graph.is_quantized and options.bits == 8):
+        if options.bits and not self._is_as_trained:
             batches = self._samples.batches([tensor.shape for tensor in graph.inputs])
             raw_inputs.protect(graph, batches, options.float_io)
 
@@ -103,8 +107,9 @@ class Pipeline:
             exempt = [node for node in graph.nodes() if node.exemption == "float" and node.inputs]
             self.kept = {whole_layer(node.name): "float32" for node in exempt}
         is_calibrated = bool(options.bits and self._samples)
-        is_trained = graph.is_quantized and options.bits == 8
-        self.is_searched = options.min_snr_db is not None and is_calibrated and not is_trained
+        self.is_searched = (
+            options.min_snr_db is not None and is_calibrated and not self._is_as_trained
+        )
         if self.is_searched:
             self.kept |= mixed_precision.reach(graph, self._samples, options)
 
