@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from lingvo_lite.sound.corpus import SILENCE, UNKNOWN
 from lingvo_lite.training.split_folders import Folders, is_only_a_split, split_named
 from lingvo_lite.training.splits import SPLITS, TEST, TRAIN
 
-SPECIAL_CLASSES = ("_silence_", "_unknown_")
+SPECIAL_CLASSES = (SILENCE, UNKNOWN)
 """The classes of Speech Commands whose names start with _. Other such folders are skipped."""
 
 # A folder with only such files describes the data, and is no class.

@@ -21,7 +21,6 @@ from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training import callbacks
 from lingvo_lite.training.budget import Budget, Usage
-from lingvo_lite.training.data import Data
 from lingvo_lite.training.listening import Exported, export_listener
 from lingvo_lite.training.progress import Progress
 from lingvo_lite.training.sounds import SoundSplits
@@ -74,7 +73,6 @@ class Delivery:
 
     params: hyperparams.Params
     folder: Path
-    data: Data
     splits: Splits
     task: Task
     samples: Sequence[Any]

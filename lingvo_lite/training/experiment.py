@@ -13,7 +13,6 @@ import tensorflow as tf
 from lingvo_lite import files, hyperparams
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.hyperparams.checks import Checked, builds
-from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.quant import float_layers
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.runtime import micro
@@ -174,11 +173,11 @@ class Experiment(Checked):
         progress = Progress(folder, p)
         with strategy.scope():
             unpruned = networks.make(p.model, splits, self._fail)
-        names = [layer.name for layer in sublayers(unpruned, recursive=True)]
+        names = float_layers.layer_names(unpruned)
         float_layers.require_names(p.qat.qdomain.float_layers, names)
         task = task_of(splits, p.class_weights)
         trainer = Trainer(p, self._data, splits, task, strategy, progress)
-        delivery = Delivery(p, folder, self._data, splits, task, samples)
+        delivery = Delivery(p, folder, splits, task, samples)
         deliver = functools.partial(delivery.deliver, unpruned=unpruned, progress=progress)
         result = self._train_to_fit(trainer, unpruned, samples, limits, strategy, deliver)
         if result:

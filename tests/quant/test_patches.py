@@ -24,7 +24,7 @@ def test_patches_times_the_kernel_are_the_linear_part(window):
     x = rng.standard_normal((2, *(8, 7)[: len(size) or 1], 3), np.float32)
     want = np.reshape(op.apply(tf.constant(x), op.kernel), (-1, 5))
 
-    rows = patches(op, x)
+    rows = patches(op, x, np.arange(len(want)))
     got = rows.reshape(len(rows), -1) @ op.kernel.reshape(-1, 5)
     np.testing.assert_allclose(got, want, atol=1e-5)
     some = rng.permutation(len(rows))[:4]

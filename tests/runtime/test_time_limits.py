@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.runtime import Timeout, timing
+from lingvo_lite.runtime import timing
+from lingvo_lite.runtime.isolated import Timeout
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.worker import WORKER, stop_all
 from lingvo_lite.tflite.flatbuffer import ModelFile
