@@ -8,9 +8,8 @@ import lingvo_lite as ll
 from lingvo_lite import files, model_files, overwriting
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.runtime.runner import RUNTIMES
+from lingvo_lite.tflite.app_metadata.reading import MOST_LABEL_BYTES
 from lingvo_lite.tflite.precisions import PRECISIONS
-
-_MOST_LABEL_BYTES = 1 << 24
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +107,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _read_labels(path: str) -> list[str]:
     """A comment starts with "# ", since "#" and "#1" may be labels."""
-    lines = map(str.strip, files.read_text(path, _MOST_LABEL_BYTES).splitlines())
+    lines = map(str.strip, files.read_text(path, MOST_LABEL_BYTES).splitlines())
     labels = [line for line in lines if line and not line.startswith("# ")]
     if not labels:
         raise ValueError(f"'{path}' has no labels. Write the name of each class on a line.")

@@ -36,7 +36,7 @@ class FileReference:
         self.interface, self.inputs = self._loaded.interface("inputs"), self._loaded.inputs
         file = self._loaded.file
         names = file.result_names()
-        ports = {i: Port(names[i], (), file.dtype(i), file.quant(i)) for i in names}
+        ports = {i: Port.of(file, i, names[i]) for i in names}
         self._ports = {index: port for index, port in ports.items() if port.holds_numbers}
         self.scales = {port.name: port.quant.scale for port in self._ports.values() if port.quant}
 

@@ -169,7 +169,7 @@ class _Comparer:
         tapped.model.metadata = []  # Ours would describe other outputs.
         isolation: Isolation = "always" if isinstance(self._loaded.engine, Isolated) else None
         engine, found = LoadedFile(tapped.to_bytes(), file.source, isolation=isolation).engine, []
-        ports = {i: Port("", (), file.dtype(i), file.quant(i)) for i in self._indices.values()}
+        ports = {i: Port.of(file, i, file.name(i)) for i in self._indices.values()}
         for batch in batches:
             stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
             if file.has_variables:

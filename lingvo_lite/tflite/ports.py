@@ -18,6 +18,10 @@ class Port(NamedTuple):
     stored_dtype: str
     quant: QuantParams | None
 
+    @classmethod
+    def of(cls, file: ModelFile, tensor: int, name: str) -> "Port":
+        return cls(name, file.open_shape(tensor), file.dtype(tensor), file.quant(tensor))
+
     @property
     def dtype(self) -> str:
         """The type of the values that the user deals in."""
@@ -36,9 +40,7 @@ class Port(NamedTuple):
         return self.quant.quantize(x, self.stored_dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        if not self.quant:
-            return stored
-        return (stored.astype(np.float32) - self.quant.zero_point) * np.float32(self.quant.scale)
+        return self.quant.dequantize(stored) if self.quant else stored
 
 
 def ports(file: ModelFile, side: str) -> list[Port]:
@@ -47,6 +49,5 @@ def ports(file: ModelFile, side: str) -> list[Port]:
     entries = [entry for signature in signatures[:1] for entry in getattr(signature, side)]
     names = {entry.tensorIndex: (entry.name or b"").decode(errors="replace") for entry in entries}
     return [
-        Port(names.get(i) or file.name(i) or side, file.open_shape(i), file.dtype(i), file.quant(i))
-        for i in getattr(file.main, side)
+        Port.of(file, i, names.get(i) or file.name(i) or side) for i in getattr(file.main, side)
     ]

@@ -13,7 +13,7 @@ from lingvo_lite.tflite.app_metadata.contents import AppMetadata, Normalization
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 
-_MOST_LABEL_BYTES = 1 << 24
+MOST_LABEL_BYTES = 1 << 24
 # The first line is what flatbuffers raises on damaged bytes, and the second what zipfile does.
 _DAMAGE = (
     *(ValueError, TypeError, IndexError, struct.error),
@@ -74,9 +74,9 @@ def _lines(content: bytes, name: str) -> list[str]:
     if not zipfile.is_zipfile(stream):
         raise ValueError(f"the archive with {name!r:.80} is missing from the file's end")
     with zipfile.ZipFile(stream) as archive, archive.open(name) as member:
-        text = member.read(_MOST_LABEL_BYTES + 1)
-    if len(text) > _MOST_LABEL_BYTES:
-        raise ValueError(f"{name!r:.80} is longer than the limit of {_MOST_LABEL_BYTES:,} bytes")
+        text = member.read(MOST_LABEL_BYTES + 1)
+    if len(text) > MOST_LABEL_BYTES:
+        raise ValueError(f"{name!r:.80} is longer than the limit of {MOST_LABEL_BYTES:,} bytes")
     return [line.decode("utf-8-sig", "replace") for line in text.splitlines()]
 
 
