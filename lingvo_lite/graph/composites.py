@@ -45,9 +45,7 @@ class _InGraph(Calculator[Tensor]):
         return self.parts.add(op, *inputs, quant=self._quants.get(name))
 
     def move(self, op: ops.Op, *inputs: Tensor) -> Tensor:
-        result = self.parts.add(op, *inputs, quant=inputs[0].quant)
-        result.dtype = inputs[0].dtype
-        return result
+        return self.parts.move(op, *inputs)
 
     def leaving(self, position: int, result: Tensor) -> Tensor:
         """Converts a result to the scale of the node's output, unless that is to keep 16 bits."""

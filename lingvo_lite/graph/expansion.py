@@ -33,9 +33,9 @@ class Expansion:
         shape = op.output_shape(*(tensor.shape for tensor in inputs))
         return self.add_node(op, inputs, [Tensor(shape, quant=quant)]).output
 
-    def move(self, op: ops.Op, x: Tensor) -> Tensor:
+    def move(self, op: ops.Op, x: Tensor, *others: Tensor) -> Tensor:
         """Adds an op that only moves the values of `x`, so that they keep their type and scale."""
-        result = self.add(op, x, quant=x.quant)
+        result = self.add(op, x, *others, quant=x.quant)
         result.dtype = x.dtype
         return result
 

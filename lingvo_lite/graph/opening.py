@@ -14,7 +14,13 @@ from lingvo_lite import interface
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import keras_ops, own_weights
 from lingvo_lite.graph.opaque import Opaque
-from lingvo_lite.layers.keras_internals import Call, WatchedScope, calls_behind, sublayers
+from lingvo_lite.layers.keras_internals import (
+    Call,
+    WatchedScope,
+    calls_behind,
+    direct_weights,
+    sublayers,
+)
 
 _LIBRARIES = tuple(str(Path(module.__file__).parent) for module in (keras, tf))
 
@@ -54,11 +60,6 @@ def open_layer(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Opened:
     return opened
 
 
-def _own_weights(layer: keras.layers.Layer) -> list[keras.Variable]:
-    in_children = {id(weight) for child in sublayers(layer) for weight in child.weights}
-    return [weight for weight in layer.weights if id(weight) not in in_children]
-
-
 def _run(
     op: Opaque, inputs: list[Tensor], training: bool | None, has_symbolic_weights: bool
 ) -> Opened:
@@ -70,7 +71,7 @@ def _run(
     ports: list[tuple[keras.KerasTensor, Tensor | keras.Variable]]
     ports = list(zip(symbols, inputs, strict=True))
     values = {}
-    for weight in _own_weights(layer):
+    for weight in direct_weights(layer):
         if has_symbolic_weights and weight.dtype == "float32":
             values[id(weight)] = keras.Input(batch_shape=tuple(weight.shape))
             ports.append((values[id(weight)], weight))
@@ -165,7 +166,7 @@ def _require_same_in_training(
         return
     if _outline(_run(op, inputs, True, has_symbolic_weights=True)) == _outline(opened):
         return
-    if _own_weights(layer) or not sublayers(layer):
+    if direct_weights(layer) or not sublayers(layer):
         raise Closed("it computes something else in training")
     if warns:
         warnings.warn(

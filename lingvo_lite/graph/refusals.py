@@ -8,7 +8,7 @@ import numpy as np
 from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Graph
 from lingvo_lite.layers.base import PlainLayer
-from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.keras_internals import direct_weights, sublayers
 
 _STRENGTHS = ("rate", "stddev", "dropout", "recurrent_dropout")
 """The attributes that say how much noise one of Keras's layers adds in training."""
@@ -18,10 +18,8 @@ def require_finite_weights(model: keras.Model) -> None:
     for layer in (model, *sublayers(model, recursive=True)):
         if isinstance(layer, PlainLayer) and layer.is_observer:
             continue
-        inner = {id(weight) for child in sublayers(layer) for weight in child.weights}
-        for weight in layer.weights:
-            is_own = id(weight) not in inner and "float" in weight.dtype
-            if is_own and not np.isfinite(weight.numpy()).all():
+        for weight in direct_weights(layer):
+            if "float" in weight.dtype and not np.isfinite(weight.numpy()).all():
                 place = weight.path if layer.name in weight.path else weight.name
                 raise _not_finite(layer.name, f"its weight {place!r}")
 

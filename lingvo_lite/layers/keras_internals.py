@@ -10,6 +10,12 @@ def sublayers(layer: keras.layers.Layer, recursive: bool = False) -> list[keras.
     return list(layer._flatten_layers(include_self=False, recursive=recursive))
 
 
+def direct_weights(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """Returns the weights of `layer` that belong to no layer inside it."""
+    in_children = {id(weight) for child in sublayers(layer) for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in in_children]
+
+
 class Origin(NamedTuple):
     """The call that made a symbolic tensor, which is its output number `position`."""
 

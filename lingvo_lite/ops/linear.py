@@ -79,6 +79,10 @@ class ChannelScale(Linear):
 
     builtin = "DEPTHWISE_CONV_2D"  # In float it becomes MUL and ADD.
 
+    @classmethod
+    def identity(cls, channels: int) -> "ChannelScale":
+        return cls(kernel=np.ones(channels, np.float32), bias=np.zeros(channels, np.float32))
+
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         return x * kernel
 

@@ -59,8 +59,7 @@ class Kernels:
     def _stand_alone(self, norm: Node[ops.BatchNorm]) -> None:
         """Turns a batch norm that follows no kernel into one that follows a kernel of ones."""
         node: Node = norm
-        ones = np.ones_like(norm.op.scale)
-        self._unfolded[node] = ops.ChannelScale(kernel=ones, bias=0 * ones)
+        self._unfolded[node] = ops.ChannelScale.identity(len(norm.op.scale))
         self._norms[node] = norm.op, norm.source
         node.op = self._unfolded[node].scaling_outputs(*norm.op.as_affine())
 

@@ -22,8 +22,7 @@ def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iter
     for node in graph.each(ops.Activation, ops.Dense, ops.Conv):
         parts, op, x = Expansion(graph, node), node.op, node.input
         if op.builtin == "RELU6" and x.quant and node.output.quant and node.rule and x.shape[-1]:
-            ones = np.ones(x.shape[-1], np.float32)
-            node.op = ops.ChannelScale(kernel=ones, bias=0 * ones, activation="RELU6")
+            node.op = ops.ChannelScale.identity(x.shape[-1]).replace(activation="RELU6")
         elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
             continue
         elif isinstance(op, ops.Dense) and not can_share_a_scale(op, graph.is_quantized):

@@ -7,8 +7,6 @@ feed only the sum. It is done only if the merged kernel is no larger than the br
 import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites import kernels
@@ -36,7 +34,7 @@ def merge_branches(graph: Graph) -> Iterator[str]:
                 if other and other.input is main.input:
                     op, name = other.op, other.name
                 elif term is main.input:
-                    op, name = _identity(main.op.channels), node.name
+                    op, name = ops.ChannelScale.identity(main.op.channels), node.name
                 else:
                     continue
                 if _add_into(main, op):
@@ -74,11 +72,6 @@ def _terms(graph: Graph, node: Node) -> list[Tensor]:
         else:
             terms.append(tensor)
     return terms[::-1]
-
-
-def _identity(channels: int) -> ops.Linear:
-    ones = np.ones(channels, np.float32)
-    return ops.ChannelScale(kernel=ones, bias=np.zeros_like(ones))
 
 
 def _add_into(main: Node[ops.Linear], other: ops.Linear) -> bool:
