@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from lingvo_lite.codegen.fixed_point import rescale_by
 from lingvo_lite.codegen.layers import Convolution, OutputRange
 
 
@@ -51,6 +52,11 @@ class Channels:
         return cls(weights, bias, multipliers, shifts, reach, is_constant, layer.output)
 
     @property
+    def constant_results(self) -> np.ndarray:
+        """The stored result of each channel. It holds only where `is_constant` is true."""
+        return requantize(self.bias, self.multipliers, self.shifts, self.output)
+
+    @property
     def ignores_negative_ties(self) -> bool:
         """Whether the activation clamps all that is below zero, however that was rounded."""
         return self.output.low >= self.output.zero_point
@@ -60,9 +66,8 @@ def requantize(
     sums: np.ndarray, multipliers: np.ndarray, shifts: np.ndarray, output: OutputRange
 ) -> np.ndarray:
     """Returns the stored results of int64 sums, as TFLite Micro computes them."""
-    left, right = shifts.clip(min=0), (-shifts).clip(min=0)
-    high = (_wrapped(_wrapped(sums) << left) * multipliers + 2**30) >> 31
-    steps = (high + (1 << right >> 1) - ((high < 0) & (right > 0))) >> right
+    shifted = _wrapped(_wrapped(sums) << shifts.clip(min=0))
+    steps = rescale_by(shifted, multipliers, shifts.clip(max=0))
     return np.asarray((steps + output.zero_point).clip(output.low, output.high))
 
 

@@ -16,6 +16,10 @@ ACTIVATION_LIMITS = {
 }
 
 
+ONE_HALF = 2**30, 0
+"""The multiplier and shift for 0.5, which an addition gives the input with the larger scale."""
+
+
 def round_away(x: Any) -> Any:
     return np.sign(x) * np.floor(np.abs(np.float64(x)) + 0.5)
 
@@ -31,9 +35,13 @@ def multiplier(real: Any) -> tuple[int, int]:
 
 def rescale(x: np.ndarray, real: Any) -> np.ndarray:
     """Does what the function of that name in the kernels does."""
-    whole, shift = multiplier(real)
-    high = ((x.astype(np.int64) << max(shift, 0)) * whole + 2**30) >> 31
-    return np.asarray(round_away(high / 2 ** max(-shift, 0)))
+    return rescale_by(x, *multiplier(real))
+
+
+def rescale_by(x: np.ndarray, whole: np.ndarray | int, shift: np.ndarray | int) -> np.ndarray:
+    """Like `rescale`, for what `multiplier` returns. It rounds twice, as TFLite Micro does."""
+    high = ((x.astype(np.int64) << np.maximum(shift, 0)) * whole + 2**30) >> 31
+    return np.asarray(round_away(high * 2.0 ** np.minimum(shift, 0)), np.int64)
 
 
 def limits(activation: str, quant: QuantParams) -> tuple[int, int]:

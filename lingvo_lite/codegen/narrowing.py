@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingvo_lite.codegen import layers
-from lingvo_lite.codegen.fixed_point import round_away
+from lingvo_lite.codegen.fixed_point import rescale_by
 from lingvo_lite.codegen.lifetimes import VIEWS
 from lingvo_lite.codegen.tasks import Task
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -126,8 +126,7 @@ def _requantized(
     """Requantizing never reverses an order, unless the shifted sum overflows."""
     shifted = sums.clip(-(2**31), 2**31) << np.maximum(shift, 0)
     overflows = (np.abs(shifted) >= 2**31).any(0)
-    high = (np.where(overflows, 0, shifted) * multiplier + 2**30) >> 31
-    steps = round_away(high / 2.0 ** np.maximum(np.negative(shift), 0)).astype(np.int64)
+    steps = rescale_by(np.where(overflows, 0, sums), multiplier, shift)
     limits = np.array([[output.low], [output.high]])
     return np.where(overflows, limits, (steps + output.zero_point).clip(*limits))
 

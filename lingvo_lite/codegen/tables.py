@@ -54,7 +54,7 @@ def slopes(
 
 def _sigmoid(x: np.ndarray, scale: float, is_tanh: bool) -> np.ndarray:
     radius = (15 << 27) >> multiplier(scale * 2**20)[1] + 7
-    fixed = rescale(x * (abs(x) < radius), scale * 2**27).astype(np.int64)
+    fixed = rescale(x * (abs(x) < radius), scale * 2**27)
     if is_tanh:
         steps = shifted(integer_functions.tanh(fixed), -24)
     else:
@@ -80,7 +80,7 @@ def softmax_exponentials(scale: float) -> np.ndarray:
     """Returns `exp(-scale * i)` for the 256 distances between int8 values. It counts 2**-31."""
     real, distances = min(scale * 2**26, 2**30 - 1), np.arange(256)
     counts = distances <= (31 << 26) >> max(multiplier(real)[1], 0)
-    fixed = rescale(-distances * counts, real).astype(np.int64)
+    fixed = rescale(-distances * counts, real)
     return np.asarray(integer_functions.exponential(fixed, 26) * counts, np.int32)
 
 

@@ -7,6 +7,8 @@ is rescaled by a table, or by arithmetic where the tensor is too small to be wor
 import numpy as np
 
 from lingvo_lite.codegen.assembly import Assembly
+from lingvo_lite.codegen.dsp.requantize import clamp
+from lingvo_lite.codegen.fixed_point import ONE_HALF, rescale_by
 from lingvo_lite.codegen.kernel import Kernel
 from lingvo_lite.codegen.layers import Addition
 from lingvo_lite.codegen.portable.plain import function
@@ -16,7 +18,6 @@ COARSE, FINE, Y, COUNT, TOTAL, TERM = "r0", "r1", "r2", "r3", "r4", "r5"
 MULTIPLIER, ADDEND, TABLE, SPARE = "r6", "r7", "r8", "r9"
 # These serve only the arithmetic that stands in for the table.
 FINE_MULTIPLIER, FINE_HALF, FINE_OFFSET, COARSE_OFFSET = "r8", "r10", "r11", "r12"
-ONE_HALF = 2**30, 0
 INPUT_SHIFT = 20
 LEAST_SIZE_FOR_TABLE = 1024
 # Up to this shift, the output's zero point fits into the addend that rounds.
@@ -54,10 +55,8 @@ class Add(Kernel[Addition]):
     def _table(self) -> np.ndarray:
         """Returns twice the sum for each value of the fine input, if the coarse one stores 0."""
         zero_points, fine = self.layer.zero_points, 1 - self._coarse
-        multiplier, shift = self.layer.factors[fine]
         steps = np.arange(-128, 128, dtype=np.int64) - zero_points[fine]
-        high = ((steps << INPUT_SHIFT) * multiplier + 2**30) >> 31
-        rescaled = np.sign(high) * ((np.abs(high) + (1 << -shift >> 1)) >> -shift)
+        rescaled = rescale_by(steps << INPUT_SHIFT, *self.layer.factors[fine])
         doubled = 2 * rescaled - (zero_points[self._coarse] << INPUT_SHIFT)
         return np.asarray(doubled, np.int32)
 
@@ -127,6 +126,4 @@ class Add(Kernel[Addition]):
             code(f"asr {TOTAL}, #{right}")
             code.add(TOTAL, TOTAL, output.zero_point)
             code(f"ssat {TOTAL}, #8, {TOTAL}")
-        for limit, free, beyond in (output.low, -128, "lt"), (output.high, 127, "gt"):
-            if limit != free:
-                code(f"cmp {TOTAL}, #{limit}", f"it {beyond}", f"mov{beyond} {TOTAL}, #{limit}")
+        clamp(code, TOTAL, output)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lingvo_lite.codegen.assembly import Assembly
-from lingvo_lite.codegen.channels import Channels, requantize
+from lingvo_lite.codegen.channels import Channels
 from lingvo_lite.codegen.dsp.requantize import Requantizer
 from lingvo_lite.codegen.kernel import Kernel
 from lingvo_lite.codegen.layers import Convolution
@@ -126,7 +126,7 @@ class PlaneKernel(Kernel[Convolution]):
         A channel begins with 0, its weights, bias and factors. A constant one is 256 + its byte.
         """
         channels, factors, words = self._requantizer.channels, self._requantizer.factors, []
-        results = requantize(channels.bias, channels.multipliers, channels.shifts, channels.output)
+        results = channels.constant_results
         for c in range(m, len(results), self._multiplier):
             if channels.is_constant[c]:
                 words.append(256 + (results[c] & 255))

@@ -7,6 +7,7 @@ import numpy as np
 
 from lingvo_lite.codegen.assembly import Assembly
 from lingvo_lite.codegen.channels import Channels
+from lingvo_lite.codegen.layers import OutputRange
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Requantizer:
         else:
             code(f"adc {total}, {total}, #{output.zero_point}")
         code(f"ssat {total}, #8, {total}")
-        for limit, free, beyond in (output.low, -128, "lt"), (output.high, 127, "gt"):
-            if limit != free:
-                code(f"cmp {total}, #{limit}", f"it {beyond}", f"mov{beyond} {total}, #{limit}")
+        clamp(code, total, output)
+
+
+def clamp(code: Assembly, register: str, output: OutputRange) -> None:
+    """Limits an int8 value to the range of a fused activation."""
+    for limit, free, beyond in (output.low, -128, "lt"), (output.high, 127, "gt"):
+        if limit != free:
+            code(f"cmp {register}, #{limit}", f"it {beyond}", f"mov{beyond} {register}, #{limit}")

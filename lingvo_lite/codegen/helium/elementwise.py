@@ -4,12 +4,12 @@ import numpy as np
 
 from lingvo_lite.codegen import layers
 from lingvo_lite.codegen.assembly import Assembly
+from lingvo_lite.codegen.fixed_point import ONE_HALF, rescale_by
 from lingvo_lite.codegen.helium import vectors
 from lingvo_lite.codegen.kernel import Kernel
 from lingvo_lite.codegen.portable.plain import function
 from lingvo_lite.codegen.section import Section
 
-_ONE_HALF = 2**30, 0
 _STORED_BYTES = np.arange(256).astype(np.int8).astype(np.int64)
 """The int8 values, in the order of their bytes."""
 
@@ -20,14 +20,14 @@ class Add(Kernel[layers.Addition]):
     computes = layers.Addition
 
     def applies(self) -> bool:
-        return _ONE_HALF in self.layer.factors[:2]
+        return ONE_HALF in self.layer.factors[:2]
 
     @property
     def stack_bytes(self) -> int:
         return 56
 
     def emit(self, section: Section, name: str) -> None:
-        coarse, inputs = self.layer.factors.index(_ONE_HALF), ("band->x", "band->other")
+        coarse, inputs = self.layer.factors.index(ONE_HALF), ("band->x", "band->other")
         table = section.array(f"{name}_table", self._table(coarse))
         count = f"band->out_rows * {self.layer.geometry.out_row_bytes}"
         arguments = f"{inputs[coarse]}, {inputs[1 - coarse]}, band->y, {count}, {table}"
@@ -35,9 +35,8 @@ class Add(Kernel[layers.Addition]):
 
     def _table(self, coarse: int) -> np.ndarray:
         """Returns the finer input's share of the sum, with the zero points of both."""
-        zero_points, (multiplier, shift) = self.layer.zero_points, self.layer.factors[1 - coarse]
-        high = ((_STORED_BYTES - zero_points[1 - coarse] << 20) * multiplier + 2**30) >> 31
-        shares = np.sign(high) * (np.abs(high) + (1 << -shift >> 1) >> -shift)
+        zero_points, fine = self.layer.zero_points, 1 - coarse
+        shares = rescale_by((_STORED_BYTES - zero_points[fine]) << 20, *self.layer.factors[fine])
         return np.asarray(shares - (zero_points[coarse] << 19), np.int32)
 
     def _define(self, section: Section) -> str:

@@ -1,6 +1,7 @@
 """Addition, with every factor a constant and no shift wider than 32 bits."""
 
 from lingvo_lite.codegen import layers
+from lingvo_lite.codegen.fixed_point import ONE_HALF
 from lingvo_lite.codegen.kernel import Kernel
 from lingvo_lite.codegen.portable.plain import function
 from lingvo_lite.codegen.portable.requantizing import LONGEST_SHIFT, rounded
@@ -38,7 +39,7 @@ class Add(Kernel[layers.Addition]):
     def _rescaled_input(self, index: int, name: str, stored: str) -> str:
         steps, factor = f"({stored} - ({self.layer.zero_points[index]}))", self.layer.factors[index]
         # The input with the larger scale is only halved.
-        if factor == (2**30, 0):
+        if factor == ONE_HALF:
             return f"    const int32_t {name} = {steps} * (INT32_C(1) << 19);\n"
         multiplier, shift = factor
         return (

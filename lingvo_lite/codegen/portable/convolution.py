@@ -12,7 +12,7 @@ import textwrap
 import numpy as np
 
 from lingvo_lite.codegen import layers
-from lingvo_lite.codegen.channels import Channels, requantize
+from lingvo_lite.codegen.channels import Channels
 from lingvo_lite.codegen.kernel import Kernel
 from lingvo_lite.codegen.portable import requantizing, weights
 from lingvo_lite.codegen.portable.plain import function
@@ -103,7 +103,7 @@ class Convolve(Kernel[layers.Convolution]):
         channels, size = self._channels, self.layer.geometry.out_channels
         if len(self._places) == size:
             return ""
-        results = requantize(channels.bias, channels.multipliers, channels.shifts, channels.output)
+        results = channels.constant_results
         constants = section.array(f"{name}_constants", results.astype(np.int8))
         section.code_bytes += 48
         return (
