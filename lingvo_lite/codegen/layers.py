@@ -104,6 +104,11 @@ class Convolution(Layer):
         return self.geometry.in_channels // self.weights.shape[-1]
 
     @property
+    def depth_multiplier(self) -> int:
+        """In a depthwise layer, how many output channels read each input channel."""
+        return self.geometry.out_channels // self.geometry.in_channels
+
+    @property
     def is_depthwise(self) -> bool:
         """Whether output channel `c` reads only input channel `c // depth_multiplier`."""
         return self.groups > 1 and self.weights.shape[-1] == 1

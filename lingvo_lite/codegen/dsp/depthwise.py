@@ -55,10 +55,6 @@ class Depthwise(Kernel[Convolution]):
         return 2 if self.layer.geometry.in_channels in (2, 3, 5, 6) else 4
 
     @property
-    def _multiplier(self) -> int:
-        return self.layer.geometry.out_channels // self.layer.geometry.in_channels
-
-    @property
     def _is_int4(self) -> bool:
         return self.layer.weight_bits == 4 and self._taps <= MOST_INT4_TAPS
 
@@ -109,7 +105,11 @@ class Depthwise(Kernel[Convolution]):
 
     def _calls(self, section: Section, name: str) -> list[str]:
         """Returns the C that computes one pixel. A last, partial group overlaps the one before."""
-        channels, lanes, multiplier = self.layer.geometry.in_channels, self._lanes, self._multiplier
+        channels, lanes, multiplier = (
+            self.layer.geometry.in_channels,
+            self._lanes,
+            self.layer.depth_multiplier,
+        )
         parameters = "const int32_t *offsets", "uintptr_t x", "const int32_t *stream", "int8_t *y"
         pixel = self._pixel().share(section, "depthwise_pixel", *parameters, "uintptr_t end")
         runs = [(0, channels - channels % lanes)]
@@ -234,8 +234,8 @@ class Depthwise(Kernel[Convolution]):
             if lane % 2 == 0:
                 code(f"ldm {STREAM}!, {{{', '.join(SPARE[: 2 * count])}}}")
             self._requantizer.emit(code, total, SPARE[lane % 2 * count :][:count])
-            if self._multiplier < 256:
-                code(f"strb {total}, [{Y}], #{self._multiplier}")
+            if self.layer.depth_multiplier < 256:
+                code(f"strb {total}, [{Y}], #{self.layer.depth_multiplier}")
             else:
                 code(f"strb {total}, [{Y}]")
-                code.add(Y, Y, self._multiplier)
+                code.add(Y, Y, self.layer.depth_multiplier)

@@ -81,10 +81,6 @@ class PlaneKernel(Kernel[Convolution]):
         fitting = (MOST_PLANE_BYTES // self._pitch_bytes - g.spans[0]) // g.strides[0] + 1
         return min(self.least_rows if self.is_frugal else fitting, g.out_height)
 
-    @property
-    def _multiplier(self) -> int:
-        return self.layer.geometry.out_channels // self.layer.geometry.in_channels
-
     @functools.cached_property
     def _requantizer(self) -> Requantizer:
         return Requantizer(Channels.of(self.layer))
@@ -97,7 +93,7 @@ class PlaneKernel(Kernel[Convolution]):
         )
         channels = self._channels().share(section, "depthwise_channels", *parameters)
         calls = ""
-        for m in range(self._multiplier):
+        for m in range(self.layer.depth_multiplier):
             stream = section.array(f"{name}_stream", self._stream(m))
             calls += f"""\
     {channels}(x, y + {m}, {stream}, plane, plane + (first - top) * {pitch},
@@ -118,7 +114,7 @@ class PlaneKernel(Kernel[Convolution]):
       ((uint32_t *)band->scratch)[i] = {(self.layer.input_zero_point & 0xFFFF) * 0x10001:#x}u;
 {calls}  }}
 """
-        section.code(function(name, body), 150 + 40 * self._multiplier)
+        section.code(function(name, body), 150 + 40 * self.layer.depth_multiplier)
 
     def _stream(self, m: int) -> np.ndarray:
         """Returns the words of the `m`th output of each input channel, and then -1.
@@ -127,7 +123,7 @@ class PlaneKernel(Kernel[Convolution]):
         """
         channels, factors, words = self._requantizer.channels, self._requantizer.factors, []
         results = channels.constant_results
-        for c in range(m, len(results), self._multiplier):
+        for c in range(m, len(results), self.layer.depth_multiplier):
             if channels.is_constant[c]:
                 words.append(256 + (results[c] & 255))
             else:
@@ -142,7 +138,7 @@ class PlaneKernel(Kernel[Convolution]):
         code("push {r0-r11, lr}", "sub sp, #12", f"b {start}f")
         code.place(advance)
         code(f"ldrd r0, r1, [sp, #{X_AT}]", "adds r0, #1")
-        code.add("r1", "r1", self._multiplier)
+        code.add("r1", "r1", self.layer.depth_multiplier)
         code(f"strd r0, r1, [sp, #{X_AT}]", f"ldr {STREAM}, [sp, #{STREAM_AT}]")
         code.place(start)
         code(f"ldm {STREAM}!, {{{MARK}}}", f"cmp {MARK}, #0", f"bne.w {is_special}f")

@@ -87,7 +87,7 @@ class Depthwise(Kernel[layers.Convolution]):
         for start in loops.block_starts:
             lanes = np.arange(start, start + self._lanes).clip(max=g.out_channels - 1)
             if loops.repeats_inputs:
-                yield (lanes // (g.out_channels // g.in_channels)).astype(np.uint16)
+                yield (lanes // self.layer.depth_multiplier).astype(np.uint16)
             yield from (channels.bias[lanes[part]].astype(np.int32) for part in self._sum_lanes)
             by_tap = channels.weights[lanes].reshape(self._lanes, -1).T
             if self.layer.weight_bits == 4:

@@ -26,7 +26,11 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
     computes = layers.Convolution
 
     def applies(self) -> bool:
-        if not self.layer.is_depthwise or self._multiplier > _TILE_SUMS or self._taps > _MOST_TAPS:
+        if (
+            not self.layer.is_depthwise
+            or self.layer.depth_multiplier > _TILE_SUMS
+            or self._taps > _MOST_TAPS
+        ):
             return False
         return requantizing.fits_filter_table(self._channels)
 
@@ -47,17 +51,13 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
         return Channels.of(self.layer)
 
     @property
-    def _multiplier(self) -> int:
-        return self.layer.geometry.out_channels // self.layer.geometry.in_channels
-
-    @property
     def _taps(self) -> int:
         return int(self.layer.weights[0].size)
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        inputs = _TILE_SUMS // self._multiplier
-        width = inputs * self._multiplier
+        inputs = _TILE_SUMS // self.layer.depth_multiplier
+        width = inputs * self.layer.depth_multiplier
         by_tap = self._channels.weights.reshape(g.out_channels, -1).T
         tiles = [
             weights.packed(by_tap[:, first : first + width], layer.weight_bits, axis=1).ravel()
@@ -117,7 +117,7 @@ static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int
     def _tap_loop(self, filters: range, tile_width: int) -> str:
         bits = self.layer.weight_bits
         steps = "".join(
-            f"      s{f} += x[{f // self._multiplier}] * "
+            f"      s{f} += x[{f // self.layer.depth_multiplier}] * "
             f"{weights.weight(f'w[{f * bits // 8}]', f, bits)};\n"
             for f in filters
         )
