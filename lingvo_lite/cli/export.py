@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read_labels(path: str) -> list[str]:
-    """A comment starts with "# ", since "#" and "#1" may be labels."""
+    """Returns a label for each line. Comments start with "# ", since "#1" may be a label."""
     lines = map(str.strip, files.read_text(path, MOST_LABEL_BYTES).splitlines())
     labels = [line for line in lines if line and not line.startswith("# ")]
     if not labels:

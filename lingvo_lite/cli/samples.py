@@ -148,7 +148,7 @@ def _pictures(
 def _windows(
     args: argparse.Namespace, paths: list[Path], shape: tuple[int, ...], most: int
 ) -> np.ndarray:
-    """A model of one axis takes single rows, and any other takes `[rows, columns]`."""
+    """Cuts logs into examples: single rows for an input of one axis, and else windows of rows."""
     window, width = (1, shape[0]) if len(shape) == 1 else (shape[0], int(np.prod(shape[1:])))
     record = _columns_file(args)
     columns = logs.Columns.read(record) if args.columns or record.exists() else None

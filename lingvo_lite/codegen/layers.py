@@ -87,8 +87,8 @@ class Convolution(Layer):
         weights: int8 values, as `[out, height, width, in / groups]`.
         weight_bits: 4 if they lie from -8 to 7, and should take half a byte each in flash.
         bias: One int32 for each output channel.
-        multipliers: The same. `fixed_point.rescale` says how they and `shifts` apply.
-        shifts: The same. A positive one shifts to the left.
+        multipliers: One for each output channel. `fixed_point.rescale_by` shows how they apply.
+        shifts: One for each multiplier. A positive one shifts to the left.
     """
 
     weights: np.ndarray

@@ -14,7 +14,7 @@ class Memory:
         stages: In the order in which they run.
         lifetimes: Of the stages' tasks.
         inputs: The pointer for each input, states included.
-        outputs: Likewise. A state has the same pointer on both sides.
+        outputs: The pointer for each output. A state has the same pointer on both sides.
     """
 
     def __init__(

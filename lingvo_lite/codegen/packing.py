@@ -12,7 +12,7 @@ class Buffer:
     """The memory of one tensor, and of those that are views of it or overwrite it.
 
     Attributes:
-        size: In bytes.
+        size: How many bytes it takes.
         times: Bit `i` is set if it is in use at time `i`.
         pointer: Set if it lies outside the arena.
         offset: Its place in the arena.

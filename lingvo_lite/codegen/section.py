@@ -39,9 +39,9 @@ class Section:
     definitions: list[str] = dataclasses.field(default_factory=list)
     constant_bytes: int = 0
     code_bytes: int = 0
-    """An estimate, for Thumb-2 at -O2."""
+    """The estimated size of the code, as Thumb-2 at -O2."""
     largest_array: int = 0
-    """In bytes, here or in a section whose parent this is."""
+    """The bytes of the largest array, here or in a section whose parent this is."""
     _names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
     _linked: set[str] = dataclasses.field(default_factory=set)
     _arrays: dict[tuple[str, bytes], str] = dataclasses.field(default_factory=dict)

@@ -30,7 +30,7 @@ from lingvo_lite.quant.widths import strip
 from lingvo_lite.report import progress
 
 _KEPT_SHARE = 0.2
-"""Of the weights, at most this many stay at 8 bits by choice."""
+"""At most this share of the weights stays at 8 bits, when the export chooses the layers."""
 _VALUES_A_TRIAL = 6 * 224 * 224 * 3
 _MOST_BATCHES_A_TRIAL = 64
 _SQUASHING = ("SOFTMAX", "LOGISTIC")

@@ -64,7 +64,7 @@ class Options:
 
     @property
     def bits(self) -> int | None:
-        """Of the activations, if they are integers."""
+        """The width of the activations, or None if they are floats."""
         return {"int8": 8, "int16x8": 16}.get(self.precision)
 
     def input_shapes(self, graph: Graph) -> list[Shape]:

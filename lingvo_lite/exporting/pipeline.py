@@ -24,7 +24,7 @@ class Pipeline:
     def __init__(self, graph: Graph, options: Options, samples: Samples) -> None:
         self.graph, self._options, self._samples = graph, options, samples
         self.shapes = options.input_shapes(graph)
-        """Of the model's inputs, with the file's batch size."""
+        """The shapes of the model's inputs, with the file's batch size."""
         self.changes: rewrites.Changes = {}
         self.states = 0
         self.kept: dict[str, str] = {}
@@ -43,7 +43,7 @@ class Pipeline:
             "outputs": graph.output_interface.nest,
         }
         self._is_as_trained = graph.is_quantized and options.bits == 8
-        """Whether the model is quantization-aware, and the file has the precision that it had."""
+        """Whether the model is quantization-aware, and is exported as int8, as it was trained."""
         # A trained model computes in float inside an unknown layer. Its file does too, unless
         # that would leave whole kernels in float.
         hides_kernels = any(node.op.hides_kernels for node in graph.each(Opaque))

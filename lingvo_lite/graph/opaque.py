@@ -44,7 +44,7 @@ class Opaque(ops.Op):
 
     @property
     def weight_bits(self) -> int:
-        """Of its convolutions in an integer file."""
+        """The width of its convolutions' weights in an integer file."""
         return int(getattr(self.operation, "weight_bits", 8))
 
     def bind(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

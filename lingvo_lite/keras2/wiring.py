@@ -76,7 +76,7 @@ def _naming(entry: Config) -> Iterator[None]:
 class _Network(Part):
     parts: dict[str, tuple[Config, Part]] = dataclasses.field(default_factory=dict)
     inputs: Any = None
-    """As the config nests them. A nested model takes them as a flat list."""
+    """The inputs, as the config nests them. A nested model takes them as a flat list."""
     masked_inputs: list[bool] = dataclasses.field(default_factory=list)
     reads_masks: list[bool] = dataclasses.field(default_factory=list)
     """Which of the masks on its inputs a nested model needs. It takes those as further inputs."""

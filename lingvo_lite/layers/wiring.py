@@ -43,7 +43,7 @@ def links_unchanged() -> Iterator[None]:
 
 
 class LinkedLayer(WiringAwareLayer):
-    """A layer that takes part in the search. By default, it neither needs nor gives a scale."""
+    """A layer that takes part in that walk. By default, it neither needs nor gives a scale."""
 
     def keeps_scale(self) -> bool:
         """Returns whether the output has the quantization parameters of the first input."""

@@ -54,7 +54,7 @@ class Block(Checked):
         self.params = params
         self._prefix = prefix
         self._blocks: list[Block] = outer._blocks if outer else []
-        """All those of the model."""
+        """All the blocks of the model, in one list that they share."""
         self._blocks.append(self)
         self._domain: Any = self._chosen(qdomain_of(self) or (outer and outer._domain), params.name)
         self._layer_domains: dict[str, Any] = {

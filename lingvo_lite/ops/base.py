@@ -10,6 +10,7 @@ import tensorflow as tf
 from lingvo_lite.interface import Shape
 
 LIFTED = (0, 2, 3)
+"""Where the axes of `[batch, time, channels]` lie in `[batch, 1, time, channels]`."""
 Self = TypeVar("Self", bound="Op")
 
 
@@ -18,7 +19,7 @@ class Op:
     """One inference step on channels-last float32 tensors. Its weights are NumPy arrays."""
 
     dtype: ClassVar[str | None] = "float32"
-    """Of the output. None stands for that of the first input."""
+    """The type of the output. None stands for that of the first input."""
 
     def __call__(self, *inputs: tf.Tensor) -> Any:
         """Computes the result, in a way that TensorFlow can differentiate on any device."""

@@ -40,7 +40,7 @@ ACTIVATIONS = {
 FUSIBLE = ("RELU", "RELU6")
 """The activations that TFLite applies inside the op before them."""
 SCALE_FREE = ("NONE", "RELU", "LEAKY_RELU")
-"""Those for which `f(a * x) == a * f(x)` if `a` is positive."""
+"""The activations for which `f(a * x) == a * f(x)` if `a` is positive."""
 
 
 def activate(name: str, x: tf.Tensor) -> tf.Tensor:
@@ -51,7 +51,7 @@ def activate(name: str, x: tf.Tensor) -> tf.Tensor:
 class Activation(Op):
     name: str
     slope: float = 0.2
-    """Of LEAKY_RELU."""
+    """The slope of LEAKY_RELU below zero. The other activations ignore it."""
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         if self.name == "LEAKY_RELU":

@@ -147,7 +147,7 @@ class Slice(Op):
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Pad(Op):
     pads: Pads
-    """For every axis."""
+    """How many values go before and after each axis."""
     value: float = 0.0
 
     builtin = "PAD"

@@ -21,7 +21,7 @@ class Linear(Op):
     bias: np.ndarray
     activation: str = "NONE"
     weight_bits: int = 8
-    """In an integer file."""
+    """The width of the kernel's values in an integer file."""
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         """Returns the linear part alone, for any kernel of this op's shape."""

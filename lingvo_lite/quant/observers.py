@@ -94,7 +94,7 @@ class RangeLayer(PlainLayer):
     def call(
         self, inputs: tf.Tensor, site: int = 0, averaged: bool = False, training: bool | None = None
     ) -> tf.Tensor:
-        """`site` numbers the tensor. `averaged` marks means of values with this same scale."""
+        """`site` numbers the tensor. `averaged` says that it holds means of quantized values."""
         if not is_rounding():
             return inputs
         if training:

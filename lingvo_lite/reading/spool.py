@@ -11,8 +11,8 @@ class Spool:
 
     def __init__(self, most_bytes_in_memory: int) -> None:
         # /tmp is often held in memory itself, and /var/tmp is not.
-        is_default = "TMPDIR" in os.environ or not os.access("/var/tmp", os.W_OK)
-        self._folder = tempfile.gettempdir() if is_default else "/var/tmp"
+        may_choose = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+        self._folder = "/var/tmp" if may_choose else tempfile.gettempdir()
         self._file = tempfile.SpooledTemporaryFile(most_bytes_in_memory, dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()

@@ -20,7 +20,7 @@ class Matches:
     total: int
     matched: int
     equal: int
-    """Those whose match has the same score and box, up to float rounding."""
+    """How many have a match with the same score and box, up to float rounding."""
     clear: int
     clear_matched: int
 

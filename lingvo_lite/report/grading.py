@@ -18,9 +18,9 @@ class Grade(Error):
     """The plain error of an output, and signal-to-noise ratios that look closer."""
 
     centered_db: float = math.inf
-    """With the output's mean taken out of the signal."""
+    """The ratio with the output's mean taken out of the signal."""
     channel_db: float = math.inf
-    """Of the weakest channel. Among many channels, the weakest eighth is passed over."""
+    """The ratio of the weakest channel. Among many channels, the weakest eighth is passed over."""
     weak_channels: tuple[int, ...] = ()
     """The channels that are no more than 6 dB better than `channel_db`."""
     typical_example_db: float = math.inf

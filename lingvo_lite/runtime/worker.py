@@ -101,7 +101,7 @@ class Worker:
     """Runs one job at a time, for any thread.
 
     Attributes:
-        dropped_keys: Those of the engines in its process that nothing uses any more.
+        dropped_keys: The keys of the engines in its process that nothing uses any more.
     """
 
     def __init__(self) -> None:

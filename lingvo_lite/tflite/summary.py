@@ -20,7 +20,7 @@ class OpSummary:
     weight_bytes: int
     is_float: bool
     live_bytes: int
-    """Of the computed tensors that must be kept while it runs."""
+    """The size of the computed tensors that must be kept while the op runs."""
 
 
 @dataclasses.dataclass(frozen=True)

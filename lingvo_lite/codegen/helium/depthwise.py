@@ -22,7 +22,7 @@ from lingvo_lite.codegen.section import Section
 _STREAM, _TOP_HALF, _STREAM_START, _ZERO_POINT = "r5", "r7", "lr", "r12"
 _SUMS, _PRODUCTS, _INPUTS, _WEIGHTS = ("q0", "q1", "q2", "q3"), ("q4", "q5"), "q6", "q7"
 _OFFSETS = "q2"
-"""Free with 8 lanes, which need only two vectors of sums."""
+"""This register is free with 8 lanes, which need only two vectors of sums."""
 # Weights whose magnitudes add up to no more than this keep a sum of products within 16 bits.
 _LARGEST_WEIGHT_SUM = 255
 

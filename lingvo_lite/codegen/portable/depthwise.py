@@ -17,7 +17,7 @@ from lingvo_lite.codegen.section import Section
 
 _TILE_SUMS = 8
 _SUMS_A_LOOP = 4
-"""With more, the compiler runs out of registers on a Cortex-M."""
+"""With more sums in one loop, the compiler runs out of registers on a Cortex-M."""
 _MOST_TAPS = 128
 """The table is on the stack. Larger windows run as convolutions in groups."""
 

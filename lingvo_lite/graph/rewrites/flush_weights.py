@@ -19,7 +19,7 @@ _VANISHING = 1e-6
 _ROUNDING = 2.0**-24
 """The largest relative error of rounding to float32."""
 _LARGEST_CHANGE = 3e-5
-"""As a share of the range that a channel covers on the examples."""
+"""How far a channel may move, as a share of the range that it covers on the examples."""
 
 
 def flush_weights(graph: Graph, samples: Samples | None = None) -> Iterator[str]:

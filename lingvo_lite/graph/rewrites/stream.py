@@ -100,7 +100,7 @@ class _States:
         """Keeps the node's states. It skips the `delay` frames before the clip's first."""
         graph, frames = self._graph, node.input.shape[1] or 0
         if delay:
-            # Behind a state that starts as False, these are False for just that many frames.
+            # Delayed by a state that starts as False, this mask is False for `delay` frames.
             ones = Tensor((batch_size, frames), "bool")
             constant = ops.Constant(value=np.ones((batch_size, frames), bool))
             graph.add_node(constant, [], [ones], f"{node.name}/frames")

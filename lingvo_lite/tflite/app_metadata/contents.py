@@ -35,9 +35,9 @@ def _text(values: tuple[float, ...]) -> str:
 class AppMetadata:
     model_name: str = ""
     normalization: dict[str, Normalization] = dataclasses.field(default_factory=dict)
-    """By the name of the input."""
+    """The normalization of each image input, by its name."""
     labels: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """By the name of the output."""
+    """The labels of each output that has some, by its name."""
 
     def __bool__(self) -> bool:
         return bool(self.normalization or self.labels)
