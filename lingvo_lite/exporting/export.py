@@ -206,7 +206,7 @@ def _attempt(
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
         notes += drift.warnings(model, moved, whole.count) + app_notes
     for note in notes:
-        warnings.warn(note, stacklevel=4)
+        warnings.warn(note, stacklevel=5)  # The decorator above adds a level.
     header = c_array and micro_header.header(loaded, content, c_array)
     files.write(path, content)
     if c_array and header:

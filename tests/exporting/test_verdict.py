@@ -36,8 +36,9 @@ def test_calibration_does_not_see_the_samples_that_judge(path):
 
 
 def test_one_sample_is_too_few_to_judge(path):
-    with pytest.warns(UserWarning, match="too few samples.* 1 sample that also calibrated it"):
+    with pytest.warns(UserWarning, match="too few samples.* 1 sample that also calibrated") as seen:
         ll.export(classifier(), path, "int8", X[:1])
+    assert {note.filename for note in seen if "too few" in str(note.message)} == {__file__}
 
 
 def test_scores_lost_beside_boxes_name_the_layer_and_the_channels(path):
