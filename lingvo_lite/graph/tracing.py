@@ -12,7 +12,7 @@ from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import own_weights
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.base import PlainLayer
-from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.keras_internals import heeded_arguments, sublayers
 from lingvo_lite.layers.quantizable import LayerQuantizer
 from lingvo_lite.layers.wiring import links_unchanged
 
@@ -177,7 +177,7 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
         x if isinstance(x, Tensor) else own_weights.weight_tensor(graph, operation, x)
         for x in opened.sources
     ]
-    results = interface.leaves(_inline(graph, opened.wired, sources))
+    results = interface.leaves(_inline(graph, opened.wired, sources, is_model=False))
     return interface.fill(opened.result, (y for _, y in results))
 
 
@@ -214,7 +214,8 @@ class _Echo(keras.Operation):
         return _symbolic(result())
 
 
-def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
+def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor], is_model: bool = True) -> Any:
+    """Adds the calls of `wired`, which is one of the user's models or else an opened layer."""
     known: dict[int, tuple[Any, Tensor]] = {}  # Holding the symbol keeps its id unique.
     mask_of: dict[int, Tensor | None] = {}
 
@@ -227,6 +228,7 @@ def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor]) -> Any:
         return interface.fill(nest, (known[id(x)][1] if id(x) in known else x for x in given))
 
     def visit(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs = heeded_arguments(operation, kwargs, is_model)
         sources = [x for _, x in interface.leaves((args, kwargs)) if id(x) in known]
         carried = [mask_of.get(id(x)) for x in sources]
         result, made = _call_masked(graph, operation, resolve(args), resolve(kwargs), carried)

@@ -1,8 +1,11 @@
 """The one place that uses private parts of Keras."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import keras
+
+IS_BEFORE_3_16 = tuple(map(int, keras.version().split(".")[:2])) < (3, 16)
 
 
 def sublayers(layer: keras.layers.Layer, recursive: bool = False) -> list[keras.layers.Layer]:
@@ -55,6 +58,23 @@ def calls_behind(outputs: list[keras.KerasTensor]) -> list[Call]:
         elif inputs and id(node) not in calls:
             stack += [(y, True), *((x, False) for x in reversed(inputs))]
     return list(calls.values())
+
+
+def heeded_arguments(
+    operation: keras.Operation, recorded: dict[str, Any], is_in_a_model: bool
+) -> dict[str, Any]:
+    """Returns a call's recorded keyword arguments, without a `training` that has no effect.
+
+    Before 3.16, Keras records a layer's default as if the user had passed it. A Functional model
+    of those versions also replaces a recorded True when it predicts.
+    """
+    if not IS_BEFORE_3_16 or "training" not in recorded:
+        return recorded
+    declared = inspect.signature(operation.call).parameters.get("training")
+    is_default = declared is not None and declared.default is recorded["training"]
+    if is_default or (is_in_a_model and recorded["training"]):
+        return {key: value for key, value in recorded.items() if key != "training"}
+    return recorded
 
 
 class WatchedScope(keras.StatelessScope):

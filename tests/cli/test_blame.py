@@ -31,7 +31,7 @@ layer { name: "out" type: "%s" bottom: "x" top: "out" }
         (
             Call,
             "own",
-            staticmethod(lambda *_, **__: np.float32),
+            staticmethod(lambda *_, **__: int),
             "dump {tmp}/n.prototxt -o {tmp}",
             "ValueError",
         ),

@@ -119,8 +119,9 @@ def test_a_bug_in_the_worker_is_no_refusal():
 
 
 STUCK = """
-import sys, numpy as np
+import signal, sys, numpy as np
 from lingvo_lite.runtime.runner import LoadedFile
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out deaf to it.
 loaded = LoadedFile(open(sys.argv[1], "rb").read(), "file", time_limit=100)
 print("loaded", flush=True)
 loaded.run_once([np.float32([np.inf])])
