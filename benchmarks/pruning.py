@@ -11,7 +11,7 @@ import tensorflow as tf
 import lingvo_lite as ll
 from benchmarks import small_mobilenet, stock
 from benchmarks.common import file_ms, print_table
-from lingvo_lite import model_files
+from lingvo_lite import user_code
 from lingvo_lite.codegen.emulation.profiling import profile
 from lingvo_lite.quant.linear_layer import LinearLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -111,7 +111,7 @@ def main() -> None:
         p = ll.training.Experiment.Params().Set(data=clothes, model=ll.models.resnet8(), epochs=4)
         twice_as_fast(Case(p, args.cache / "ResNet-8"), share=0.22, epochs=6)
     else:
-        p = model_files.import_file("params/keywords.py").experiment()
+        p = user_code.import_file("params/keywords.py").experiment()
         p.data.Set(folder=args.spoken_digits, vary=False, shift=(4, 0))
         twice_as_fast(Case(p, args.cache / "DS-CNN"), share=0.25, epochs=p.epochs)
 

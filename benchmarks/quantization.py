@@ -12,7 +12,7 @@ from keras import layers
 import lingvo_lite as ll
 from benchmarks import small_mobilenet, stock
 from benchmarks.common import print_table, snr_db
-from lingvo_lite import model_files
+from lingvo_lite import user_code
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 
@@ -40,7 +40,7 @@ def autoencoder(shape: tuple[int, ...]) -> keras.Model:
 def agreement(args: argparse.Namespace, path: Path) -> None:
     clothes = arrays(ll.training.FashionMnist.Params().Set(folder=args.fashion_mnist))
     clothes = [x[:rows] for x, rows in zip(clothes, (10000, 10000, 1000, 1000), strict=True)]
-    keywords = model_files.import_file("params/keywords.py").experiment()
+    keywords = user_code.import_file("params/keywords.py").experiment()
     sounds = arrays(keywords.data.Set(folder=args.spoken_digits, vary=False))
     shape = clothes[0].shape[1:]
     cases = {

@@ -1,19 +1,14 @@
-"""Opens the files that users bring: Keras models, arrays and their own Python modules."""
+"""Opens the files that users bring: Keras models and arrays."""
 
-import importlib.util
 import io
 import json
 import re
 import shutil
-import sys
 import tempfile
-import traceback
-import types
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +17,6 @@ from lingvo_lite import files, mistakes
 if TYPE_CHECKING:
     import keras
 
-T = TypeVar("T")
 
 _HDF5, _ZIP = b"\x89HDF", b"PK\x03\x04"
 _SAVE_WHOLE = "Build the model in Python, call its load_weights, and then model.save"
@@ -168,29 +162,3 @@ def load_arrays(path: files.PathLike) -> np.ndarray | dict[str, np.ndarray]:
         raise ValueError(
             f"'{path}' holds no plain NumPy arrays. Write it with numpy.save or numpy.savez."
         ) from None
-
-
-def import_file(path: files.PathLike) -> types.ModuleType:
-    """Runs a Python file that the user named. It can import the files beside it."""
-    source = Path(path).resolve()
-    spec = importlib.util.spec_from_file_location(source.stem, source)
-    if not source.is_file() or spec is None or spec.loader is None:
-        raise ValueError(f"There is no Python file '{path}'. Check the path.")
-    module, loader = importlib.util.module_from_spec(spec), spec.loader
-    sys.path.append(str(source.parent))
-    sys.modules.setdefault(source.stem, module)
-    blaming(path, loader.exec_module, module)
-    return module
-
-
-def blaming(path: files.PathLike, function: Callable[..., T], *arguments: object) -> T:
-    """Returns `function(*arguments)`. A mistake becomes a message with its line in `path`."""
-    try:
-        return function(*arguments)
-    except Exception as error:
-        if mistakes.is_bug_in_callee(error):
-            raise
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if Path(frame.filename) == Path(path).resolve()]
-        where = f", line {lines[-1]}" if lines else ""
-        raise ValueError(f"'{path}'{where}: {str(error) or type(error).__name__}") from error

@@ -16,7 +16,7 @@ from typing import Any
 import absl.logging
 from absl.flags import argparse_flags
 
-from lingvo_lite import mistakes, model_files
+from lingvo_lite import mistakes, user_code
 from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, train
 
 _COMMANDS = {
@@ -48,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
             _quieten()
         try:
             for plugin in args.plugin:
-                model_files.import_file(plugin)
+                user_code.import_file(plugin)
             return args.run(args) or 0
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)

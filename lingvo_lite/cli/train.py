@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import files, mistakes, model_files, overwriting
+from lingvo_lite import files, mistakes, overwriting, user_code
 from lingvo_lite.cli import output
 from lingvo_lite.hyperparams import Params, values
 from lingvo_lite.hyperparams.checks import builds
@@ -106,11 +106,11 @@ def _facts(result: "Result", folder: files.PathLike) -> list[tuple[str, str]]:
 
 def _read(path: Path) -> Params:
     if path.suffix.lower() == ".py":
-        make = getattr(model_files.import_file(path), "experiment", None)
-        params = model_files.blaming(path, make) if callable(make) else None
+        make = getattr(user_code.import_file(path), "experiment", None)
+        params = user_code.blaming(path, make) if callable(make) else None
     else:
         text = files.read_text(path)
-        params = model_files.blaming(path, Params.Load, text)
+        params = user_code.blaming(path, Params.Load, text)
     if not builds(params, ll.training.Experiment):
         raise ValueError(
             f"'{path}' holds no experiment. Define a function experiment() that returns "

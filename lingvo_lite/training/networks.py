@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from lingvo_lite import hyperparams, model_files, ops
+from lingvo_lite import hyperparams, ops, user_code
 from lingvo_lite.graph import tracing
 from lingvo_lite.hyperparams.checks import Fail, builds
 from lingvo_lite.training.splits import Splits
@@ -23,7 +23,7 @@ def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:
             last.num_output = classes
         network = tree.Instantiate()
     elif callable(given) and hasattr(given, "__code__"):
-        network = model_files.blaming(given.__code__.co_filename, given, shape, classes)
+        network = user_code.blaming(given.__code__.co_filename, given, shape, classes)
     else:
         fail(f"model={given!r:.200} must be a Params tree of ll.models, or a function.")
     _require_fit(network, splits, fail)

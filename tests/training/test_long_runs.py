@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite import model_files
+from lingvo_lite import user_code
 from lingvo_lite.training.progress import Progress
 from tests.helpers import assert_close, noise
 
@@ -92,7 +92,7 @@ def test_two_replicas_match_one_device(kind, blocks, params, tmp_path):
         # Only the chief runs callbacks, so the other worker must follow what they change.
         (given := tmp_path / "meddling.py").write_text(MEDDLING)
         given.with_suffix(".txt").write_text(params.ToText())
-        params = model_files.import_file(given).experiment()
+        params = user_code.import_file(given).experiment()
     single = params.Instantiate().run(tmp_path / "single")
     if kind == "devices":
         runs = [start(given, tmp_path / "0", "--devices", "2")]
