@@ -27,7 +27,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, tree in NETS.items():
             model, path = tree.Instantiate(), Path(folder, "net.tflite")
-            ll.export(model, path, "int8", models.inputs(name, model, 8), target="micro")
+            # An untrained MobileNet's outputs fade to nothing, and only its ops matter here.
+            ll.export(
+                model, path, "int8", models.inputs(name, model, 8), target="micro", tolerance=10
+            )
             words = [command, path, "--accelerator-config=ethos-u55-128", f"--output-dir={folder}"]
             printed = subprocess.run(words, capture_output=True, text=True, check=True).stdout
             rows.append([name, *re.findall(r"[CN]PU operators = (\d+)", printed)])
