@@ -17,12 +17,14 @@ def import_file(path: files.PathLike) -> types.ModuleType:
     """Runs a Python file that the user named. It can import the files beside it."""
     source = Path(path).resolve()
     spec = importlib.util.spec_from_file_location(source.stem, source)
-    if not source.is_file() or spec is None or spec.loader is None:
+    if not source.is_file() or spec is None:
         raise ValueError(f"There is no Python file '{path}'. Check the path.")
-    module, loader = importlib.util.module_from_spec(spec), spec.loader
+    module = importlib.util.module_from_spec(spec)
     sys.path.append(str(source.parent))
     sys.modules.setdefault(source.stem, module)
-    blaming(path, loader.exec_module, module)
+    # An import would leave bytecode beside the file, and would run that again after a quick edit.
+    code = blaming(path, compile, files.read(path), str(source), "exec")
+    blaming(path, exec, code, vars(module))
     return module
 
 
