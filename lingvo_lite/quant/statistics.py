@@ -53,7 +53,8 @@ class Statistics:
                 "range. Check the samples and the weights."
             )
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = np.ones(len(rows), np.float32) @ rows, np.einsum("ij,ij->j", rows, rows)
+            # A matrix product would wake the BLAS threads, which then spin while the model runs.
+            sums = rows.sum(0, np.float32), np.einsum("ij,ij->j", rows, rows)
             means, squares = (s.reshape(repeats, -1).mean(0) / max(len(rows), 1) for s in sums)
             correlation = _correlation(values[0], means) if len(values) else 0.0
         if len(values) > 1:
