@@ -8,14 +8,14 @@ from tests.helpers import ROOT
 # A part may import only itself and those before it.
 ORDER = [
     "lazy", "mistakes", "wording", "naming",
-    "files", "overwriting", "user_code",
+    "files", "overwriting", "run_folder", "user_code",
     "c_text", "interface", "reading", "hyperparams", "tflite", "runtime", "sound", "report", "ops",
     "layers", "keras2", "model_files", "graph", "quant", "models", "caffe", "dumps", "codegen",
     "exporting", "pruning", "training", "cli",
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [
     "__init__", "lazy", "mistakes", "wording", "naming", "files", "overwriting",
-    "user_code", "c_text", "interface", "model_files", "hyperparams",
+    "run_folder", "user_code", "c_text", "interface", "model_files", "hyperparams",
     "reading", "tflite", "runtime", "sound", "report", "codegen", "cli",
 ]  # fmt: skip
 # These only keep released import paths working.
