@@ -1,8 +1,10 @@
 """Runs files on LiteRT."""
 
+import os
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from ai_edge_litert import interpreter
@@ -36,11 +38,19 @@ class LiteRT(Engine):
                 resolvers.BUILTIN_REF if keeps_tensors else resolvers.AUTO
             ),
         }
+        self._interpreters: dict[int, Any] = {}
         self._load()
+
+    @property
+    def _interpreter(self) -> Any:
+        """A forked child loads its own: the parent's lacks its threads, and may be in mid-run."""
+        if os.getpid() not in self._interpreters:
+            self._load()
+        return self._interpreters[os.getpid()]
 
     def _load(self) -> None:
         try:
-            self._interpreter = interpreter.Interpreter(**self._options)
+            self._interpreters[os.getpid()] = interpreter.Interpreter(**self._options)
             details = self._interpreter.get_input_details()
             self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
             # The file stores an open length as 1, which may be too short for a kernel. Such a
@@ -54,18 +64,18 @@ class LiteRT(Engine):
         self._shapes = [] if is_open else [tuple(detail["shape"]) for detail in details]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        shapes = [x.shape for x in inputs]
+        loaded, shapes = self._interpreter, [x.shape for x in inputs]
         try:
             if shapes != self._shapes:
                 self._shapes = []
                 for index, shape in zip(self._inputs, shapes, strict=True):
-                    self._interpreter.resize_tensor_input(index, shape)
-                self._interpreter.allocate_tensors()
+                    loaded.resize_tensor_input(index, shape)
+                loaded.allocate_tensors()
                 self._shapes = shapes
             for index, x in zip(self._inputs, inputs, strict=True):
-                self._interpreter.set_tensor(index, x)
-            self._interpreter.invoke()
-            return [self._interpreter.get_tensor(index) for index in self._outputs]
+                loaded.set_tensor(index, x)
+            loaded.invoke()
+            return [loaded.get_tensor(index) for index in self._outputs]
         except (RuntimeError, ValueError) as error:
             problem = f"LiteRT cannot run {self._source} on {shapes}: {_brief(error)}"
             raise ValueError(problem) from None

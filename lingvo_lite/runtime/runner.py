@@ -2,7 +2,6 @@
 
 import functools
 import math
-import threading
 from typing import Any, Literal
 
 import numpy as np
@@ -85,6 +84,7 @@ class LoadedFile:
         self.file = file = ModelFile(content, source)
         _require_numbers(file)
         self._has_variables = file.has_variables
+        self._is_independent: bool | None = None
         if isolation == "if_risky" and not isolated.may_crash_litert(file):
             isolation = None
         host = worker.lend(self, content) if isolation == "if_risky" else worker.WORKER
@@ -133,7 +133,10 @@ class LoadedFile:
         given = [x.shape[:1] for x in batch]
         if all(want in (got, (None,)) for want, got in zip(fixed, given, strict=True)):
             return self.run_once(batch)
-        if len(set(given)) > 1 or not self._has_independent_examples:
+        # Before Python 3.12, a `cached_property` would hold a lock that a forked child inherits.
+        if self._is_independent is None and len(set(given)) == 1:
+            self._is_independent = self._has_independent_examples()
+        if len(set(given)) > 1 or not self._is_independent:
             reason = "its examples interact" if len(set(given)) == 1 else "their batch sizes differ"
             raise ValueError(
                 f"{self.file.source} got inputs of shape {[x.shape for x in batch]}, but takes "
@@ -156,7 +159,6 @@ class LoadedFile:
             for port, shape in zip(self.inputs, shapes, strict=True)
         ]
 
-    @functools.cached_property
     def _has_independent_examples(self) -> bool:
         if "independent_rows" in self.file.metadata:
             return bool(self.file.metadata["independent_rows"])
@@ -175,8 +177,8 @@ class Runner:
     will do, unless the examples in a batch interact. Each example starts from the first values
     of the file's variables; `Stream` keeps them instead.
 
-    Threads may share a Runner, and their calls take turns. A file from another tool runs in a
-    process of its own, so that a crash is only an error.
+    Threads may share a Runner, and their calls take turns. A forked child may use it too. A file
+    from another tool runs in a process of its own, so that a crash is only an error.
 
     Args:
         path: The `.tflite` file.
@@ -190,7 +192,7 @@ class Runner:
 
     def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
         self._loaded = LoadedFile.read(path, runtime=runtime, threads=threads)
-        self._lock = threading.Lock()
+        self._lock = worker.ProcessLock()
         self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
 
     def __call__(self, inputs: Any) -> Any:

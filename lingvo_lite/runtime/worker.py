@@ -97,6 +97,19 @@ class _Process:
         self._child.returncode = 0
 
 
+class ProcessLock:
+    """A lock that is free in a forked child, which lacks the thread that would release it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.Lock()).acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._locks[os.getpid()].release()
+
+
 class Worker:
     """Runs one job at a time, for any thread.
 
@@ -106,7 +119,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: _Process | None = None
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self.dropped_keys: queue.SimpleQueue[int] = queue.SimpleQueue()
         _workers.add(self)
 
@@ -141,7 +154,7 @@ class Worker:
     def start_afresh_after_fork(self) -> None:
         if self._process:
             self._process.disown()
-        self._process, self._lock = None, threading.Lock()
+        self._process = None
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
