@@ -25,7 +25,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _scratch(path: PathLike) -> Iterator[Path]:
-    target = path_of(path).resolve()
+    require_no_special_file(path)
+    target = Path(path).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
@@ -34,6 +35,15 @@ def _scratch(path: PathLike) -> Iterator[Path]:
         raise ValueError(
             f"Cannot write '{path}': {error.strerror}. Choose another path."
         ) from error
+
+
+def require_no_special_file(path: PathLike) -> None:
+    """Raises a ValueError for a pipe, a socket or a device, which other programs rely on."""
+    if os.path.exists(path_of(path)) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise ValueError(
+            f"'{path}' is a pipe, a socket or a device, and writing would replace it. Choose the "
+            "path of a regular file."
+        )
 
 
 def write(path: PathLike, content: bytes | str) -> None:

@@ -1,5 +1,6 @@
 """Writes the C files for a model."""
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -92,9 +93,13 @@ def write_c(
         texts[f"examples/{name}_wav.c"] = [header.listening.example()]
     paths = [str(Path(folder, path)) for path in texts]
     overwriting.require_apart(paths, [("the model", tflite_path)])
-    for path, pieces in zip(paths, texts.values(), strict=True):
-        with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
-            print(*pieces, sep="\n", end="", file=output)
+    for path in paths:
+        overwriting.require_own_c(overwriting.GENERATED_C, path)
+    with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
+        for path, pieces in zip(paths, texts.values(), strict=True):
+            with stack.enter_context(files.replacing(path)).open("w", encoding="ascii") as output:
+                seal = overwriting.seal(overwriting.GENERATED_C, pieces)
+                print(seal, *pieces, sep="\n", end="", file=output)
     return paths, source
 
 

@@ -12,7 +12,7 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import Port, ports
 
 _TEXT = """\
-/* Written by lingvo_lite. A real value is SCALE * (stored - ZERO_POINT). */
+/* A real value is SCALE * (stored - ZERO_POINT). */
 #ifndef {macro}_H_
 #define {macro}_H_
 

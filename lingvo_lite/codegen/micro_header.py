@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite import c_text, files
+from lingvo_lite import c_text, files, overwriting
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port
 from lingvo_lite.tflite.summary import Summary
@@ -32,7 +32,15 @@ def port_macros(prefix: str, port: Port) -> str:
     return f"{c_text.comment(f'{port.name}: {port.stored_dtype}')}\n{''.join(lines)}"
 
 
+def require_replaceable(path: files.PathLike) -> None:
+    """Raises a ValueError if `path` cannot be written, or holds anything but such a header."""
+    overwriting.require_own_c(overwriting.MICRO_HEADER, path)
+    files.require_writable(path)
+
+
 def header(loaded: LoadedFile, content: bytes, path: files.PathLike) -> str:
+    """Returns the text that is to be written to `path`, unless it must not replace that file."""
+    require_replaceable(path)
     name = c_text.identifier(Path(path).stem)
     name = name if name[0].isalpha() else f"model_{name}"
     macro, ops = name.upper(), sorted(Summary.of(loaded.file).op_counts)
@@ -40,7 +48,7 @@ def header(loaded: LoadedFile, content: bytes, path: files.PathLike) -> str:
         f"    (resolver).Add{_METHODS.get(op, op.title().replace('_', ''))}(); \\\n" for op in ops
     )
     parts = [
-        "/* A model for TFLite Micro, written by lingvo_lite. Include it in one source file. */\n"
+        "/* Include this in one source file. */\n"
         f"#ifndef {macro}_H_\n#define {macro}_H_\n\n#include <math.h>\n#include <stdint.h>\n",
         "/* For the reference kernels, in an arena that is aligned to 16 bytes. */\n"
         f"#define {macro}_ARENA_BYTES {loaded.engine.arena_bytes}\n",
@@ -58,4 +66,5 @@ def header(loaded: LoadedFile, content: bytes, path: files.PathLike) -> str:
     data = c_text.array(
         f"{name}_data", np.frombuffer(content, np.uint8), "__attribute__((aligned(16))) "
     )
-    return "\n".join([*parts, f"#define {macro}_BYTES {len(content)}\n{data}", "#endif\n"])
+    parts += [f"#define {macro}_BYTES {len(content)}\n{data}", "#endif\n"]
+    return "\n".join([overwriting.seal(overwriting.MICRO_HEADER, parts), *parts])

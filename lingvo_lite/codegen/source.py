@@ -37,7 +37,6 @@ _RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
 _STACK_A_PORT = 8
 _TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
 _PREAMBLE = """\
-/* Written by lingvo_lite. */
 #include "{name}.h"
 
 #include <math.h>
