@@ -24,7 +24,7 @@ class BatchNormLayer(BaseLayer):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("dim", 0, "Size of the last axis. 0 or None infers it.")
-        p.Define("decay", 0.999, "The share of the moving statistics that a training step keeps.")
+        p.Define("decay", 0.9, "The share of the moving statistics that a training step keeps.")
         p.Define("epsilon", 0.001, "Added to the variance.")
         p.Define(
             "freeze_bn_stats", False, "Train with the moving statistics, and do not update them."

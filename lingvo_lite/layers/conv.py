@@ -50,9 +50,7 @@ class BaseConv2DLayer(KernelLayer, SequenceLayer):
         p.Define("causal_convolution", False, "Pad time so that no output reads a later frame.")
         p.Define("bias", False, "Add a bias, as the weight `b`.")
         p.Define("batch_norm", True, "Add batch norm, as the child `bn`.")
-        p.Define(
-            "bn_decay", 0.999, "The share of the moving statistics that a training step keeps."
-        )
+        p.Define("bn_decay", 0.9, "The share of the moving statistics that a training step keeps.")
         p.Define("bn_epsilon", 0.001, "Added to the variance.")
         p.Define("conv_last", False, "Batch norm and activation come before the convolution.")
         p.Define("disable_activation_quantization", False, "A qdomain leaves the output in float.")

@@ -10,8 +10,6 @@ from lingvo_lite.hyperparams import Params
 from lingvo_lite.models.blocks import Branches, Residual, Sequence
 from lingvo_lite.ops import Shape
 
-_BN_DECAY = 0.9  # The layers' own default needs thousands of steps to settle.
-
 
 def ds_cnn(
     input_shape: Shape | None = None,
@@ -147,7 +145,7 @@ def _conv(
 ) -> Params:
     time, frequency = (size, size) if isinstance(size, int) else size
     p: Params = cls.Params().Set(name=name, filter_shape=(time, frequency, None, outputs))
-    return p.Set(filter_stride=(stride, stride), bn_decay=_BN_DECAY, bn_fold_weights=True, **more)
+    return p.Set(filter_stride=(stride, stride), bn_fold_weights=True, **more)
 
 
 def _depthwise(name: str, stride: int, activation: str) -> Params:

@@ -47,7 +47,9 @@ def recorded(lingvo_folder, case):
 
 @pytest.fixture
 def layer(case, recorded):
-    layer = make(getattr(ll.layers, case["layer"]), **ast.literal_eval(case["params"]))
+    cls = getattr(ll.layers, case["layer"])
+    lingvos = {key: 0.999 for key in ("decay", "bn_decay") if key in cls.Params()}
+    layer = make(cls, **lingvos | ast.literal_eval(case["params"]))
     layer.build(recorded["x"].shape)
     weights = section(recorded, "weight")
     assert len(layer.weights) == len(weights)
