@@ -231,7 +231,7 @@ def _attempt(
         _drift=moved,
         _drift_is_of_weights=not real,
         _stream=loaded.file.metadata.get("stream", {}),
-        _outlasts_padding=bool(timeline and timeline.heads and timeline.pads_time),
+        _first_recomputed=timeline.first_recomputed if timeline else None,
         _compare=lambda: costs.layers,
     )
 

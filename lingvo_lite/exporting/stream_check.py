@@ -7,7 +7,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.exporting.check import Reference
 from lingvo_lite.graph.ir import Graph, Node
-from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.graph.timeline import Timeline, Timing
 from lingvo_lite.interface import Batch
 from lingvo_lite.quant.simulation import Simulation
 from lingvo_lite.report.grading import Grade
@@ -18,8 +18,10 @@ from lingvo_lite.runtime.streams import Stepper
 class StreamReference:
     """Clips to stream, and the outputs that must come at the end of each.
 
-    Those are the Keras model's if a fresh stream equals it. Otherwise the model's padding is no
-    longer there when the clip begins, and they are those of the whole-clip graph on a longer clip.
+    With a head, the clips follow one another in one stream, so later windows are checked too,
+    and the outputs are the Keras model's for that window. Without one, each clip is a fresh stream.
+    If that starts otherwise than the model does, the outputs are those of the whole-clip graph on a
+    longer clip.
     """
 
     def __init__(self, whole: Reference, graph: Graph, timeline: Timeline, frames: int) -> None:
@@ -29,8 +31,7 @@ class StreamReference:
         self._inputs, self._outputs = whole.inputs, whole.outputs
         self._start = self._lead
         """The streamed frame at which the reference's clip begins."""
-        remembers_lead = timeline.pads_time or bool(timeline.recurrences)
-        self.is_exact = timeline.starts_as_clip and not (self._lead and remembers_lead)
+        self.is_exact = timeline.starts_as_clip or bool(timeline.heads)
         if None in self._timings and not timeline.heads:  # A last output comes when a step ends.
             self.is_exact &= not any(batch[0].shape[1] % frames for batch in whole.inputs)
         if not self.is_exact:
@@ -50,11 +51,9 @@ class StreamReference:
         simulation, extra = Simulation(graph, params), self._lead - self._start
 
         def step(node: Node, inputs: list[Any]) -> Any:
-            if node in timeline.heads:
-                inputs = [inputs[0][:, extra // timeline.timings[node.input].stride :]]
-            elif node.output in timeline.timings and isinstance(node.op, ops.Reshape):
+            if node.output in timeline.timings and isinstance(node.op, ops.Reshape):
                 return node.op.replace(shape=(0, 0, *node.op.shape[2:]))(*inputs)
-            elif node.output in timeline.timings and isinstance(node.op, ops.Slice):
+            if node.output in timeline.timings and isinstance(node.op, ops.Slice):
                 rows, (start, stop, _), *rest = node.op.bounds
                 stop = (
                     stop + extra // timeline.timings[node.input].stride
@@ -64,9 +63,7 @@ class StreamReference:
                 return node.op.replace(bounds=(rows, (start, stop, None), *rest))(*inputs)
             return simulation.step(node, inputs)
 
-        end = self._lead + batch[0].shape[1] if timeline.heads else None
-        clip = [x[:, self._start : end] for x in self._clip(batch)]
-        return list(map(np.asarray, simulation.run(clip, step)))
+        return list(map(np.asarray, simulation.run(self._clip(batch), step)))
 
     def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
         """Returns the inputs and outputs of `count` steps along one clip, states included."""
@@ -84,17 +81,24 @@ class StreamReference:
         rows = stepper.inputs[0].shape[0] or 1
         for batch, outputs in zip(self._inputs, self._outputs, strict=True):
             for start in range(0, len(batch[0]) - rows + 1, rows):
-                stepper.reset()
+                if not self._timeline.heads:
+                    stepper.reset()
                 got = stepper([x[start : start + rows] for x in self._clip(batch)])
                 wanted = [y[start : start + rows] for y in outputs]
-                results.append(list(map(self._lined_up, self._timings, got, wanted)))
+                outputs_in_time = zip(self._timings, got, wanted, strict=True)
+                results.append([self._lined_up(*y, is_first=not results) for y in outputs_in_time])
         streamed, whole = ([[pair[side] for pair in pairs] for pairs in results] for side in (0, 1))
         return self._whole.graded(streamed, whole, loaded)
 
-    def _lined_up(self, timing: Any, got: np.ndarray, want: np.ndarray) -> Batch:
+    def _lined_up(
+        self, timing: Timing | None, got: np.ndarray, want: np.ndarray, is_first: bool
+    ) -> Batch:
         if timing is None:
             return [got[:, -1], want]
         first = timing.delay + (self._start - self._timeline.lead) // timing.stride
         settled = 0 if self.is_exact else (self._lead - self._start) // timing.stride
+        starts_as_clip = is_first and self._timeline.starts_as_clip and not self._lead
+        if self._timeline.heads and not starts_as_clip:
+            settled = timing.padded  # Real frames stand where the model pads.
         got = got[:, first : first + want.shape[1]]
         return [got[:, settled:], want[:, settled : got.shape[1]]]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import NoReturn
 
 import numpy as np
@@ -20,6 +21,8 @@ class Timing:
     """Streamed frame `i` is frame `i - delay` of the whole clip."""
     reach: int = 1
     """How many input frames one frame depends on."""
+    padded: int = 0
+    """How many frames at the start of the whole clip depend on padding in time."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +41,17 @@ class Timeline:
     A head is a node that sums up a whole clip, such as global pooling. When streamed, it reads a
     sliding window of the clip's length. Tensors after a head have no Timing, nor have constants.
 
+    The model pads each window afresh and starts its recurrent layers from zero, so what such a
+    layer gave for one window is of no use for the next. Before a head, those layers are recomputed:
+    they read the sliding window themselves, and become the heads.
+
     Args:
         graph: The whole-clip model.
         lead: Frames that are streamed before the clip begins.
+        recomputed: The nodes that run on the whole window in each streaming step.
     """
 
-    def __init__(self, graph: Graph, lead: int = 0) -> None:
+    def __init__(self, graph: Graph, lead: int = 0, recomputed: Collection[Node] = ()) -> None:
         shapes = [tensor.shape for tensor in graph.inputs]
         # Ids have no channels until an embedding gives them some.
         ranks = [*map(len, shapes), *(node.output.rank for node in graph.each(ops.Lookup))]
@@ -53,11 +61,11 @@ class Timeline:
                 "[batch, time, ..., channels], of one length."
             )
         self.lead, self.length = lead, shapes[0][1]
+        self.recomputed = recomputed
         self.timings = dict.fromkeys(graph.inputs, Timing(delay=lead))
         self.histories: dict[Node, list[History]] = {}
         self.heads: list[Node] = []
         self.recurrences: list[Node[ops.Recurrent]] = []
-        self.pads_time = False
         self.starts_as_clip = True
         """Whether states that start as zeros act exactly like the model's own padding."""
         self._windowed: set[Tensor] = set()
@@ -71,8 +79,31 @@ class Timeline:
     def aligned(cls, graph: Graph) -> "Timeline":
         """Returns the timeline in which the clip ends exactly at the end of a streaming step."""
         plain = cls(graph)
-        lead = -(plain.length or 0) % plain.stride if plain.heads else 0
-        return cls(graph, lead) if lead else plain
+        if not plain.heads:
+            return plain
+        recomputed = plain._bound_to_the_window()
+        lead = -(plain.length or 0) % cls(graph, 0, recomputed).stride
+        timeline = cls(graph, lead, recomputed)
+        for tensor in graph.outputs:
+            if tensor.producer and tensor in plain.timings and tensor not in timeline.timings:
+                reason = (
+                    "it gives an output for each frame, but shares a padded or recurrent layer "
+                    "with a summary of the window, for which that layer starts afresh"
+                )
+                _refuse(tensor.producer, reason, "Export each output as a model of its own")
+        return timeline
+
+    def _bound_to_the_window(self) -> set[Node]:
+        """Returns the nodes through which a head would notice where its window begins."""
+        found: set[Node] = set(self.recurrences)
+        waiting: list[Node] = [*self.heads, *self.recurrences]
+        while waiting:
+            for tensor in waiting.pop().inputs:
+                is_padded = tensor in self.timings and self.timings[tensor].padded
+                if is_padded and tensor.producer and tensor.producer not in found:
+                    found.add(tensor.producer)
+                    waiting.append(tensor.producer)
+        return found
 
     @property
     def stride(self) -> int:
@@ -80,17 +111,25 @@ class Timeline:
 
     @property
     def receptive_field(self) -> int:
-        heads = [(self.timings[node.input], node.input.shape[1] or 1) for node in self.heads]
+        windows = [x for node in self.heads for x in node.inputs if x in self.timings]
+        heads = [(self.timings[x], x.shape[1] or 1) for x in windows]
         reaches = [timing.reach + (size - 1) * timing.stride for timing, size in heads]
         return max(reaches + [timing.reach for timing in self.timings.values()])
+
+    @property
+    def first_recomputed(self) -> str | None:
+        """The name of the first node that a streaming step runs on the whole window."""
+        return next((node.name for node in self.heads if node in self.recomputed), None)
 
     def _add(self, node: Node) -> None:
         moving = [tensor for tensor in node.inputs if tensor in self.timings]
         is_windowed = bool(self._windowed.intersection(node.inputs))
-        if moving and is_windowed:
+        if moving and self.recomputed and (is_windowed or node in self.recomputed):
+            self._add_head(node)
+        elif moving and is_windowed:
             _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
         # Frames in the batch axis have no timing, since no op mixes the examples of a batch.
-        if not moving or isinstance(node.op, ops.FramesToBatch):
+        elif not moving or isinstance(node.op, ops.FramesToBatch):
             self._windowed.update(node.outputs if is_windowed else [])
         elif recurrent := node.as_a(ops.Recurrent):
             self._add_recurrence(recurrent, moving)
@@ -115,13 +154,16 @@ class Timeline:
         self.recurrences.append(node)
 
     def _add_head(self, node: Node) -> None:
-        timing, size = self.timings[node.input], node.input.shape[1]
-        if not size or not self.length:
-            _refuse(node, "it takes in a clip of unknown length", "Give the input a fixed length")
-        held = (self.length + self.lead) // timing.stride - timing.delay
-        self.histories[node] = [History(held, size)]
+        self.histories[node] = [self._window(node, tensor) for tensor in node.inputs]
         self.heads.append(node)
-        self._windowed.add(node.output)
+        self._windowed.update(node.outputs)
+
+    def _window(self, head: Node, tensor: Tensor) -> History:
+        if not (timing := self.timings.get(tensor)):
+            return History(0)
+        if not tensor.shape[1] or not self.length:
+            _refuse(head, "it takes in a clip of unknown length", "Give the input a fixed length")
+        return History((self.length + self.lead) // timing.stride - timing.delay, tensor.shape[1])
 
     def _timing(self, node: Node, moving: list[Tensor]) -> Timing:
         op, timing = node.op, self.timings[moving[0]]
@@ -131,7 +173,9 @@ class Timeline:
         if isinstance(op, ops.Pad):
             front = self._front_padding(node, op.pads[1], timing)
             self.starts_as_clip &= not (front and op.value)
-            return dataclasses.replace(timing, delay=timing.delay - front)
+            return dataclasses.replace(
+                timing, delay=timing.delay - front, padded=timing.padded + front
+            )
         if isinstance(op, ops.Slice):
             start, stop, stride = op.bounds[1]
             is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
@@ -139,7 +183,8 @@ class Timeline:
                 _refuse(node, f"it takes frames with a stride of {stride}", "Use pooling of size 1")
             if is_open:
                 _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
-            return dataclasses.replace(timing, delay=timing.delay + (start or 0))
+            padded = max(0, timing.padded - (start or 0))
+            return dataclasses.replace(timing, delay=timing.delay + (start or 0), padded=padded)
         if not _is_framewise(node, moving):
             reason = "its result for a frame depends on other frames, or on their place"
             if isinstance(op, Opaque) and op.obstacle:
@@ -152,7 +197,6 @@ class Timeline:
             count = "" if pads is None else f"{pads[1]} "
             frames = "frame" if count == "1 " else "frames"
             _refuse(node, f"its padding reads {count}future {frames}", "Make it causal and retrain")
-        self.pads_time |= pads[0] > 0
         self.starts_as_clip &= not (pads[0] and timing.delay > 0)
         return int(pads[0])
 
@@ -167,7 +211,9 @@ class Timeline:
         delay = (past + timing.delay - front) // stride
         # With a negative delay, the stream skips the clip's first frames, which are not zero.
         self.starts_as_clip &= delay >= 0
-        return Timing(timing.stride * stride, delay, timing.reach + (span - 1) * timing.stride)
+        reach = timing.reach + (span - 1) * timing.stride
+        padded = math.ceil((timing.padded + front) / stride)
+        return Timing(timing.stride * stride, delay, reach, padded)
 
     def _joined(self, node: Node, moving: list[Tensor]) -> Timing:
         """Delays the inputs of a framewise node until they match the latest one."""
@@ -178,7 +224,7 @@ class Timeline:
         waits = {tensor: delay - self.timings[tensor].delay for tensor in moving}
         self.histories[node] = [History(waits.get(tensor, 0), 0) for tensor in node.inputs]
         reach = max(self.timings[t].reach + wait * timings[0].stride for t, wait in waits.items())
-        return Timing(timings[0].stride, delay, reach)
+        return Timing(timings[0].stride, delay, reach, max(t.padded for t in timings))
 
 
 def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:

@@ -85,7 +85,7 @@ class Report:
     _drift_is_of_weights: bool
     _checked_on: str
     _stream: dict[str, Any]
-    _outlasts_padding: bool
+    _first_recomputed: str | None
     _compare: Callable[[], list[LayerError]]
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -168,8 +168,12 @@ class Report:
             rows.append(
                 ("State", f"{self.state_bytes:,} bytes in {self._stream['states']} tensors")
             )
-        if self._outlasts_padding:
-            rows.append(("Note", "Past the first window, real frames replace the model's padding."))
+        if self._first_recomputed:
+            cost = (
+                f"recomputed in each step from {self._first_recomputed!r} on, which starts afresh "
+                "in each window. VALID convolutions would take only the new frames."
+            )
+            rows.append(("Window", cost))
         if self.arena_bytes:
             rows.append(("Flash", f"{self.size_bytes:,} bytes, and the code of the ops above"))
             rows.append(("Arena", f"{self.arena_bytes:,} bytes, with {micro.KERNELS}"))

@@ -6,8 +6,9 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
+from lingvo_lite.graph.timeline import Timeline
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from tests.helpers import assert_close, assert_exports, chain, inputs_for, make, noise, randomized
+from tests.helpers import assert_close, assert_exports, chain, make, noise, randomized, snr_db
 
 
 def causal(filters=4, size=3, **options):
@@ -129,13 +130,61 @@ def test_padding_behind_a_valid_convolution_settles(path):
     assert_close(ll.Stream(path)(x)[:, 4:], model(x)[:, 2:])
 
 
-@pytest.mark.parametrize("frames", [1, 4])
-def test_a_causal_classifier_streams(frames, path):
-    model = randomized(ll.models.tcn((21, 5, 1), 3, channels=8, dilations=(1, 2)).Instantiate())
-    assert "real frames replace" in str(ll.export(model, path, stream_frames=frames))
-    x = inputs_for(model, 1)
-    if frames == 1:
-        assert_close(ll.Stream(path)(x)[:, -1], model(x))
+def pooled(*body):
+    return chain((13, 3), *body, layers.GlobalAveragePooling1D(), layers.Dense(2))
+
+
+def on_later_windows(model, path, frames):
+    """Returns what the stream and the model give for windows that are not the first."""
+    size, x = model.input_shape[1], noise(1, 48, *model.input_shape[2:], seed=1)
+    windows = np.concatenate([x[:, end - size : end] for end in range(24, 49, frames)])
+    return ll.Stream(path)(x)[0, -len(windows) :], model(windows)
+
+
+RESTARTING = {
+    "tcn": lambda: randomized(ll.models.tcn((21, 5, 1), 3, 8, (1, 2)).Instantiate()),
+    "flattened": lambda: chain((13, 3), causal(strides=2), layers.Flatten()),
+    "behind_valid": lambda: pooled(layers.Conv1D(4, 3, 2), lambda x: x + causal()(x)),
+    "recurrent": lambda: pooled(layers.Conv1D(4, 3), layers.GRU(4, return_sequences=True)),
+    "distributed": lambda: pooled(causal(), layers.TimeDistributed(layers.Dense(3))),
+    "last_frame": lambda: chain((13, 3), causal(dilation_rate=8), lambda x: x[:, -1]),
+}
+
+
+@pytest.mark.parametrize("name", RESTARTING)
+def test_a_head_behind_padding_equals_the_model_on_later_windows(name, path):
+    model = RESTARTING[name]()
+    assert "recomputed in each step" in str(ll.export(model, path, stream_frames=4))
+    assert_close(*on_later_windows(model, path, 4))
+
+
+@pytest.mark.parametrize("name", ["behind_valid", "recurrent"])
+def test_a_recomputed_window_is_integer(name, path):
+    model = RESTARTING[name]()
+    report = ll.export(model, path, "int8", noise(64, 13, 3), stream_frames=2, target="micro")
+    assert not report.float_ops and snr_db(*on_later_windows(model, path, 2)) > 25
+
+
+def test_padding_that_the_head_never_sees_is_not_recomputed(path):
+    model = chain((13, 3), causal(dilation_rate=6), lambda x: x[:, -1])
+    assert ll.export(model, path, stream_frames=1).macs == 3 * 3 * 4
+    assert_close(*on_later_windows(model, path, 1))
+
+
+def test_the_check_sees_a_stream_that_is_right_only_on_the_first_window(path, monkeypatch):
+    monkeypatch.setattr(Timeline, "_bound_to_the_window", lambda self: set())
+    with pytest.raises(ValueError, match="is off by"):
+        ll.export(pooled(causal()), path, stream_frames=1)
+
+
+def test_frames_beside_a_head_stream_unless_they_share_its_padding(path):
+    x = keras.Input((13, 3))
+    frames, pool = causal(name="l")(x), layers.GlobalAveragePooling1D()
+    ll.export(keras.Model(x, [frames, pool(x)]), path, stream_frames=2)
+    with pytest.raises(ValueError, match="'l'.*Export each output as a model of its own"):
+        ll.export(keras.Model(x, [frames, pool(frames)]), path, stream_frames=1)
+    for output in frames, pool(frames):
+        ll.export(keras.Model(x, output), path, stream_frames=1)
 
 
 @pytest.mark.parametrize(
