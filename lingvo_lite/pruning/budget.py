@@ -16,7 +16,11 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 
 # RAM comes first, since only a few layers can lower it, and narrowing those saves the rest too.
-TITLES = {"ram_bytes": "RAM, bytes", "macs": "MACs", "flash_bytes": "Flash, bytes"}
+TITLES = {
+    "ram_bytes": "RAM with inputs and outputs, bytes",
+    "macs": "MACs",
+    "flash_bytes": "Flash, bytes",
+}
 _SHARE_OF_AN_OP = {"ram_bytes": "live_bytes", "macs": "macs", "flash_bytes": "weight_bytes"}
 
 
@@ -24,6 +28,8 @@ _SHARE_OF_AN_OP = {"ram_bytes": "live_bytes", "macs": "macs", "flash_bytes": "we
 class Cost:
     amounts: dict[str, int]
     summary: Summary
+    port_bytes: int
+    """The part of the RAM that holds the inputs and outputs."""
 
     def costliest_layer(self, resource: str) -> str:
         operators = self.summary.operators
@@ -73,8 +79,10 @@ class Budget:
             for key in exceeded
         ]
         remedy = "Allow much more than that least figure, which narrows layers to one channel."
-        if "ram_bytes" in exceeded and self.optimize != "ram":
-            remedy += " optimize='ram' may need less."
+        if "ram_bytes" in exceeded:
+            causes.append(f"The inputs and outputs take {least.port_bytes:,} bytes of that RAM.")
+            if self.optimize != "ram":
+                remedy += " optimize='ram' may need less."
         return " ".join([*causes, remedy])
 
     def measure(self, model: keras.Model, samples: Samples) -> Cost:
@@ -94,6 +102,18 @@ class Budget:
         summary = Summary.of(file)
         amounts = {"macs": summary.macs}
         if self._is_for_c:
-            sizes = generating.footprint(file, self.cpu, self.optimize)
-            amounts["flash_bytes"], amounts["ram_bytes"] = sizes
-        return Cost(amounts, summary)
+            amounts["flash_bytes"], amounts["ram_bytes"] = footprint(file, self.cpu, self.optimize)
+        return Cost(amounts, summary, _port_bytes(file))
+
+
+def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
+    """Returns the flash and the RAM that it takes to run the C, with its inputs and outputs."""
+    flash_bytes, ram_bytes = generating.footprint(file, cpu, optimize)
+    return flash_bytes, ram_bytes + _port_bytes(file)
+
+
+def _port_bytes(file: ModelFile) -> int:
+    """The states of a stream are left out, since the C keeps them in its own RAM."""
+    states = file.metadata.get("stream", {}).get("states", 0)
+    sides = file.main.inputs, file.main.outputs
+    return sum(file.byte_size(index) for side in sides for index in side[: len(side) - states])

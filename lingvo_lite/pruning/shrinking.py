@@ -41,7 +41,7 @@ def shrink(
         samples: Real inputs, as for `model.predict`, without labels. At most 1024 are used.
         macs: The most multiply-accumulates for one example.
         flash_bytes: The most flash for the generated C of the int8 file.
-        ram_bytes: The most RAM for that C, with its stack.
+        ram_bytes: The most RAM for that C, with its stack, its inputs and its outputs.
         cpu: The processor that the C is for, as in `generate_c`.
         optimize: "speed" or "ram", as in `generate_c`.
         stream_frames: If given, the limits apply to a streaming step with this many frames.

@@ -96,7 +96,16 @@ def test_flash_and_ram_are_those_of_the_c(streaming, path):
     whole = generated(model)
     limits = {"flash_bytes": whole.flash_bytes - 1500, "ram_bytes": whole.ram_bytes - 300}
     c = generated(ll.shrink(model, x, cpu="cortex-m4", **limits, **streaming))
-    assert c.flash_bytes <= limits["flash_bytes"] and c.ram_bytes <= limits["ram_bytes"]
+    ports = (4 if streaming else 12 * 4) + 3
+    assert c.flash_bytes <= limits["flash_bytes"] and c.ram_bytes + ports <= limits["ram_bytes"]
+
+
+def test_a_ram_budget_holds_the_input_and_the_output():
+    model = chain((48, 48, 3), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2))
+    x = noise(32, 48, 48, 3)
+    with pytest.raises(ValueError, match="inputs and outputs take 6,914 bytes"):
+        ll.shrink(model, x, ram_bytes=6000)
+    ll.shrink(model, x, ram_bytes=8000)
 
 
 def test_an_impossible_budget_gives_the_least_and_that_can_be_reached(path):
