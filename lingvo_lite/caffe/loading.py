@@ -3,14 +3,14 @@
 import contextlib
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from lingvo_lite import files, mistakes
 from lingvo_lite.caffe import prototxt as prototxts
-from lingvo_lite.caffe import selection
+from lingvo_lite.caffe import selection, transforms
 from lingvo_lite.caffe.call import TO_NCHW, TO_NHWC, Blob, Call, Context, NeedsFixedBatch, stored
 from lingvo_lite.caffe.converters import CONVERTERS
 from lingvo_lite.caffe.converters.scales import can_follow_batch_norm
@@ -34,7 +34,8 @@ def load(
     """Returns a Caffe net, as it runs at test time, as a Functional model.
 
     The model takes and returns dicts, keyed by blob name. Its batch size is open, unless some
-    layer works along the first axis. Data and loss layers are left out, with a warning.
+    layer works along the first axis. Data and loss layers are left out, with a warning, but the
+    model applies a data layer's mean and scale.
 
     Args:
         prototxt: The net's definition, in the current or the V1 form.
@@ -71,6 +72,16 @@ def _too_large(shape: Sizes) -> str | None:
     if math.prod(shape) <= MAX_BLOB and len(shape) <= MAX_RANK:
         return None
     return f"the shape {shape} is past the limits of {MAX_BLOB:,} values and {MAX_RANK} axes."
+
+
+@contextlib.contextmanager
+def _blaming(layer: Layer) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        if mistakes.is_bug(error):
+            raise
+        layer.fail(str(error))
 
 
 class _Wiring:
@@ -111,7 +122,11 @@ class _Wiring:
         batch_size = None if self._context.has_open_batch else batch
         x = keras.Input(sizes, batch_size, "float32", name=self._context.name(name))
         keras.layers.Identity()(x)  # Keras refuses an input that no layer is called on.
-        self._blobs[name] = Blob(self._in_format(x, TO_NHWC, f"{name}.nhwc"), shape)
+        blob = Blob(self._in_format(x, TO_NHWC, f"{name}.nhwc"), shape)
+        if feeder := self._net.feeders.get(name):
+            with _blaming(feeder):
+                blob = transforms.transformed(Call(self._context, feeder), blob, self._net.folder)
+        self._blobs[name] = blob
         self._storage[name] = object()
         return x
 
@@ -155,12 +170,8 @@ class _Wiring:
             inspect.signature(convert).bind(call, *bottoms)
         except TypeError:
             layer.fail(f"it cannot take {len(bottoms)} bottoms. Check them.")
-        try:
+        with _blaming(layer):
             tops = convert(call, *bottoms)
-        except (ValueError, OverflowError) as error:
-            if mistakes.is_bug(error):
-                raise
-            layer.fail(str(error))
         return [tops] if isinstance(tops, Blob) else tops
 
     def _store(self, layer: Layer, tops: list[Blob]) -> None:

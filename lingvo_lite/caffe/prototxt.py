@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import re
+from pathlib import Path
 from typing import Any, NoReturn
 
 from google.protobuf import text_format
@@ -29,7 +30,10 @@ _V1_NAMES = """
 _V1Type: Any = enum.IntEnum("V1Type", [name.upper() for name in _V1_NAMES], start=0)  # type: ignore[misc]
 
 _RULE = {"phase": Phase.TEST, "min_level": 0, "max_level": 0, "stage": [""], "not_stage": [""]}
+TRANSFORM_FIELDS = ("transform_param", "data_param", "image_data_param", "window_data_param")
+_TRANSFORM = {"scale": 1.0, "mean_file": "", "mean_value": [0.0], "crop_size": 0}
 _LAYER = {
+    **dict.fromkeys(TRANSFORM_FIELDS, _TRANSFORM),
     "name": "",
     "bottom": [""],
     "top": [""],
@@ -42,7 +46,7 @@ _LAYER = {
 _WITHOUT_EFFECT = {
     "blob_share_mode", "blobs_lr", "debug_info", "decay_mult", "engine", "force_backward",
     "force_nd_im2col", "lr_mult", "propagate_down", "save_file", "save_output_param", "share_mode",
-    "stable_prod_grad", "transform_param", "visualize", "visualize_threshold", "weight_decay",
+    "stable_prod_grad", "visualize", "visualize_threshold", "weight_decay",
 }  # fmt: skip
 _TEXT_OR_FIELD = re.compile(
     r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*|\b([A-Za-z_]\w*)(?=\s*(?:[:{<]|#.*$))"""
@@ -65,9 +69,12 @@ class Layer:
 @dataclasses.dataclass
 class Net:
     source: str
+    folder: Path
     name: str
     inputs: dict[str, tuple[int, ...]]
     layers: list[Layer]
+    feeders: dict[str, Layer]
+    """The data layer whose images each blob holds."""
 
 
 def read(path: files.PathLike) -> Net:
@@ -85,7 +92,19 @@ def read(path: files.PathLike) -> Net:
     for layer in kept:
         if layer.type == "Input":
             _add_inputs(layer, inputs)
-    return Net(source, net.name, inputs, [layer for layer in kept if layer.type != "Input"])
+    # A net may have a data layer only for training. One that runs at test time overrules it.
+    feeders = {
+        layer.spec.top[0]: layer
+        for layer in (*layers, *kept)
+        if _transforms_images(layer) and layer.spec.top[0] not in inputs
+    }
+    kept = [layer for layer in kept if layer.type != "Input"]
+    return Net(source, files.path_of(path).parent, net.name, inputs, kept, feeders)
+
+
+def _transforms_images(layer: Layer) -> bool:
+    is_data = layer.type.endswith("Data") and bool(layer.spec.top)
+    return is_data and layer.type not in ("DummyData", "HDF5Data")
 
 
 def _parse(path: files.PathLike, source: str) -> Any:
@@ -193,7 +212,7 @@ def _add_inputs(layer: Layer, inputs: dict[str, tuple[int, ...]]) -> None:
         [tuple(shape.dim) for shape in layer.spec.input_param.shape] or [()],
         layer.spec.top,
     )
-    if problem := unknown_field(layer.spec):
+    if problem := unknown_field(layer.spec, skipped=TRANSFORM_FIELDS):
         layer.fail(problem)
     if len(shapes) not in (1, len(tops)):
         layer.fail(f"it has {len(shapes)} shapes for {len(tops)} tops. Give one, or one for each.")

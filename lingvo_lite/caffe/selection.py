@@ -7,7 +7,7 @@ from typing import Any
 
 from lingvo_lite import wording
 from lingvo_lite.caffe.converters import CONVERTERS
-from lingvo_lite.caffe.prototxt import Layer, Net, Phase, unknown_field
+from lingvo_lite.caffe.prototxt import TRANSFORM_FIELDS, Layer, Net, Phase, unknown_field
 from lingvo_lite.hyperparams.checks import is_whole
 
 
@@ -26,7 +26,7 @@ def select(net: Net, input_shapes: Mapping[str, Any], outputs: Sequence[str] | N
             "ll.caffe.register, or stop before them with `outputs`."
         )
     for layer in net.layers:
-        if problem := unknown_field(layer.spec):
+        if problem := unknown_field(layer.spec, skipped=TRANSFORM_FIELDS):
             layer.fail(problem)
         if layer.spec.phase == Phase.TRAIN and layer.type in ("BatchNorm", "Dropout"):
             layer.fail("`phase: TRAIN` makes it act as in training. Remove that field.")
@@ -91,7 +91,11 @@ def _without_training_layers(net: Net, inputs: dict[str, tuple[int, ...]]) -> Ne
         )
     if dropped:
         names = ", ".join(map(repr, dropped))
-        warnings.warn(f"{net.source}: left out the data and loss layers {names}.", stacklevel=4)
+        warnings.warn(
+            f"{net.source}: left out the data and loss layers {names}. The model itself applies "
+            "any mean and scale of a data layer.",
+            stacklevel=4,
+        )
     read, still_read = (
         {name for x in part for name in x.spec.bottom} for part in (net.layers, kept)
     )

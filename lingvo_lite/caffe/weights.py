@@ -35,6 +35,7 @@ _BLOB = {
     "shape": Numbered(7, {"dim": Numbered(1, [0])}),
     "double_data": Numbered(8, [Double()]),
 }
+_SavedBlob = message_class("SavedBlob", _BLOB)
 _SavedNet = message_class(
     "SavedNet",
     {
@@ -118,6 +119,17 @@ def _read(path: files.PathLike) -> dict[str, list[Any]]:
             "damaged: fetch it again."
         )
     return {layer.name: list(layer.blobs) for layer in (*net.layer, *net.layers) if layer.blobs}
+
+
+def read_blob(path: files.PathLike) -> np.ndarray:
+    """Returns the array in a .binaryproto file."""
+    try:
+        blob = _SavedBlob.FromString(files.read(path))
+    except DecodeError:
+        blob = _SavedBlob()
+    if not _shape(blob) or len(blob.double_data or blob.data) != math.prod(_shape(blob)):
+        raise ValueError(f"'{path}' is no whole .binaryproto file. Fetch it again.")
+    return _values(blob, _shape(blob))
 
 
 def _is_legacy(blob: Any) -> bool:
