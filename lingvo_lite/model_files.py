@@ -43,6 +43,11 @@ def load_model(path: files.PathLike, custom_objects: dict[str, Any] | None = Non
         return _load_keras_2(path) if version == "2" else _load_keras_3(path, suffix)
 
 
+def is_caffe(path: str) -> bool:
+    """Browsers save a prototxt as `*.prototxt.txt`, and many are shared under that name."""
+    return path.lower().endswith((".prototxt", ".prototxt.txt", ".caffemodel"))
+
+
 def refuse_folder(path: files.PathLike) -> None:
     """Refuses a folder that was given as a model, and the main file of a SavedModel's folder."""
     given = files.path_of(path)

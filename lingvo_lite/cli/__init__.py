@@ -17,7 +17,7 @@ import absl.logging
 from absl.flags import argparse_flags
 
 from lingvo_lite import mistakes, user_code
-from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, train
+from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, output, train
 
 _COMMANDS = {
     "train": train,
@@ -44,6 +44,7 @@ def main(argv: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot take every label.
     with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
         if not args.verbose:
             _quieten()
         try:
@@ -51,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
                 user_code.import_file(plugin)
             return args.run(args) or 0
         except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
+            output.note("interrupted")
             return 130
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -59,12 +60,12 @@ def main(argv: Sequence[str]) -> int:
         except Exception as error:
             problem = _users_problem(mistakes.original(error))
             if problem is None:
-                traceback.print_exc()
-                print(_INTERNAL_ERROR, file=sys.stderr)
+                output.note(traceback.format_exc() + _INTERNAL_ERROR)
                 return _INTERNAL_ERROR_STATUS
             if args.verbose:
+                sys.excepthook = _show_traceback
                 raise
-            print(f"error: {problem}", file=sys.stderr)
+            output.note(f"error: {problem}")
             return 1
 
 
@@ -105,12 +106,16 @@ def _parser() -> argparse_flags.ArgumentParser:
     return parser
 
 
-def _quieten() -> None:
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        print(f"warning: {message}", file=sys.stderr)
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    output.note(f"warning: {message}")
 
+
+def _show_traceback(_: object, error: BaseException, __: object) -> None:
+    output.note("".join(traceback.format_exception(error)).rstrip())
+
+
+def _quieten() -> None:
     absl.logging.set_verbosity(absl.logging.ERROR)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     warnings.filterwarnings("default", category=UserWarning, module="lingvo_lite")
-    warnings.showwarning = show

@@ -12,7 +12,9 @@ from lingvo_lite.dumps.folder import Folder
 def add_flags(parser: argparse.ArgumentParser) -> None:
     inputs.add_model_flags(parser, ", .tflite")
     parser.add_argument(
-        "target", help="the model's .tflite file, or a folder in the form of `dump`"
+        "compared",
+        metavar="target",
+        help="the model's .tflite file, or a folder in the form of `dump`",
     )
     inputs.add_layout_flag(parser)
     parser.add_argument(
@@ -27,12 +29,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if Path(args.target).is_dir():
+    if Path(args.compared).is_dir():
         lacks_weights = inputs.is_caffe(args) and not args.weights
-        reference = inputs.reference(args)
+        reference = inputs.reference(args, needs_weights=False)
         findings = checking.Check(
             reference,
-            Folder(args.target),
+            Folder(args.compared),
             samples.read(args, reference),
             args.layout,
             args.take_weights or lacks_weights,
@@ -44,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
         output.show(args, data, findings)
         return int(findings.diverges)
     if not args.samples:
-        raise ValueError(f"'{args.target}' is no folder. For a .tflite file, give --samples.")
+        raise ValueError(f"'{args.compared}' is no folder. For a .tflite file, give --samples.")
     model = inputs.model(args)
-    result = ll.compare(model, args.target, samples.read(args, model))
+    result = ll.compare(model, args.compared, samples.read(args, model))
     output.show(args, {**vars(result), "worst": result.worst}, result)
     return 0

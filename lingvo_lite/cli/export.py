@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import lingvo_lite as ll
-from lingvo_lite import files, model_files, overwriting
+from lingvo_lite import files, model_files, overwriting, run_folder
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.app_metadata.reading import MOST_LABEL_BYTES
@@ -67,7 +67,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model_files.refuse_folder(args.model)
-    path = Path(args.out or f"{inputs.stem(args.model)}.tflite")
+    path = Path(args.out or _default_path(args.model))
     sources = [*inputs.sources(args), ("the file of labels", args.labels)]
     overwriting.require_apart([path, args.c_array, args.report], sources)
     overwriting.require_apart(
@@ -75,9 +75,9 @@ def run(args: argparse.Namespace) -> None:
     )
     output.check_report(args)
     labels = None if args.labels is None else _read_labels(args.labels)
-    # A prototxt alone can be sized and timed. If its caffemodel is at hand, a flag was forgotten.
-    is_forgotten = Path(f"{inputs.stem(args.model)}.caffemodel").exists()
-    model = inputs.model(args, needs_weights=is_forgotten)
+    # A prototxt that has no caffemodel near it can be sized and timed, in a file that -o names.
+    is_sizing = args.out and not any(Path(args.model).parent.glob("*.caffemodel*"))
+    model = inputs.model(args, needs_weights=not is_sizing)
     report = ll.export(
         model,
         path,
@@ -95,7 +95,7 @@ def run(args: argparse.Namespace) -> None:
         labels=labels,
         normalization=args.normalization,
     )
-    if inputs.is_caffe(args) and not args.weights and model.weights:
+    if inputs.is_untrained(args, model):
         report.warnings.append(
             f"'{args.model}' holds no weights, so the file has untrained ones. It shows the net's "
             "size and speed, but its results mean nothing. Give the .caffemodel as --weights."
@@ -103,6 +103,12 @@ def run(args: argparse.Namespace) -> None:
         warnings.warn(report.warnings[-1], stacklevel=1)
     output.write_report(args, report)
     output.show(args, report._as_data(), report)
+
+
+def _default_path(model: str) -> str:
+    """A run's own file is the one that its figures describe, so it stays."""
+    path = f"{inputs.stem(model)}.tflite"
+    return f"{inputs.stem(model)}_exported.tflite" if run_folder.is_run_file(path) else path
 
 
 def _read_labels(path: str) -> list[str]:

@@ -13,14 +13,17 @@ from lingvo_lite.dumps.references import FileReference, Reference
 if TYPE_CHECKING:
     import keras
 
-_CAFFE_ENDINGS = (".prototxt", ".prototxt.txt", ".caffemodel")
-
 
 def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
     parser.add_argument("model", help=f"a .keras, .h5{more_kinds} or .prototxt file")
     samples.add_flags(parser)
     group = parser.add_argument_group("for a .prototxt")
     group.add_argument("--weights", metavar="FILE", help="its .caffemodel")
+    group.add_argument(
+        "--untrained",
+        action="store_true",
+        help="go without weights, to learn only the net's size and speed",
+    )
     group.add_argument(
         "--input-shape",
         action="append",
@@ -46,8 +49,7 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def is_caffe(args: argparse.Namespace) -> bool:
-    """Browsers save a prototxt as `*.prototxt.txt`, and many are shared under that name."""
-    return args.model.lower().endswith(_CAFFE_ENDINGS) or bool(args.weights)
+    return model_files.is_caffe(args.model) or bool(args.weights)
 
 
 def stem(path: str) -> Path:
@@ -64,7 +66,7 @@ def sources(args: argparse.Namespace) -> list[overwriting.Named]:
 
 def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model":
     if not is_caffe(args):
-        if args.input_shape or args.output or args.channels_first:
+        if args.input_shape or args.output or args.channels_first or args.untrained:
             raise ValueError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
         return model_files.load_model(args.model)
     loaded = ll.caffe.load(
@@ -74,16 +76,28 @@ def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model"
         input_shapes=dict(args.input_shape or []),
         outputs=args.output,
     )
-    if needs_weights and not args.weights and loaded.weights:
-        raise ValueError(f"'{args.model}' holds no weights. Give its .caffemodel as --weights.")
+    if needs_weights and not args.untrained and is_untrained(args, loaded):
+        raise ValueError(
+            f"'{args.model}' holds no weights. Give its .caffemodel as --weights, or add "
+            "--untrained to learn only the net's size and speed."
+        )
     return loaded
 
 
-def reference(args: argparse.Namespace) -> Reference:
+def is_untrained(args: argparse.Namespace, loaded: "keras.Model") -> bool:
+    """Whether `loaded` has weights that came from a prototxt's fillers."""
+    if args.weights or not is_caffe(args):
+        return False
+    from lingvo_lite.caffe.transforms import SUFFIX
+
+    return any(layer.weights and not layer.name.endswith(SUFFIX) for layer in loaded.layers)
+
+
+def reference(args: argparse.Namespace, needs_weights: bool = True) -> Reference:
     if args.channels_first:
         raise ValueError("A folder's order is set by --layout. Leave out --channels-first.")
     if Path(args.model).suffix.lower() == ".tflite":
         return FileReference(args.model)
     from lingvo_lite.dumps.model_reference import ModelReference
 
-    return ModelReference(model(args, needs_weights=False))
+    return ModelReference(model(args, needs_weights))

@@ -11,7 +11,7 @@ import rich.console
 from lingvo_lite import files, overwriting
 from lingvo_lite.report import page
 from lingvo_lite.report.export import Report
-from lingvo_lite.report.tables import plain_text
+from lingvo_lite.report.tables import plain_text, printable
 from lingvo_lite.tflite.ports import Port
 
 
@@ -21,11 +21,17 @@ def show(args: argparse.Namespace, data: object, *renderables: object) -> None:
         print(json.dumps(_plain(data), indent=2))
         return
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
-    for renderable in renderables:
+    for item in renderables:
+        renderable = printable(item) if isinstance(item, str) else item
         if sys.stdout.isatty():
             console.print(renderable)
         else:
             print(plain_text(renderable, width=200))
+
+
+def note(text: str) -> None:
+    """Prints a message that is no result, such as a warning or an error."""
+    print(printable(text), file=sys.stderr)
 
 
 def _port_data(port: Port) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """The flag --samples: arrays, a folder of pictures, or sensor logs, shaped for a model's input."""
 
 import argparse
-import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lingvo_lite import model_files, overwriting
+from lingvo_lite.cli import output, pixels
 from lingvo_lite.reading import csv_table, listing, logs, pictures
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
     shape = tuple(specs[0].shape)[1:]
     most = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // int(np.prod(shape))))
     if images := [file for file in found if file.suffix.lower() in pictures.SUFFIXES]:
-        return _pictures(args, _spread(images, most), shape, np.dtype(specs[0].dtype))
+        return _pictures(args, _spread(images, most), shape, model)
     return _windows(args, [file for file in found if file.name != logs.COLUMNS_FILE], shape, most)
 
 
@@ -106,7 +106,7 @@ def _spread(items: Sequence[T], most: int) -> list[T]:
 
 
 def _pictures(
-    args: argparse.Namespace, paths: list[Path], shape: tuple[int, ...], dtype: np.dtype
+    args: argparse.Namespace, paths: list[Path], shape: tuple[int, ...], model: Any
 ) -> np.ndarray:
     last = (*shape[1:], shape[0]) if args.channels_first else shape
     height, width, channels = (*last, 1)[:3] if len(shape) in (2, 3) else (0, 0, 0)
@@ -115,7 +115,9 @@ def _pictures(
             f"--samples '{args.samples}' holds pictures, but the model takes {shape}, and not "
             "(height, width, 1 or 3). Give the samples as a .npy file."
         )
-    mean, std = np.array(args.normalization or ([0], [255 if dtype.kind == "f" else 1]), "f")
+    dtype = np.dtype(model.inputs[0].dtype)
+    normalization, source = pixels.normalization(args, model)
+    mean, std = np.array(np.broadcast_arrays(normalization.mean, normalization.std), np.float32)
     if len(mean) not in (1, channels) or not (np.isfinite([mean, std]).all() and std.min() > 0):
         raise ValueError(
             f"--normalization must give a finite mean and a std above 0, once or for each of the "
@@ -134,14 +136,14 @@ def _pictures(
             if path == paths[-1] and not read:
                 raise
             warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
-    means, stds = (",".join(f"{value:g}" for value in side) for side in (mean, std))
-    print(
-        f"Samples: {len(read):,} pictures, resized to {height}x{width} "
-        f"{'RGB' if channels == 3 else 'gray'}, as (pixel - {means}) / {stds}."
-        + ("" if args.normalization else " If training differed, give --normalization MEAN,STD."),
-        file=sys.stderr,
+    is_bgr = model_files.is_caffe(args.model) or bool(args.weights)  # Caffe reads with OpenCV.
+    colours = "gray" if channels == 1 else "BGR" if is_bgr else "RGB"
+    output.note(
+        f"Samples: {len(read):,} pictures, resized to {height}x{width} {colours}, as "
+        f"{normalization}, according to {source}."
     )
     x = ((np.stack(read) - mean) / std).astype(dtype if dtype.kind != "f" else np.float32)
+    x = x[..., ::-1] if is_bgr else x
     return np.moveaxis(x, -1, 1) if args.channels_first else x.reshape(-1, *shape)
 
 
@@ -182,9 +184,8 @@ def _windows(
             f"--samples '{args.samples}' has no {window} complete rows in a run, which the model "
             "takes at once. Give a longer log."
         )
-    print(
+    output.note(
         f"Samples: {len(windows):,} windows of {window} rows, with the columns "
-        f"{columns.names!r:.300}, {how}.",
-        file=sys.stderr,
+        f"{columns.names!r:.300}, {how}."
     )
     return np.reshape(windows, (-1, *shape)).astype(np.float32)

@@ -19,7 +19,7 @@ class ModelReference:
     """A model's layers as they stand, before any rewrite."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._model = model
+        self.keras_model = model
         with float32_compute(model):
             self._graph = tracing.trace(model)
         settle_quantization(self._graph)
@@ -68,7 +68,7 @@ class ModelReference:
                 value = np.moveaxis(weights[name], 0, -1) if field == "kernel" else weights[name]
                 shape = getattr(node.op, field).shape
                 node.op = node.op.replace(**{field: value.reshape(shape).astype(np.float32)})
-        with float32_compute(self._model):
+        with float32_compute(self.keras_model):
             values = self._graph.values(
                 self._simulation.rounded_inputs(batch), self._simulation.step
             )

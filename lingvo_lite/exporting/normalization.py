@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.graph import tracing
 from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.tflite.app_metadata import RAW_PIXELS, Normalization
 
@@ -19,6 +22,10 @@ _OVERSHOOT = 32
 _SCALED_PEAK = 3
 """Pixels that were scaled or standardized stay below this."""
 _EXAMPLES = 32
+_PIXEL_STDS = (25, 300)
+_PIXEL_MEANS = (32, 224)
+"""A layer that divides by, or subtracts, a number between these takes pixels from 0 to 255."""
+_PREPROCESSING = (ops.ChannelScale, ops.Binary, ops.Reshape, ops.Resize, ops.Slice, ops.Transpose)
 
 
 def by_input(
@@ -98,6 +105,27 @@ def _parsed(pair: Any) -> Normalization:
     if normalization.is_uniform and len(mean) == 3:
         return Normalization(normalization.mean[:1], normalization.std[:1])
     return normalization
+
+
+def layer_that_scales_pixels(model: keras.Model) -> str | None:
+    """Returns the name of a leading layer which shows that the model takes pixels from 0 to 255."""
+    with float32_compute(model):
+        graph = tracing.trace(model)
+    graph.nodes()
+    (tensor,) = graph.inputs
+    shape = [size or 1 for size in tensor.shape]
+    black, white = (graph.values([np.full(shape, pixel, np.float32)]) for pixel in (0, 255))
+    while len(readers := [node for node in tensor.readers if not node.as_a(ops.Constant)]) == 1:
+        if not isinstance(readers[0].op, _PREPROCESSING):
+            break
+        tensor = readers[0].output
+        low, high = (float(np.mean(values[tensor])) for values in (black, white))
+        if not high > low:
+            break
+        std = 255 / (high - low)
+        if _PIXEL_STDS[0] < std < _PIXEL_STDS[1] or _PIXEL_MEANS[0] < -low * std < _PIXEL_MEANS[1]:
+            return readers[0].name
+    return None
 
 
 def contradictions(

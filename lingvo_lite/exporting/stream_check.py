@@ -77,7 +77,8 @@ class StreamReference:
         return steps[:: -max(1, len(steps) // count)][:count]
 
     def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
-        stepper, results = Stepper(loaded), []
+        stepper = Stepper(loaded)
+        results: list[list[Batch]] = []
         rows = stepper.inputs[0].shape[0] or 1
         for batch, outputs in zip(self._inputs, self._outputs, strict=True):
             for start in range(0, len(batch[0]) - rows + 1, rows):

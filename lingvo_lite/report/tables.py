@@ -1,12 +1,30 @@
 """Tables for a terminal. Names in them stay text, and are never read as markup."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 import rich.box
 import rich.console
 import rich.table
 import rich.text
+
+# These are the control characters but the line feed, and the marks that reorder or break a line.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""Spells out the characters that a terminal would obey, since names come from files.
+
+    Example:
+        >>> print(printable("a\x1b[2J"))
+        a\x1b[2J
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _cell(text: str) -> rich.text.Text:
+    return rich.text.Text(printable(text))
 
 
 def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
@@ -15,7 +33,7 @@ def facts_table(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for label, text in rows:
-        table.add_row(label, rich.text.Text(text))
+        table.add_row(_cell(label), _cell(text))
     return table
 
 
@@ -25,11 +43,11 @@ def table(
     """Returns a table with left-aligned columns `texts`, then right-aligned ones `numbers`."""
     result = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in texts:
-        result.add_column(rich.text.Text(heading), overflow="fold", max_width=60)
+        result.add_column(_cell(heading), overflow="fold", max_width=60)
     for heading in numbers:
-        result.add_column(rich.text.Text(heading), justify="right")
+        result.add_column(_cell(heading), justify="right")
     for row in rows:
-        result.add_row(*map(rich.text.Text, row))
+        result.add_row(*map(_cell, row))
     return result
 
 
@@ -46,4 +64,4 @@ def plain_text(renderable: object, width: int = 100) -> str:
         file=output, width=width, force_jupyter=False, color_system=None, markup=False, emoji=False
     )
     console.print(renderable)
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+    return "\n".join(line.rstrip() for line in printable(output.getvalue()).splitlines())

@@ -218,7 +218,7 @@ def test_the_command_exports_in_one_step(command, caffe_folder, path):
 
 def test_a_prototxt_txt_without_weights_is_exported_with_a_warning(command, tmp_path):
     source = net(tmp_path, layer("Convolution", CONV), x=X.shape)
-    printed = command("export", source.rename(tmp_path / "v1.2.Prototxt.TXT"))
+    printed = command("export", source.rename(tmp_path / "v1.2.Prototxt.TXT"), "--untrained")
     assert "untrained" in printed and (tmp_path / "v1.2.tflite").exists()
 
 

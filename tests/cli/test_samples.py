@@ -14,6 +14,7 @@ from lingvo_lite.cli import inputs, samples
 from tests.helpers import chain
 
 COLOURS = np.array([[0, 51, 255], [255, 102, 0]])
+TO_ONE = ["--normalization", "0,255"]
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def read(shape, path, *flags, dtype="float32"):
 @pytest.mark.parametrize(
     ("flags", "dtype", "wanted"),
     [
-        ([], "float32", COLOURS / 255),
+        (TO_ONE, "float32", COLOURS / 255),
         ([], "uint8", COLOURS),
         (["--normalization", "127.5,127.5"], "float32", COLOURS / 127.5 - 1),
         (["--normalization", "1,2,3,4,5,6"], "float32", (COLOURS - [1, 2, 3]) / [4, 5, 6]),
@@ -56,16 +57,16 @@ def test_pictures_are_resized_and_normalized(photos, flags, dtype, wanted):
 
 
 def test_pictures_follow_the_models_channels(photos):
-    gray = read((2, 4, 1), photos)[:, 0, 0, 0]
+    gray = read((2, 4, 1), photos, *TO_ONE)[:, 0, 0, 0]
     np.testing.assert_allclose(gray, COLOURS @ [0.299, 0.587, 0.114] / 255, atol=1 / 255)
-    first = read((3, 2, 4), photos, "--channels-first")
+    first = read((3, 2, 4), photos, "--channels-first", *TO_ONE)
     np.testing.assert_allclose(first[:, :, 0, 0], COLOURS / 255, atol=1e-6)
 
 
 def test_a_damaged_picture_is_skipped_with_a_warning(photos):
     (photos / "page.jpg").write_text("<html>")
     with pytest.warns(UserWarning, match="page.jpg"):
-        assert len(read((2, 4, 3), photos)) == 2
+        assert len(read((2, 4, 3), photos, *TO_ONE)) == 2
 
 
 @pytest.mark.parametrize(
