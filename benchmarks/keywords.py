@@ -68,7 +68,8 @@ def build(work: Path, settings: Sequence[str]) -> None:
     def run(*command: object) -> None:
         subprocess.run(list(map(str, command)), check=True)
 
-    flags = ["-o", work / "run", "--set", f"data.folder={work / 'words'}", *settings]
+    data = f"data.folder={work / 'words'}", "data.test_pattern=_[0-4][.]wav"
+    flags = ["-o", work / "run", "--set", *data, *settings]
     run("lingvo-lite", "train", "params/streaming_keywords.py", *flags)
     run("lingvo-lite", "generate-c", work / "run/model.tflite", "-o", work / "c")
     run("cc", "-std=c99", "-O2", "-shared", "-fPIC", work / "c/net.c", "-o", work / "net.so", "-lm")

@@ -1,7 +1,6 @@
 """Keyword spotting with a DS-CNN: --set data.folder=<a folder of sound files>.
 
-The settings fit the Free Spoken Digit Dataset, whose recordings 0 to 4 are its test set. For other
-sounds, also set data.sample_rate and data.test_pattern.
+It listens at 8 kHz. For another rate, also set data.sample_rate.
 """
 
 import lingvo_lite as ll
@@ -10,7 +9,7 @@ import lingvo_lite as ll
 def experiment() -> ll.Params:
     sounds = ll.training.WavFolder.Params()
     return ll.training.Experiment.Params().Set(
-        data=sounds.Set(sample_rate=8000, test_pattern=r"_[0-4]\.\w+$"),
+        data=sounds.Set(sample_rate=8000),
         model=ll.models.ds_cnn(),
         epochs=15,
         batch_size=32,

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from lingvo_lite import files, hyperparams, model_files
-from lingvo_lite.training import targets
+from lingvo_lite.training import division, label_codes, targets
 from lingvo_lite.training.data import PIXELS, Data, define_task, define_test_share
-from lingvo_lite.training.splits import TASKS, TEST, TRAIN, VALIDATION, Splits, divide
+from lingvo_lite.training.splits import TASKS, TEST, TRAIN, VALIDATION, Splits
 from lingvo_lite.training.store import ArrayStore
 
 _ENDINGS = {TRAIN: ("_train", ""), VALIDATION: ("_val", "_valid", "_validation"), TEST: ("_test",)}
@@ -37,13 +37,20 @@ class _Arrays(Data):
         if len({x.dtype == np.uint8 for x, _ in pairs.values()}) > 1:
             self._fail("only some inputs are uint8, and would be scaled. Give all in one type.")
         x = np.concatenate([x for x, _ in pairs.values()])
-        x = x[..., None] if x.ndim == 3 else x
         y, classes = targets.encode([y for _, y in pairs.values()], task, self._fail)
+        label_codes.require_none(x, y, task, self._fail)
+        x = x[..., None] if x.ndim == 3 else x
         given = [split for split, (part, _) in pairs.items() for _ in range(len(part))]
-        chosen = divide(targets.strata(y), given, *self._shares(validation_share))
-        splits = self._splits(ArrayStore(x), y, classes, chosen, seed, task)
+        copies = division.copy_groups([division.digest(one.astype(np.float32)) for one in x])
+        shares = self._shares(validation_share)
+        chosen = division.divide(targets.strata(y), given, copies, shares, self._fail)
+        splits = self._splits(ArrayStore(x), y, classes, chosen.splits, seed, task)
         are_pictures = x.dtype == np.uint8 and x.ndim == 4 and x.shape[-1] in (1, 3)
-        return dataclasses.replace(splits, normalization=PIXELS if are_pictures else None)
+        return dataclasses.replace(
+            splits,
+            notes=chosen.counts_left_out(),
+            normalization=PIXELS if are_pictures else None,
+        )
 
 
 class Npz(_Arrays):

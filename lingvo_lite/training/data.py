@@ -90,7 +90,8 @@ class Data(Checked):
         if not size or not test_size:
             self._fail(
                 f"found {size} examples to train on and {test_size} to test on. Some of each are "
-                "needed. Add examples, or change the share that is held out."
+                "needed, and copies stay in one split. Add examples, or change the share that "
+                "is held out."
             )
         members = {split: indices for split, indices in members.items() if len(indices)}
         order = {split: tf.data.Dataset.from_tensor_slices(members[split]) for split in members}

@@ -1,10 +1,13 @@
 """Examples that come as `tf.data.Dataset`s."""
 
+import dataclasses
+import itertools
+
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import hyperparams
-from lingvo_lite.training import targets
+from lingvo_lite.training import division, label_codes, targets
 from lingvo_lite.training.data import Data, define_task
 from lingvo_lite.training.splits import (
     SPLITS,
@@ -14,23 +17,51 @@ from lingvo_lite.training.splits import (
     VALIDATION,
     Splits,
     count_classes,
-    hold_out,
 )
+from lingvo_lite.training.store import Store
 
 _SHUFFLE_BUFFER = 10_000
 _SHUFFLE_BYTES = 256 << 20
+_EXAMPLES_SEARCHED_FOR_CODES = 4096
+_PASSES_WITH_NOTHING_NEW = 3
+_MOST_POOL_GROWTH = 1.25
+"""How many more examples all passes may give than one does, as when a last batch is dropped."""
 
 
 def _fingerprint(x: tf.Tensor) -> tf.Tensor:
-    return tf.bitcast(tf.fingerprint(x[None]), tf.int64)[0]
+    return tf.bitcast(tf.fingerprint(x[None] + 0.0), tf.int64)[0]
 
 
-def _survey(examples: tf.data.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a fingerprint of each input, and the targets, from one pass."""
-    batches = list(examples.map(lambda x, y: (_fingerprint(x), y)).batch(1024).as_numpy_iterator())
-    if not batches:
-        return np.empty(0), np.empty(0)
-    return np.concatenate([b[0] for b in batches]), np.concatenate([b[1] for b in batches])
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    """A data set, with the inputs' fingerprints and the targets from one pass over it."""
+
+    examples: tf.data.Dataset
+    fingerprints: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def surveyed(cls, examples: tf.data.Dataset) -> "_Part":
+        pairs = examples.map(lambda x, y: (_fingerprint(x), y)).batch(1024)
+        batches = list(pairs.as_numpy_iterator()) or [(np.empty(0), np.empty(0))]
+        return cls(examples, *map(np.concatenate, zip(*batches, strict=True)))
+
+    def changes(self) -> bool:
+        """Whether another pass gives other examples, and not just another order."""
+        # Under a global seed, a random map starts over in each iterator, but not in repeat().
+        again = _Part.surveyed(self.examples.repeat(2)).fingerprints
+        return not np.array_equal(np.sort(self.fingerprints).repeat(2), np.sort(again))
+
+    def filtered(self, fingerprints: np.ndarray, keep: bool) -> "_Part":
+        """Keeps or drops examples by their content, since each pass may have a new order."""
+        ordered = tf.constant(np.unique(fingerprints))
+
+        def stays(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+            own = _fingerprint(x)
+            return tf.equal(ordered[tf.searchsorted(ordered[:-1], own[None])[0]] == own, keep)
+
+        kept = np.isin(self.fingerprints, fingerprints) == keep
+        return _Part(self.examples.filter(stays), self.fingerprints[kept], self.labels[kept])
 
 
 class Datasets(Data):
@@ -47,66 +78,102 @@ class Datasets(Data):
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
         self._require_choice("task", TASKS)
-        task, (_, share), notes = self.params.task, self._shares(validation_share), []
+        task, (_, share) = self.params.task, self._shares(validation_share)
         given = [s for s in SPLITS if s != VALIDATION or self.params.validation is not None]
-        parts, inputs, labels = {split: self._examples(split) for split in given}, {}, {}
-        for split, examples in parts.items():
-            inputs[split], labels[split] = _survey(examples)
-            self._require(len(labels[split]), split, "is empty.")
-            if task == "class" and (least := labels[split].min()) < 0:
+        parts = {split: _Part.surveyed(self._examples(split)) for split in given}
+        for split, part in parts.items():
+            self._require(len(part.labels), split, "is empty.")
+            if task == "class" and (least := part.labels.min()) < 0:
                 self._require(False, split, f"has the label {least}. Count from 0.")
-            if split != TRAIN and (shared := np.isin(inputs[split], inputs[TRAIN]).sum()):
-                notes.append(
-                    f"{shared:,} {split} examples are training examples too, so the {split} "
-                    "figures are too good. take() and skip() after shuffle() have that effect."
-                )
+        notes: list[str] = []
+        changing = [split for split, part in parts.items() if part.changes()]
+        if set(changing) - {TRAIN}:
+            parts |= self._divided_once({split: parts[split] for split in changing})
+            notes.append(f"{changing} change from pass to pass, so they were divided once.")
+            changing = []
+        labels = [part.labels for part in parts.values()]
         if task == "class":
-            classes = [str(i) for i in range(max(y.max() for y in labels.values()) + 1)]
+            classes = [str(i) for i in range(max(y.max() for y in labels) + 1)]
         else:
-            classes = targets.encode(list(labels.values()), task, self._fail)[1]
-        if share and VALIDATION not in parts:
-            if np.array_equal(np.sort(inputs[TRAIN]), np.sort(_survey(parts[TRAIN])[0])):
-                self._hold_out(parts, labels, inputs[TRAIN], share)
-            else:
-                notes.append(
-                    "The training examples change from pass to pass, so none can be held out for "
-                    "validation. Give `validation` a data set."
-                )
-        example_bytes = 4 * (parts[TRAIN].element_spec[0].shape.num_elements() or 1)
+            classes = targets.encode(labels, task, self._fail)[1]
+        self._require_no_codes(parts[TRAIN])
+        if changing and share and VALIDATION not in parts:
+            share = 0
+            notes.append(
+                "The training examples change from pass to pass, so none can be held out for "
+                "validation. Give `validation` a data set."
+            )
+        parts = self._kept_apart(parts, share, bool(changing), notes)
+        example_bytes = 4 * (parts[TRAIN].examples.element_spec[0].shape.num_elements() or 1)
         buffer = max(1, min(_SHUFFLE_BUFFER, _SHUFFLE_BYTES // example_bytes))
         return Splits(
-            parts[TRAIN].shuffle(buffer, seed),
-            parts[TEST],
-            len(labels[TRAIN]),
+            parts[TRAIN].examples.shuffle(buffer, seed),
+            parts[TEST].examples,
+            len(parts[TRAIN].labels),
             classes,
-            parts.get(VALIDATION),
+            parts[VALIDATION].examples if VALIDATION in parts else None,
             task,
-            counts={s: count_classes(labels[s], task, len(classes)) for s in SPLITS if s in parts},
-            sizes={split: len(labels[split]) for split in SPLITS if split in parts},
+            counts={s: count_classes(part.labels, task, len(classes)) for s, part in parts.items()},
+            sizes={split: len(part.labels) for split, part in parts.items()},
             notes=notes,
         )
 
-    def _hold_out(
-        self,
-        parts: dict[str, tf.data.Dataset],
-        labels: dict[str, np.ndarray],
-        fingerprints: np.ndarray,
-        share: float,
-    ) -> None:
-        """Moves examples to validation by their content, since each pass may have a new order."""
-        unique, first = np.unique(fingerprints, return_index=True)
-        held = unique[hold_out(targets.strata(labels[TRAIN][first]), share)]
-        if len(held) in (0, len(unique)):
-            return
-        ordered = tf.constant(held)
+    def _divided_once(self, parts: dict[str, _Part]) -> dict[str, _Part]:
+        """Gathers the examples that a shuffle deals out anew in each pass, and deals them once."""
+        sizes = [len(part.labels) for part in parts.values()]
+        store, labels, shapes, fruitless = Store(), {}, set(), 0
+        marked = [p.examples.map(lambda x, y: (_fingerprint(x), x, y)) for p in parts.values()]
+        while fruitless < _PASSES_WITH_NOTHING_NEW:
+            fruitless += 1
+            for fingerprint, x, y in itertools.chain(*(m.as_numpy_iterator() for m in marked)):
+                if fingerprint not in labels:
+                    labels[fingerprint], fruitless = y, 0
+                    store.append(x)
+                    shapes.add(x.shape)
+            if len(labels) > _MOST_POOL_GROWTH * sum(sizes) or len(shapes) > 1:
+                self._fail(
+                    f"{list(parts)} give other examples in each pass, so held-out ones cannot be "
+                    "kept from training. Call take() and skip() before shuffle(), or pass it "
+                    "reshuffle_each_iteration=False. Augment only the training examples."
+                )
+        # The order of the fingerprints is random, and does not depend on the shuffle's seed.
+        order, constant = np.argsort(list(labels)), tf.constant(np.array(list(labels.values())))
+        ends = np.cumsum(sizes)[:-1] * len(order) // sum(sizes)
+        indices = map(tf.data.Dataset.from_tensor_slices, np.split(order, ends))
+        return {
+            split: _Part.surveyed(store.pairs(own, constant))
+            for split, own in zip(parts, indices, strict=True)
+        }
 
-        def is_held(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-            own = _fingerprint(x)
-            return ordered[tf.searchsorted(ordered[:-1], own[None])[0]] == own
+    def _kept_apart(
+        self, parts: dict[str, _Part], share: float, train_changes: bool, notes: list[str]
+    ) -> dict[str, _Part]:
+        """Holds out `share` for validation if there is none, and leaves out what would leak."""
+        given = np.repeat(list(parts), [len(part.labels) for part in parts.values()])
+        fingerprints = np.concatenate([part.fingerprints for part in parts.values()])
+        strata = targets.strata(np.concatenate([part.labels for part in parts.values()]))
+        copies = np.unique(fingerprints, return_inverse=True)[1]
+        chosen = division.divide(strata, given.tolist(), copies, (0, share), self._fail)
+        notes += chosen.counts_left_out()
+        apart = {}
+        for split in filter(chosen.splits.__contains__, SPLITS):
+            is_own = chosen.splits == split
+            source = given[is_own][0]
+            if is_own[given == source].all() and not (split == TRAIN and train_changes):
+                apart[split] = parts[source]
+            elif split == TRAIN:  # A later pass may bring other examples, held-out ones too.
+                is_held = np.isin(chosen.splits, (VALIDATION, TEST))
+                apart[split] = parts[source].filtered(fingerprints[is_held], keep=False)
+            else:
+                apart[split] = parts[source].filtered(fingerprints[is_own], keep=True)
+        return apart
 
-        examples, y, moves = parts[TRAIN], labels[TRAIN], np.isin(fingerprints, held)
-        parts[VALIDATION], labels[VALIDATION] = examples.filter(is_held), y[moves]
-        parts[TRAIN], labels[TRAIN] = examples.filter(lambda x, y: ~is_held(x, y)), y[~moves]
+    def _require_no_codes(self, part: _Part) -> None:
+        shape = part.examples.element_spec[0].shape
+        if shape.rank in (1, 2) and shape.is_fully_defined():
+            count = min(_EXAMPLES_SEARCHED_FOR_CODES, _SHUFFLE_BYTES // 4 // shape.num_elements())
+            x, y = next(part.examples.batch(max(1, count)).as_numpy_iterator())
+            label_codes.require_none(x, y, self.params.task, self._fail)
 
     def _examples(self, key: str) -> tf.data.Dataset:
         dataset = self.params.Get(key)

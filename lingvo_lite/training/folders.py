@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from lingvo_lite import files, hyperparams, mistakes
 from lingvo_lite.reading import pictures
-from lingvo_lite.reading.listing import UnreadableError
-from lingvo_lite.training import layout
+from lingvo_lite.reading.listing import Skipped, UnreadableError
+from lingvo_lite.training import division, layout, subjects
 from lingvo_lite.training.data import PIXELS, Data, define_test_share
 from lingvo_lite.training.layout import LabelledFile, Layout
-from lingvo_lite.training.splits import TRAIN, Splits
+from lingvo_lite.training.splits import TEST, TRAIN, Splits
 from lingvo_lite.training.store import Store
 
 T = TypeVar("T")
@@ -43,11 +43,16 @@ class FolderData(Data):
         )
         p.Define("test_pattern", "", "Regular expression that finds the test files' paths.")
         define_test_share(p)
+        p.Define("by_subject", True, "Keep all examples of a subject or speaker in one split.")
         return p
 
+    @property
+    def _root(self) -> Path:
+        return files.path_of(self.params.folder or "").expanduser()
+
     def _scan(self, has_classes: bool = True) -> Layout:
-        p = self.params
-        root = files.path_of(p.folder or "").expanduser()
+        p, root = self.params, self._root
+        self._require_flags("by_subject")
         rule = "must be a folder. Unpack an archive first, then --set data.folder=PATH."
         self._require(p.folder and root.is_dir(), "folder", rule)
         self._require_choice("class_folder", ("auto", "outer", "inner"))
@@ -97,9 +102,36 @@ class FolderData(Data):
         )
         found.files = readable
 
+    def _divide(
+        self,
+        found: Layout,
+        examples: Sequence[LabelledFile],
+        copies: np.ndarray,
+        who: Sequence[str],
+        validation_share: float,
+    ) -> np.ndarray:
+        """Returns each example's split, and tells `found` of the files that are left out."""
+        given, who = [file.split for file in examples], who if self.params.by_subject else ()
+        if self.params.test_pattern:
+            sides = {(name, split == TEST) for name, split in zip(who, given, strict=False) if name}
+            if len(sides) > len({name for name, _ in sides}):
+                who = ()
+                found.notes.append(
+                    "test_pattern chooses files of subjects that are trained on, so the test "
+                    "figures hold only for them. Without it, whole subjects are held out."
+                )
+        labels, shares = [file.label for file in examples], self._shares(validation_share)
+        chosen = division.divide(labels, given, copies, shares, self._fail, who, "file")
+        left_out = (Skipped(examples[index].path, why) for index, why in chosen.reasons.items())
+        found.skipped += dict.fromkeys(left_out)
+        found.notes += chosen.notes
+        return chosen.splits
+
 
 class Folder(FolderData):
     """A source with one example in each file."""
+
+    _NAMES_TELL_SUBJECTS: ClassVar[bool] = True
 
     def read(self, path: files.PathLike) -> np.ndarray:
         """Returns the model's input for one file, without a batch axis."""
@@ -110,11 +142,22 @@ class Folder(FolderData):
         """Returns a file's example, or raises `UnreadableError` to have the file skipped."""
         raise NotImplementedError
 
+    def _divide_files(
+        self, found: Layout, digests: Sequence[int], validation_share: float
+    ) -> np.ndarray:
+        """Returns the split of each file, given a digest of what it decodes to."""
+        paths = [file.path.relative_to(self._root) for file in found.files]
+        classes = [[file.label] for file in found.files]
+        who = subjects.in_paths(paths, classes, self._NAMES_TELL_SUBJECTS)
+        copies = division.copy_groups(digests)
+        return self._divide(found, found.files, copies, who, validation_share)
+
 
 class ImageFolder(Folder):
     """A folder of pictures. They are turned upright, resized bilinearly and scaled to 0..1."""
 
     _SUFFIXES = pictures.SUFFIXES
+    _NAMES_TELL_SUBJECTS = False  # A camera chooses them, as in IMG_1.jpg and DSC_1.jpg.
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
@@ -125,11 +168,15 @@ class ImageFolder(Folder):
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
         found, store = self._scan(), Store()
-        found.divide(*self._shares(validation_share))
-        self._read_each(found, lambda file: store.append(self._stored(file.path)))
+
+        def keep(file: LabelledFile) -> int:
+            store.append(picture := self._stored(file.path))
+            return division.digest(picture)
+
+        chosen = self._divide_files(found, self._read_each(found, keep), validation_share)
         indices = {name: index for index, name in enumerate(found.classes)}
         targets = np.array([indices[file.label] for file in found.files], np.int32)
-        splits = self._splits(store, targets, found.classes, [f.split for f in found.files], seed)
+        splits = self._splits(store, targets, found.classes, chosen, seed)
         return dataclasses.replace(
             splits, skipped=found.skipped, notes=found.notes, normalization=PIXELS
         )

@@ -1,7 +1,6 @@
 """Decides each file's class and split from its path. It decodes nothing."""
 
 import dataclasses
-import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from lingvo_lite import files
 from lingvo_lite.reading import listing
 from lingvo_lite.reading.listing import Skipped
-from lingvo_lite.training import class_names, splits
+from lingvo_lite.training import class_names
 from lingvo_lite.training.class_names import SPECIAL_CLASSES, Place
 from lingvo_lite.training.split_folders import UNLABELLED, SplitFolders
 from lingvo_lite.training.splits import TEST, TRAIN, VALIDATION
@@ -41,37 +40,6 @@ class Layout:
     @property
     def classes(self) -> list[str]:
         return sorted({file.label for file in self.files})
-
-    def divide(self, test_share: float, validation_share: float) -> None:
-        """Fills the splits that the paths do not name, and keeps held-out files out of training."""
-        labels, given = [file.label for file in self.files], [file.split for file in self.files]
-        chosen = splits.divide(labels, given, test_share, validation_share)
-        self.files = [
-            dataclasses.replace(file, split=split)
-            for file, split in zip(self.files, chosen, strict=True)
-        ]
-        self._skip_copies_of(TEST)
-        self._skip_copies_of(VALIDATION)
-
-    def _skip_copies_of(self, split: str) -> None:
-        sizes = {file.path.stat().st_size for file in self.files if file.split == split}
-        digests = {
-            file: hashlib.sha256(files.read(file.path)).digest()
-            for file in self.files
-            if file.split in (split, TRAIN, VALIDATION) and file.path.stat().st_size in sizes
-        }
-        held = {digest for file, digest in digests.items() if file.split == split}
-        copies = {file for file in digests if file.split != split and digests[file] in held}
-        trainable = {f.label for f in self.files if f.split == TRAIN and f not in copies}
-        if only_copies := sorted({file.label for file in copies} - trainable):
-            self.notes.append(
-                f"Every training file of {only_copies} is a copy of a {split} file, so the "
-                f"{split} figures say nothing about new data."
-            )
-        copies = {file for file in copies if file.label in trainable}
-        reason = f"a copy of a {split} file"
-        self.skipped += [Skipped(file.path, reason) for file in self.files if file in copies]
-        self.files = [file for file in self.files if file not in copies]
 
 
 def scan(

@@ -1,9 +1,7 @@
 """Examples that are windows of the rows of CSV files."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,32 +11,21 @@ from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.reading import csv_table, logs
 from lingvo_lite.reading.csv_table import Table, column_key
 from lingvo_lite.reading.listing import UnreadableError
-from lingvo_lite.training import class_names, targets
+from lingvo_lite.training import class_names, division, label_codes, recordings, subjects, targets
 from lingvo_lite.training.data import define_task
 from lingvo_lite.training.folders import FolderData
 from lingvo_lite.training.layout import LabelledFile, Layout
+from lingvo_lite.training.recordings import Cutter, Recording
 from lingvo_lite.training.split_folders import split_named
 from lingvo_lite.training.splits import TASKS, TEST, TRAIN, Splits
 from lingvo_lite.training.store import Store
 
 
-@dataclasses.dataclass(frozen=True)
-class _Log:
-    """What is kept of a file beside its windows: their targets, and the moments of their rows."""
-
-    file: LabelledFile
-    targets: list[Any]
-    rows: int
-    incomplete_rows: int
-    mean: np.ndarray
-    variance: np.ndarray
-
-
 class CsvFolder(FolderData):
     """Sensor logs with a row for each moment, cut into windows of shape `[window, columns]`.
 
-    All windows of a file go to one split. Each column is standardized by the training files, and
-    a run writes its mean and standard deviation into `columns.csv`.
+    All windows of a file, or of a subject, go to one split. Each column is standardized by the
+    training files, and a run writes its mean and standard deviation into `columns.csv`.
     """
 
     _SUFFIXES = csv_table.SUFFIXES
@@ -89,30 +76,29 @@ class CsvFolder(FolderData):
         first = self._first_table(found)
         label_columns = self._names("label_columns") or _label_column(first, found)
         found = found if label_columns else self._scan()
-        columns = self._inputs(first, label_columns, found.notes)
-        # Subtracting a typical value first keeps a small signal on a large offset in float32.
-        origin = np.nan_to_num(first.numbers(columns)[0]) * self.params.standardize
-        store = Store()
-
-        def cut(file: LabelledFile) -> _Log:
-            table = csv_table.read(file.path)
-            self._require_like(table, first, columns, label_columns)
-            return self._cut(file, table, table.numbers(columns) - origin, label_columns, store)
-
-        read = self._read_each(found, cut)
+        columns = self._inputs(first, label_columns)
+        read, store = self._read(found, first, columns, label_columns)
+        y, classes = self._targets(read, label_columns)
+        if unused := self._false_signals(read, y, columns, found.notes):
+            columns = self._inputs(first, label_columns + unused)
+            read, store = self._read(found, first, columns, label_columns, unused)
+            y, classes = self._targets(read, label_columns)
+        if not self.params.columns:
+            found.notes.append(_column_note(first, columns, label_columns))
         if incomplete := sum(log.incomplete_rows for log in read):
             found.notes.append(f"{incomplete:,} rows lack a value or label. No window holds one.")
-        y, classes = self._targets(read, label_columns)
-        file_splits = self._divide(found, read, validation_share)
-        window_splits = np.repeat(file_splits, [len(log.targets) for log in read])
-        splits = self._splits(store, y, classes, window_splits, seed, self.params.task)
+        chosen = self._divide_windows(found, read, y, validation_share)
+        splits = self._splits(store, y, classes, chosen, seed, self.params.task)
         if self.params.task == "class" and 0 in splits.counts[TRAIN]:
             self._fail(
                 f"only held-out files have the class {classes[splits.counts[TRAIN].index(0)]!r}. "
                 "Record more of it, or choose the test files with test_pattern."
             )
-        training = [log for log, split in zip(read, file_splits, strict=True) if split == TRAIN]
-        mean, std = _moments(training) if self.params.standardize else (origin, origin + 1)
+        training = [read[index] for index in np.unique(recordings.owners(read)[chosen == TRAIN])]
+        origin = self._origin(first, columns)
+        mean, std = (
+            recordings.moments(training) if self.params.standardize else (origin, origin + 1)
+        )
         record = logs.Columns(columns, origin + mean, std)
         if self.params.standardize:
             found.notes.append(f"Each input is (value - mean) / std, as in {logs.COLUMNS_FILE}.")
@@ -136,28 +122,63 @@ class CsvFolder(FolderData):
             "Choose a smaller window."
         )
 
-    def _inputs(self, first: Table, label_columns: list[str], notes: list[str]) -> list[str]:
-        if columns := self._names("columns"):
-            return columns
-        if not (columns := logs.signals(first, label_columns)):
-            self._fail(f"none of {first.names} in '{first.path}' is a signal. Set `columns`.")
-        used = {*map(column_key, columns + label_columns)}
-        others = [name for name in first.names if column_key(name) not in used]
-        notes.append(
-            f"The inputs are the columns {columns}"
-            + (f", and the targets {label_columns}" if label_columns else "")
-            + (f". Set `columns` to use any of {others}." if others else ".")
-        )
-        if logs.rises(first, columns[0]):
-            notes.append(f"{columns[0]!r} only rises. If it is a time, leave it out of `columns`.")
+    def _inputs(self, first: Table, others: list[str]) -> list[str]:
+        if not (columns := self._names("columns") or logs.signals(first, others)):
+            self._fail(
+                f"none of {first.names} in '{first.path}' is a signal, as opposed to a time, a "
+                "label or a code for it. Set `columns`."
+            )
         return columns
 
+    def _origin(self, first: Table, columns: list[str]) -> np.ndarray:
+        """Returns typical values to subtract, so that float32 keeps a signal on a large offset."""
+        return np.nan_to_num(first.numbers(columns)[0]) * self.params.standardize
+
+    def _read(
+        self,
+        found: Layout,
+        first: Table,
+        columns: list[str],
+        label_columns: list[str],
+        unused: Sequence[str] = (),
+    ) -> tuple[list[Recording], Store]:
+        p, origin = self.params, self._origin(first, columns)
+        cutter = Cutter(p.window, p.step or max(1, p.window // 2), p.task, label_columns, Store())
+
+        def cut(file: LabelledFile) -> list[Recording]:
+            table = csv_table.read(file.path)
+            self._require_like(table, first, columns, [*label_columns, *unused])
+            return cutter.cut(file, table, table.numbers(columns) - origin)
+
+        return [log for own in self._read_each(found, cut) for log in own], cutter.store
+
+    def _false_signals(
+        self, read: Sequence[Recording], y: np.ndarray, columns: list[str], notes: list[str]
+    ) -> list[str]:
+        """Returns the columns that restate the target or count time, unless the user chose them."""
+        if self.params.columns:
+            return []
+        task, owners = self.params.task, recordings.owners(read)
+        levels = np.concatenate([log.levels for log in read])
+        codes = [
+            name
+            for name, column in zip(columns, levels.T, strict=True)
+            if label_codes.is_code(column, y, task)
+            or (task == "class" and label_codes.is_finer_code(column, y, owners))
+        ]
+        if codes:
+            notes.append(f"The columns {codes} only restate the target, so they are no inputs.")
+        if len(columns) > len(codes) + 1 and all(log.starts_with_clock for log in read):
+            notes.append(f"{columns[0]!r} only rises, as a time does, so it is no input.")
+            return [*codes, columns[0]]
+        return codes
+
     def _require_like(
-        self, table: Table, first: Table, columns: list[str], label_columns: list[str]
+        self, table: Table, first: Table, columns: list[str], others: list[str]
     ) -> None:
         """Refuses a file whose signals cannot be matched with those of the first."""
         if table.has_header and first.has_header:
-            own = [] if self.params.columns else logs.signals(table, label_columns)
+            own = [] if self.params.columns else logs.signals(table, others)
             is_alike = {*map(column_key, own)} <= {*map(column_key, columns)}
         else:
             is_alike = table.names == first.names
@@ -167,37 +188,8 @@ class CsvFolder(FolderData):
                 f"{first.names}. Give the files the same header, or set `columns` to shared ones."
             )
 
-    def _cut(
-        self,
-        file: LabelledFile,
-        table: Table,
-        values: np.ndarray,
-        label_columns: list[str],
-        store: Store,
-    ) -> _Log:
-        """Stores a file's windows. One never spans a missing value, or a change of class."""
-        p, is_whole_row = self.params, ~np.isnan(values).any(1)
-        labels: Any = [file.label] * len(values)
-        if p.task != "class":
-            labels = table.numbers(label_columns)
-            is_whole_row &= ~np.isnan(labels).any(1)
-        elif label_columns:
-            labels = [re.sub(r"^(-?\d+)[.,]0*$", r"\1", x) for x in table.texts(label_columns[0])]
-            is_whole_row &= [label.lower() not in ("", "nan") for label in labels]
-        runs = labels if p.task == "class" else [""] * len(values)
-        runs = [run if is_kept else None for run, is_kept in zip(runs, is_whole_row, strict=True)]
-        starts = logs.window_starts(runs, p.window, p.step or max(1, p.window // 2))
-        if not starts:
-            what = "rows" if len(values) < p.window else "complete rows in a run of one class"
-            raise UnreadableError(file.path, f"it has fewer than window={p.window} {what}")
-        for start in starts:
-            store.append(values[start : start + p.window].astype(np.float32))
-        kept = values[is_whole_row]
-        ends = [np.array(labels[start + p.window - 1]).tolist() for start in starts]
-        return _Log(file, ends, len(kept), len(values) - len(kept), kept.mean(0), kept.var(0))
-
     def _targets(
-        self, read: Sequence[_Log], label_columns: list[str]
+        self, read: Sequence[Recording], label_columns: list[str]
     ) -> tuple[np.ndarray, list[str]]:
         every = [target for log in read for target in log.targets]
         if self.params.task != "class":
@@ -209,25 +201,39 @@ class CsvFolder(FolderData):
         indices = {class_names.key(name): index for index, name in enumerate(classes)}
         return np.array([indices[class_names.key(x)] for x in every], np.int32), classes
 
-    def _divide(self, found: Layout, read: Sequence[_Log], validation_share: float) -> list[str]:
-        """Returns the split of each log, or "" for one that is a copy of a held-out file."""
-        if self.params.task == "class":
-            # The files of one class each give their share, and so do the mixed ones together.
-            found.files = [
-                dataclasses.replace(
-                    log.file, label=log.targets[0] if len({*log.targets}) == 1 else ""
-                )
-                for log in read
-            ]
-        found.divide(*self._shares(validation_share))
-        splits = {file.path: file.split for file in found.files}
-        if TEST not in splits.values():
+    def _divide_windows(
+        self, found: Layout, read: Sequence[Recording], y: np.ndarray, validation_share: float
+    ) -> np.ndarray:
+        """Returns the split of each window."""
+        has_classes, owners = self.params.task == "class", recordings.owners(read)
+        paths = [log.file.path.relative_to(self._root) for log in read]
+        classes = [set(log.targets) if has_classes else set() for log in read]
+        who = [log.subject for log in read]
+        who = who if any(who) else subjects.in_paths(paths, classes, reads_names=has_classes)
+        copies = division.overlap_groups([log.digests for log in read])
+        windows = [
+            dataclasses.replace(read[owner].file, label=str(label))
+            for owner, label in zip(owners, targets.strata(y), strict=True)
+        ]
+        who = [who[owner] for owner in owners]
+        chosen = self._divide(found, windows, copies[owners], who, validation_share)
+        if TEST not in chosen:
             self._fail(
-                f"test_share={self.params.test_share} of {len(read)} files leaves none to test on, "
-                "as windows of one file never go to two splits. Record more files, raise "
-                "test_share, or choose the test files with test_pattern."
+                f"test_share={self.params.test_share} of {len(found.files)} files leaves none to "
+                "test on, as windows of one file never go to two splits, nor do files that repeat "
+                "each other's rows. Record more files, or raise test_share."
             )
-        return [splits.get(log.file.path, "") for log in read]
+        return chosen
+
+
+def _column_note(first: Table, columns: list[str], label_columns: list[str]) -> str:
+    used = {*map(column_key, columns + label_columns)}
+    others = [name for name in first.names if column_key(name) not in used]
+    return (
+        f"The inputs are the columns {columns}"
+        + (f", and the targets {label_columns}" if label_columns else "")
+        + (f". Set `columns` to use any of {others}." if others else ".")
+    )
 
 
 def _label_column(first: Table, found: Layout) -> list[str]:
@@ -236,14 +242,6 @@ def _label_column(first: Table, found: Layout) -> list[str]:
     if sum(not split_named(name) for name in folders) > 1:
         return []
     return [name for name in logs.LABEL_NAMES if first.has(name)][:1]
-
-
-def _moments(read: Sequence[_Log]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each column's mean and deviation over all rows. A constant one is not scaled."""
-    rows = [log.rows for log in read]
-    mean = np.average([log.mean for log in read], 0, rows)
-    std = np.sqrt(np.average([log.variance + (log.mean - mean) ** 2 for log in read], 0, rows))
-    return mean, np.where(std > 1e-6 * np.abs(mean), std, 1)
 
 
 def _standardized(splits: Splits, mean: np.ndarray, std: np.ndarray) -> Splits:

@@ -1,7 +1,7 @@
 """Decodes a folder's sound files into the clips and the noise of each split."""
 
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from lingvo_lite.reading.spool import Spool
 from lingvo_lite.sound.clips import Clip
 from lingvo_lite.sound.corpus import SILENCE, UNKNOWN, Corpus, Example
 from lingvo_lite.sound.features import to_pcm
-from lingvo_lite.training.layout import LabelledFile
+from lingvo_lite.training.division import digest
 from lingvo_lite.training.split_folders import is_only_a_split, split_named
 from lingvo_lite.training.splits import SPLITS, TEST, TRAIN, VALIDATION
 from lingvo_lite.training.store import MOST_BYTES_IN_MEMORY
@@ -29,41 +29,58 @@ class SoundLibrary:
         self._spool = Spool(MOST_BYTES_IN_MEMORY)
         self._clips: dict[str, list[tuple[Clip, str]]] = collections.defaultdict(list)
         self._noises: dict[str, list[Clip]] = collections.defaultdict(list)
+        self._files: list[list[tuple[Clip, str]]] = []
+        self._noise_files: dict[int, tuple[Clip, set[str]]] = {}
         self.shortened = 0
         """How many files were much longer than the one clip that they gave."""
 
-    def add(self, file: LabelledFile, label: str) -> None:
-        """Takes a file's loudest stretch, or all of a long recording that holds no keyword."""
-        samples, length = sounds.read(file.path, self._sample_rate), self._length
+    def add(self, path: Path, label: str) -> int:
+        """Takes a file's loudest stretch, or all of a long recording that holds no keyword.
+
+        Returns:
+            A digest of the sound that was taken, without the silence around it.
+        """
+        samples, length = sounds.read(path, self._sample_rate), self._length
         count = len(samples) // length
         if count > 1 and label in (SILENCE, UNKNOWN):
             parts = list(samples[: count * length].reshape(count, length))
         else:
             parts = [sounds.loudest_stretch(samples, length)]
             self.shortened += count > 1
-        self._clips[file.split] += [(self._stored(part), label) for part in parts]
+        self._files.append([(self._stored(part), label) for part in parts])
+        return digest(np.trim_zeros(to_pcm(np.concatenate(parts))))
 
     def add_noise(self, path: Path, folders: Sequence[str]) -> None:
-        """Gives the end of a noise file to the held-out splits, unless `folders` name one.
-
-        The words must have been added, since they decide which splits there are.
-        """
+        """Takes a noise file, for the split that `folders` name. Its copies count as one file."""
         samples = sounds.read(path, self._sample_rate)
         if len(samples) < _SHORTEST_NOISE_SECONDS * self._sample_rate:
             raise UnreadableError(path, f"noise must last at least {_SHORTEST_NOISE_SECONDS} s")
         named = {split_named(folder) for folder in folders if is_only_a_split(folder)}
+        if (content := digest(samples)) not in self._noise_files:
+            self._noise_files[content] = self._stored(samples), set()
+        self._noise_files[content][1].add(
+            next((s for s in (TEST, VALIDATION) if s in named), TRAIN)
+        )
+
+    def _share_out(self, noise: Clip, homes: set[str]) -> None:
+        """Gives the end of a noise to the held-out splits, unless it lies in just one of them."""
         held_out = [split for split in (TEST, VALIDATION) if split in self._clips]
-        if own := [split for split in (TEST, VALIDATION) if split in named]:
-            self._noises[own[0] if own[0] in held_out else TEST].append(self._stored(samples))
+        if TRAIN not in homes and len(homes) == 1:
+            self._noises[next(iter(homes & {*held_out}), TEST)].append(noise)
             return
+        samples = noise.samples()
         size = int(_HELD_OUT_NOISE * len(samples))
         for split in held_out:
             self._noises[split].append(self._stored(samples[-size:]))
             samples = samples[:-size]
         self._noises[TRAIN].append(self._stored(samples))
 
-    def corpora(self) -> dict[str, Corpus]:
-        """Returns the sound of each split that has any."""
+    def corpora(self, splits: Iterable[str]) -> dict[str, Corpus]:
+        """Returns the sound of each split that has any, given the split of each added file."""
+        for split, clips in zip(splits, self._files, strict=True):
+            self._clips[split] += clips
+        for noise, homes in self._noise_files.values():
+            self._share_out(noise, homes)
         names = {label for clips in self._clips.values() for _, label in clips}
         classes = sorted(names | {SILENCE} if TRAIN in self._noises else names)
         indices = {name: index for index, name in enumerate(classes)}

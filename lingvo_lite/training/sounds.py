@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import files, hyperparams, wording
+from lingvo_lite import hyperparams, wording
 from lingvo_lite.reading import sounds
 from lingvo_lite.reading.listing import UnreadableError
 from lingvo_lite.sound.corpus import NOISE, SILENCE, UNKNOWN, Corpus
@@ -17,7 +17,6 @@ from lingvo_lite.sound.detector import Detector
 from lingvo_lite.sound.features import LogMel, from_pcm, to_pcm
 from lingvo_lite.sound.mixing import Mixer, Variation
 from lingvo_lite.sound.record import SoundRecord
-from lingvo_lite.training import speakers
 from lingvo_lite.training.folders import Folder
 from lingvo_lite.training.layout import Layout
 from lingvo_lite.training.sound_library import SoundLibrary
@@ -97,8 +96,7 @@ class WavFolder(Folder):
 
     def load(self, seed: int = 0, validation_share: float = 0.0) -> Splits:
         found = self._scan()
-        speakers.divide(found, *self._shares(validation_share))
-        corpora = self._decoded(found).corpora()
+        corpora = self._corpora(found, validation_share)
         self._require(TRAIN in corpora, "test_share", "leaves nothing to train on. Lower it.")
         training, store = corpora[TRAIN], Store()
         members = [(split, x) for split, corpus in corpora.items() for x in corpus.examples]
@@ -114,14 +112,16 @@ class WavFolder(Folder):
         splits = dataclasses.replace(splits, train=train, skipped=found.skipped, notes=notes)
         return self._for_listening(splits, corpora)
 
-    def _decoded(self, found: Layout) -> SoundLibrary:
-        """Reads the files, and moves the unreadable ones to `found.skipped`."""
+    def _corpora(self, found: Layout, validation_share: float) -> dict[str, Corpus]:
+        """Reads and divides the files, and moves the unreadable ones to `found.skipped`."""
         library = SoundLibrary(self.params.sample_rate, self._length)
-        heard, root = self._heard_classes(found), files.path_of(self.params.folder).expanduser()
-        self._read_each(found, lambda f: library.add(f, f.label if f.label in heard else UNKNOWN))
+        heard = self._heard_classes(found)
+        digests = self._read_each(
+            found, lambda f: library.add(f.path, f.label if f.label in heard else UNKNOWN)
+        )
         for path in found.set_aside:
             try:
-                library.add_noise(path, path.relative_to(root).parts[:-1])
+                library.add_noise(path, path.relative_to(self._root).parts[:-1])
             except UnreadableError as error:
                 found.skipped.append(error.skipped)
         if library.shortened:
@@ -129,7 +129,7 @@ class WavFolder(Folder):
                 f"{library.shortened:,} of the files last two clips or more, and give only their "
                 f"loudest {self._length / self.params.sample_rate:.2f} s."
             )
-        return library
+        return library.corpora(self._divide_files(found, digests, validation_share))
 
     def _heard_classes(self, found: Layout) -> list[str]:
         """Returns the classes that keep their names."""

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import rich.console
@@ -91,28 +90,3 @@ def count_classes(targets: np.ndarray, task: str, classes: int) -> list[int]:
     if task == "class":
         return list(map(int, np.bincount(targets, minlength=classes)))
     return list(map(int, targets.sum(0))) if task == "labels" else [len(targets)] * classes
-
-
-def hold_out(labels: Any, share: float) -> np.ndarray:
-    """Marks `share` of each class, the same examples in every run."""
-    labels = np.asarray(labels)
-    is_held, rng = np.zeros(len(labels), bool), np.random.default_rng(0)
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(labels == label))
-        is_held[members[: round(share * len(members))]] = True
-    return is_held
-
-
-def divide(
-    labels: Any, given: Sequence[str], test_share: float, validation_share: float
-) -> np.ndarray:
-    """Returns each example's split. One that `given` lacks is taken from the training examples.
-
-    The test examples are taken first, so they do not depend on `validation_share`.
-    """
-    labels, splits = np.asarray(labels), np.array(given, object)
-    for split, share in (TEST, test_share), (VALIDATION, validation_share):
-        if split not in splits:
-            training = np.flatnonzero(splits == TRAIN)
-            splits[training[hold_out(labels[training], share)]] = split
-    return splits
