@@ -49,9 +49,10 @@ def subjects(table: Table, others: Collection[str] = ()) -> list[str]:
     taken = {*map(column_key, others)}
     for name in table.names:
         if _SUBJECT.fullmatch(column_key(name)) and column_key(name) not in taken:
-            cells = (re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", x.casefold()) for x in table.texts(name))
-            # A logger may name the subject only where it changes.
-            return list(itertools.accumulate(cells, lambda above, cell: cell or above))
+            cells = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", x.casefold()) for x in table.texts(name)]
+            for row in range(1, len(cells)):  # A logger may name the subject only where it changes.
+                cells[row] = cells[row] or cells[row - 1]
+            return cells
     return [""] * len(table.rows)
 
 

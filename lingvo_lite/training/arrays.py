@@ -41,9 +41,9 @@ class _Arrays(Data):
         label_codes.require_none(x, y, task, self._fail)
         x = x[..., None] if x.ndim == 3 else x
         given = [split for split, (part, _) in pairs.items() for _ in range(len(part))]
-        copies = division.copy_groups([division.digest(one.astype(np.float32)) for one in x])
-        shares = self._shares(validation_share)
-        chosen = division.divide(targets.strata(y), given, copies, shares, self._fail)
+        strata, shares = targets.strata(y), self._shares(validation_share)
+        copies = division.copy_groups([division.digest(one.astype("f")) for one in x], strata)
+        chosen = division.divide(strata, given, copies, shares, self._fail)
         splits = self._splits(ArrayStore(x), y, classes, chosen.splits, seed, task)
         are_pictures = x.dtype == np.uint8 and x.ndim == 4 and x.shape[-1] in (1, 3)
         return dataclasses.replace(

@@ -26,11 +26,16 @@ def digest(values: np.ndarray) -> int:
     return int.from_bytes(hashlib.blake2b((values + 0).tobytes(), digest_size=8).digest(), "big")
 
 
-def copy_groups(digests: Sequence[int]) -> np.ndarray:
+def copy_groups(digests: Sequence[int], labels: Any) -> np.ndarray:
     """Returns a number for each example, which only its copies share."""
-    distinct, groups = np.unique(np.array(digests, np.uint64), return_inverse=True)
-    # If all classes have one and the same input, having seen it gives no answer away.
-    return groups if len(distinct) > 1 else np.arange(len(digests))
+    groups = np.unique(np.array(digests, np.uint64), return_inverse=True)[1]
+    inputs = collections.defaultdict(set)
+    for label, group in zip(np.asarray(labels).tolist(), groups.tolist(), strict=True):
+        inputs[label].add(group)
+    # An input that is all that several classes have gives no label away, however often it is seen.
+    only = collections.Counter(min(own) for own in inputs.values() if len(own) == 1)
+    is_blank = np.isin(groups, [group for group, classes in only.items() if classes > 1])
+    return np.where(is_blank, len(groups) + np.arange(len(groups)), groups)
 
 
 def overlap_groups(digests: Sequence[np.ndarray]) -> np.ndarray:

@@ -149,7 +149,7 @@ class Folder(FolderData):
         paths = [file.path.relative_to(self._root) for file in found.files]
         classes = [[file.label] for file in found.files]
         who = subjects.in_paths(paths, classes, self._NAMES_TELL_SUBJECTS)
-        copies = division.copy_groups(digests)
+        copies = division.copy_groups(digests, [file.label for file in found.files])
         return self._divide(found, found.files, copies, who, validation_share)
 
 

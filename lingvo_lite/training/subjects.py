@@ -66,7 +66,7 @@ def _words(path: PurePath, classes: set[str]) -> list[str]:
 def _recurring(candidates: Sequence[list[str]], classes: Sequence[set[str]]) -> list[str]:
     """Returns each file's first name that recurs in several classes, if most files have one."""
     files = collections.Counter(name for names in candidates for name in set(names))
-    seen_in = collections.defaultdict(set)
+    seen_in: dict[str, set[str]] = collections.defaultdict(set)
     for names, own in zip(candidates, classes, strict=True):
         for name in names:
             seen_in[name] |= own

@@ -290,3 +290,10 @@ def test_a_clock_under_any_name_is_no_input(tmp_path):
     for number in range(10):
         log(tmp_path / f"{number // 5}/{number}.csv", zeit=np.arange(40) + 99 * number, x=signal())
     assert inputs(logs(tmp_path)) == ["x"]
+
+
+def test_classes_that_are_one_repeated_input_each_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="0 to test on.*copies stay in one split"):
+        npz(tmp_path, x=np.tile(noise(2, 4), (10, 1)), y=[0, 1] * 10)
+    # With the same input in both classes, there is no answer to remember.
+    assert npz(tmp_path, x=np.ones((20, 4)), y=[0, 1] * 10).sizes["test"] == 4
