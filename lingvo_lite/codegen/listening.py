@@ -189,6 +189,8 @@ class Listening:
             "CLASSES": self._classes,
             "KEYWORD_COUNT": len(detector.keywords),
             "LOGIT_SCALE": quant.scale if quant else 1.0,
+            "LOGIT_ZERO_POINT": float(quant.zero_point) if quant else 0.0,
+            "TAKES_PROBABILITIES": int(detector.takes_probabilities),
             "SMOOTHING": float(detector.smoothing),
             "THRESHOLD": float(detector.threshold),
             "RELEASE_THRESHOLD": RELEASE * detector.threshold,

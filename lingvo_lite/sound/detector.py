@@ -1,4 +1,4 @@
-"""Turns a model's logits, run after run, into the moments at which a keyword is heard."""
+"""Turns a model's outputs, run after run, into the moments at which a keyword is heard."""
 
 import dataclasses
 import math
@@ -20,6 +20,7 @@ class Detector:
         smoothing: The share of the way that a score moves toward its probability in each run.
         threshold: The score at which a keyword is heard.
         pause_runs: The runs after a detection in which nothing is reported.
+        takes_probabilities: Whether the model ends in a softmax, and so gives no logits.
     """
 
     keywords: tuple[int, ...]
@@ -27,6 +28,7 @@ class Detector:
     smoothing: float
     threshold: float
     pause_runs: int
+    takes_probabilities: bool = False
 
     @classmethod
     def for_clips(cls, keywords: tuple[int, ...], frames: int, frames_per_run: int) -> "Detector":
@@ -38,10 +40,13 @@ class Detector:
         smoothing = round(-math.expm1(-8 / runs), 4)
         return cls(keywords, frames_per_run, smoothing, DEFAULT_THRESHOLD, round(0.3 * runs))
 
-    def scores(self, logits: np.ndarray) -> np.ndarray:
-        """Returns the smoothed softmax of `[runs, classes]`. All scores start at zero."""
-        exponentials = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float32)
-        scores = exponentials / exponentials.sum(-1, keepdims=True)
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns the smoothed probabilities of `[runs, classes]`. All scores start at zero."""
+        if self.takes_probabilities:
+            scores = outputs.astype(np.float32)
+        else:
+            exponentials = np.exp(outputs - outputs.max(-1, keepdims=True), dtype=np.float32)
+            scores = exponentials / exponentials.sum(-1, keepdims=True)
         score = np.zeros(scores.shape[1], np.float32)
         for row in scores:
             score += np.float32(self.smoothing) * (row - score)

@@ -41,7 +41,7 @@ class Listener:
         return self.record.features.samples_in((run + 1) * self.record.detector.frames_per_run)
 
     def logits(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
-        """Returns `[runs, classes]` for a recording that comes in chunks of 16-bit samples."""
+        """Returns the outputs, `[runs, classes]`, for a recording in chunks of 16-bit samples."""
         is_streaming = "stream" in self._loaded.file.metadata
         run = self._stream if is_streaming else self._slide
         classes = len(self.record.labels)

@@ -43,6 +43,8 @@ class SoundRecord:
         for key in ("smoothing", "threshold"):
             holds = type(values[key]) in (int, float) and 0 < values[key] <= 1
             _require(holds, key, values, "a number above 0, and at most 1")
+        holds = isinstance(self.detector.takes_probabilities, bool)
+        _require(holds, "takes_probabilities", values, "true or false")
         holds = isinstance(self.labels, tuple) and all(type(x) is str for x in self.labels)
         _require(holds, "labels", values, "a list of names")
         keywords = self.detector.keywords

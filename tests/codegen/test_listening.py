@@ -22,6 +22,7 @@ from lingvo_lite.sound.features import LogMel
 from lingvo_lite.sound.listener import Listener
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
+from lingvo_lite.tflite.summary import Summary
 from tests.codegen.cores import needs_tools
 from tests.codegen.many_files import SANITIZERS, WARNINGS
 from tests.codegen.test_generated import build
@@ -35,6 +36,7 @@ KINDS = {
     "int8 stream": {"precision": "int8", "stream_frames": 2},
     "int16x8 stream": {"precision": "int16x8", "stream_frames": 3},
     "float_io stream": {"precision": "int8", "stream_frames": 1, "float_io": True},
+    "int8 softmax": {"precision": "int8"},
 }
 # It listens once for each chunk length that it is given, and writes all that it finds as floats.
 PROBE = """
@@ -91,7 +93,12 @@ def contents(tmp_path_factory):
     path = tmp_path_factory.mktemp("listening") / "model.tflite"
     found = {}
     for kind, options in KINDS.items():
-        ll.export(model, path, samples=np.concatenate([clips] * 3), target="micro", **options)
+        ended = (
+            keras.Sequential([keras.Input((6, 20)), model, layers.Softmax()])
+            if "softmax" in kind
+            else model
+        )
+        ll.export(ended, path, samples=np.concatenate([clips] * 3), target="micro", **options)
         found[kind] = path.read_bytes()
     return found
 
@@ -100,7 +107,10 @@ def write_file(content, folder, features=RECORD.features, frames_per_run=2):
     """Writes the file with a record, and returns its path and its listener in Python."""
     file = ModelFile(content)
     hop = file.metadata.get("stream", {}).get("frames", frames_per_run)
-    detector = dataclasses.replace(RECORD.detector, frames_per_run=hop)
+    has_softmax = any(op.op == "SOFTMAX" for op in Summary.of(file).operators)
+    detector = dataclasses.replace(
+        RECORD.detector, frames_per_run=hop, takes_probabilities=has_softmax
+    )
     record = dataclasses.replace(RECORD, features=features, detector=detector)
     text = json.dumps(file.metadata | record.to_metadata())
     (entry,) = (entry for entry in file.model.metadata if entry.name == METADATA_NAME)

@@ -44,6 +44,12 @@ def test_the_detector_reports_each_keyword_once(leaders, heard):
     assert DETECTOR.detections(DETECTOR.scores(logits)) == heard
 
 
+def test_probabilities_score_as_their_logits_do():
+    logits, detector = 3 * noise(20, 3), dataclasses.replace(DETECTOR, smoothing=0.5)
+    twin = dataclasses.replace(detector, takes_probabilities=True)
+    assert_close(twin.scores(tf.nn.softmax(logits).numpy()), detector.scores(logits))
+
+
 def test_smoothing_hides_a_brief_guess():
     detector = dataclasses.replace(DETECTOR, smoothing=0.5)
     scores = detector.scores(30 * np.eye(3)[[1, 0, 2, 2]])

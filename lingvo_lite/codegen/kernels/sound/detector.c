@@ -7,14 +7,20 @@ struct detector {
   int32_t pause;         /* The runs that must pass before the next detection. */
 };
 
-/* Takes the logits of one run, and returns the keyword that is heard, or -1. */
+/* Takes the model's outputs of one run, and returns the keyword that is heard, or -1. */
 static NOINLINE int detect(struct detector *d, const logit *logits, float *scratch) {
-  logit largest = logits[0];
-  for (int i = 1; i < CLASSES; i++) largest = logits[i] > largest ? logits[i] : largest;
   float sum = 0;
-  for (int i = 0; i < CLASSES; i++)
-    sum += scratch[i] = exponential(((float)logits[i] - (float)largest) * LOGIT_SCALE);
+  if (TAKES_PROBABILITIES) {
+    for (int i = 0; i < CLASSES; i++)
+      sum += scratch[i] = ((float)logits[i] - LOGIT_ZERO_POINT) * LOGIT_SCALE;
+  } else {
+    logit largest = logits[0];
+    for (int i = 1; i < CLASSES; i++) largest = logits[i] > largest ? logits[i] : largest;
+    for (int i = 0; i < CLASSES; i++)
+      sum += scratch[i] = exponential(((float)logits[i] - (float)largest) * LOGIT_SCALE);
+  }
   if (!(sum > 0)) return -1; /* A float model has overflowed. */
+  if (TAKES_PROBABILITIES) sum = 1;
   for (int i = 0; i < CLASSES; i++) d->scores[i] += SMOOTHING * (scratch[i] / sum - d->scores[i]);
 
   int leader = $KEYWORDS[0];
