@@ -13,6 +13,7 @@ PLOT = "listening.png"
 
 _RESULTS_OF_SOME_SOURCES = ("columns.csv", PLOT)
 _KEYS_OF_AN_EXPERIMENT = (b"cls", b"data.cls", b"qat.epochs")
+_MARKS_OF_A_REPORT = (b'\n<div class="ll">\n', b"\n<h2>Training</h2>\n")
 _MOST_BYTES_READ = 16 << 20
 
 
@@ -20,6 +21,14 @@ def is_run_file(path: files.PathLike) -> bool:
     """Whether `path` is a result of a finished run, or a link to one."""
     given = files.path_of(path)
     return any(name in results_in(name.parent) for name in (given, Path(os.path.realpath(given))))
+
+
+def is_report(path: Path) -> bool:
+    """Whether `path` is a page that `train --report` wrote."""
+    if path.suffix.lower() not in (".html", ".htm") or not os.path.isfile(path):
+        return False
+    page = files.read(path, _MOST_BYTES_READ) if os.access(path, os.R_OK) else b""
+    return page.startswith(b"<!DOCTYPE html>") and all(mark in page for mark in _MARKS_OF_A_REPORT)
 
 
 def results_in(folder: Path) -> list[Path]:

@@ -12,6 +12,8 @@ from lingvo_lite import files, mistakes
 
 T = TypeVar("T")
 
+_MOST_BYTES = 16 << 20
+
 
 def import_file(path: files.PathLike) -> types.ModuleType:
     """Runs a Python file that the user named. It can import the files beside it."""
@@ -19,6 +21,11 @@ def import_file(path: files.PathLike) -> types.ModuleType:
     spec = importlib.util.spec_from_file_location(source.stem, source)
     if not source.is_file() or spec is None:
         raise ValueError(f"There is no Python file '{path}'. Check the path.")
+    if (size := source.stat().st_size) > _MOST_BYTES:
+        raise ValueError(
+            f"'{path}' has {size:,} bytes, and the limit for a Python file is {_MOST_BYTES:,}. "
+            "Keep data in files of its own."
+        )
     module = importlib.util.module_from_spec(spec)
     sys.path.append(str(source.parent))
     sys.modules.setdefault(source.stem, module)

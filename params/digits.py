@@ -4,8 +4,8 @@ import lingvo_lite as ll
 
 
 def experiment() -> ll.Params:
-    conv = ll.layers.Conv2DLayer.Params().Set(bn_decay=0.9, bn_fold_weights=True)
-    separable = ll.layers.SeparableConv2DLayer.Params().Set(bn_decay=0.9, bn_fold_weights=True)
+    conv = ll.layers.Conv2DLayer.Params().Set(bn_fold_weights=True)
+    separable = ll.layers.SeparableConv2DLayer.Params().Set(bn_fold_weights=True)
     layers = [
         conv.Copy().Set(name="stem", filter_shape=(3, 3, 1, 16)),
         separable.Copy().Set(name="block0", filter_shape=(3, 3, 16, 32)),

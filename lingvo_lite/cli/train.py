@@ -2,15 +2,16 @@
 
 import argparse
 import contextlib
+import os
 import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import files, mistakes, overwriting, user_code
+from lingvo_lite import files, mistakes, overwriting, run_folder, user_code
 from lingvo_lite.cli import output
-from lingvo_lite.hyperparams import Params, values
+from lingvo_lite.hyperparams import Params, lines, values
 from lingvo_lite.hyperparams.checks import builds
 from lingvo_lite.report.score_sections import HEADINGS, spelled
 from lingvo_lite.report.tables import facts_table
@@ -54,11 +55,13 @@ def run(args: argparse.Namespace) -> None:
     folder = args.out or Path("runs", Path(args.experiment).stem)
     if distribution.is_chief(strategy):
         _require_inputs_kept(args, params, Path(folder))
+        _require_no_foreign_report(args.report)
         output.check_report(args)
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
         result = params.Instantiate().run(folder, strategy)
     if result is None:
         return
+    _require_no_foreign_report(args.report)
     output.write_report(args, result.report)
     data = {key: value for key, value in vars(result).items() if key != "model"}
     data["report"] = result.report._as_data()
@@ -67,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path) -> None:
-    from lingvo_lite.training import callbacks, run_files
+    from lingvo_lite.training import run_files
 
     experiment = [("the experiment", args.experiment)]
     plugins = [("a plugin", path) for path in args.plugin]
@@ -77,9 +80,17 @@ def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path)
     overwriting.require_apart(
         [args.report], [*experiment, *plugins, *results, *run_files.data_files(params.data)]
     )
-    # A run may be repeated from its own params.txt, since the same text is written back.
-    if files.read(args.experiment) != callbacks.as_text(params).encode():
+    # The run refuses a params.txt that it would lose, and moves that of a finished run aside.
+    if Path(args.experiment).suffix.lower() == ".py":
         overwriting.require_apart(written, experiment)
+
+
+def _require_no_foreign_report(path: str | None) -> None:
+    if path and os.path.lexists(path) and not run_folder.is_report(Path(path)):
+        raise ValueError(
+            f"--report '{path}' exists, and is no report of a run. Move it away, or choose "
+            "another path."
+        )
 
 
 def _facts(result: "Result", folder: files.PathLike) -> list[tuple[str, str]]:
@@ -109,7 +120,7 @@ def _read(path: Path) -> Params:
         make = getattr(user_code.import_file(path), "experiment", None)
         params = user_code.blaming(path, make) if callable(make) else None
     else:
-        text = files.read_text(path)
+        text = files.read_text(path, most_bytes=4 * lines.MAX_CHARACTERS)  # In UTF-8.
         params = user_code.blaming(path, Params.Load, text)
     if not builds(params, ll.training.Experiment):
         raise ValueError(

@@ -1,8 +1,8 @@
 """Ends a run: writes its files, exports the trained model, and measures the TFLite file."""
 
 import dataclasses
-import functools
 import math
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import files, hyperparams
+from lingvo_lite import files, hyperparams, run_folder
 from lingvo_lite.exporting import export, labels
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.report import curves
@@ -19,7 +19,7 @@ from lingvo_lite.report.export import Report
 from lingvo_lite.report.scores import Scores
 from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
-from lingvo_lite.training import callbacks
+from lingvo_lite.training import callbacks, run_files
 from lingvo_lite.training.budget import Budget, Usage
 from lingvo_lite.training.listening import Exported, export_listener
 from lingvo_lite.training.progress import Progress
@@ -77,10 +77,37 @@ class Delivery:
     task: Task
     samples: Sequence[Any]
 
+    def require_room(self) -> None:
+        """Raises a ValueError if the run's files would replace any that is not a run's."""
+        run_files.require_apart(self.folder, self.params, self.splits.run_files)
+        plots = [run_folder.PLOT] if isinstance(self.splits, SoundSplits) else []
+        unknown = dict.fromkeys([*run_folder.RESULTS, *plots])
+        run_files.require_no_foreign_file(self.folder, unknown | self._texts())
+
+    def try_out(self, model: keras.Model, samples: Sequence[Any]) -> None:
+        """Raises a ValueError if `model` could not be delivered, whatever its weights."""
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(Path(scratch, "model.keras"))
+            path = Path(scratch, "model.tflite")
+            export.export_with(model, path, iter(samples), self._options({}), math.inf)
+            if (budget := Budget(self.params.budget)).limits:
+                budget.usage(path)
+
     def deliver(self, model: keras.Model, unpruned: keras.Model, progress: Progress) -> Result:
-        """Writes the run's files, and measures the TFLite file."""
-        self._write_sources(model)
-        report, heard, stream_metrics = self._export(model)
+        """Measures the TFLite file. If it keeps its budget, the files go into the folder."""
+        with run_files.staging(self.folder) as staged:
+            self._write_sources(model, staged)
+            result = self._measure(model, self._export(model, staged), unpruned, progress)
+            if not (result.usage and any(result.usage.excess)):
+                run_files.publish(staged, self.folder)
+                progress.finish()
+        report = dataclasses.replace(result.report, path=str(self.folder / "model.tflite"))
+        return dataclasses.replace(result, report=report)
+
+    def _measure(
+        self, model: keras.Model, exported: Exported, unpruned: keras.Model, progress: Progress
+    ) -> Result:
+        report, heard, stream_metrics = exported
         of_file, of_model = self._scores(self._predictor(report.path)), self._metrics(model)
         # The command prints these, and the page shows them.
         sections = [
@@ -108,38 +135,45 @@ class Delivery:
             stream_metrics=stream_metrics,
         )
 
-    def _write_sources(self, model: keras.Model) -> None:
-        with files.replacing(self.folder / "model.keras") as scratch:
+    def _write_sources(self, model: keras.Model, folder: Path) -> None:
+        with files.replacing(folder / "model.keras") as scratch:
             model.save(scratch)
-        files.write(self.folder / "params.txt", callbacks.as_text(self.params))
-        files.write(self.folder / "labels.txt", "".join(f"{name}\n" for name in self._labels()))
-        for name, text in self.splits.run_files.items():
-            files.write(self.folder / name, text)
+        for name, text in self._texts().items():
+            files.write(folder / name, text)
+
+    def _texts(self) -> dict[str, bytes]:
+        texts = {
+            "params.txt": callbacks.as_text(self.params),
+            "labels.txt": "".join(f"{name}\n" for name in self._labels()),
+            **self.splits.run_files,
+        }
+        return {name: text.encode() for name, text in texts.items()}
 
     def _labels(self) -> list[str]:
         """Returns the classes' names, with quotes around one that is no line of text."""
         return [name if labels.is_line(name) else repr(name) for name in self.splits.classes]
 
-    def _export(self, model: keras.Model) -> Exported:
-        path, write = self.folder / "model.tflite", functools.partial(self._write_file, model)
+    def _export(self, model: keras.Model, folder: Path) -> Exported:
+        def write(path: Path, metadata: Mapping[str, object]) -> Report:
+            return export.export_with(model, path, iter(self.samples), self._options(metadata))
+
+        path, frames = folder / "model.tflite", self.params.stream_frames
         if isinstance(self.splits, SoundSplits):
-            return export_listener(write, path, self.splits, self.params.stream_frames)
+            return export_listener(write, path, self.splits, frames, self.task.gives_probabilities)
         return Exported(write(path, {}), [], {})
 
-    def _write_file(self, model: keras.Model, path: Path, metadata: Mapping[str, object]) -> Report:
+    def _options(self, metadata: Mapping[str, object]) -> Options:
         p, shape = self.params, self.splits.input_shape
         takes_pictures = len(shape) == 3 and shape[-1] in (1, 3) and not p.stream_frames
-        options = Options(
+        return Options(
             p.precision,
             float_io=p.float_io,
             target=p.target,
             stream_frames=p.stream_frames,
-            float_layers=self.task.float_layers,
             labels=None if self.splits.task == "values" else self._labels(),
             normalization=self.splits.normalization if takes_pictures else None,
             metadata=metadata,
         )
-        return export.export_with(model, path, iter(self.samples), options)
 
     def _metrics(self, model: keras.Model) -> dict[str, float]:
         predict = tf.function(lambda x: model(x, training=False), reduce_retracing=True)

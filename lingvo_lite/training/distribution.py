@@ -74,6 +74,8 @@ def replicated(strategy: tf.distribute.Strategy, model: keras.Model) -> keras.Mo
         raise ValueError("The workers made models of different sizes. Use machines of one kind.")
     with strategy.scope():
         copy = keras.models.clone_model(model)
+    for new, old in zip(copy.weights, model.weights, strict=True):
+        new.trainable = old.trainable  # A layer's config does not say which weights are frozen.
     # Other hardware rounds differently, and replicas that start apart never meet.
     take_chiefs_weights(strategy, model, copy)
     return copy

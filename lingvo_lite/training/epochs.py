@@ -1,6 +1,7 @@
 """One epoch of a phase: its training steps and its validation, with the calls to the callbacks."""
 
 import collections
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.training import distribution
+from lingvo_lite.training.batch_norms import BatchNorms
 from lingvo_lite.training.callbacks import Callbacks
 from lingvo_lite.training.tasks import Task
+
+_EXAMPLES_FOR_STATISTICS = 1024
+_MOST_VALUES_FOR_STATISTICS = 1 << 26
 
 
 class Epochs:
@@ -29,6 +34,7 @@ class Epochs:
         self._model, self._learner, self._steps = model, learner, steps
         self._strategy, self._callbacks = strategy, callbacks
         self._training_step = distribution.training_step(strategy, learner)
+        self._batch_norms = BatchNorms(model)
 
         def totals(x: tf.Tensor, y: tf.Tensor) -> dict[str, tf.Tensor]:
             outputs = tf.cast(model(x, training=False), tf.float32)
@@ -41,13 +47,20 @@ class Epochs:
         """Returns the epoch's figures, which are the same on every worker."""
         bar = keras.utils.Progbar(self._steps, verbose=1 if sys.stdout.isatty() else 2)
         self._learner.reset_metrics()
+        kept_inputs = []
         for step in range(self._steps):
             # An epoch that was stopped still uses up its batches, as a resumed run expects.
             batch = next(batches)
+            if self._batch_norms and step % self._stride(batch[0]) == 0:
+                kept_inputs.append(batch[0])
             if not self._model.stop_training:
                 bar.update(step)
                 self._train_on(step, batch)
         logs = self._training_logs()
+        self._batch_norms.estimate(kept_inputs)
+        if self._batch_norms and distribution.has_other_workers(self._strategy):
+            # Other hardware rounds differently, and replicas that drift apart never meet.
+            distribution.take_chiefs_weights(self._strategy, self._model, self._model)
         if validation is not None:
             logs |= {f"val_{name}": value for name, value in self._validate(validation).items()}
         if isinstance(rate := self._model.optimizer.learning_rate, keras.Variable):
@@ -56,6 +69,14 @@ class Epochs:
         logs = dict(zip(logs, agreed.tolist(), strict=True))
         bar.update(self._steps, list(logs.items()))
         return logs
+
+    def _stride(self, inputs: tf.Tensor) -> int:
+        """Returns the steps between two batches that estimate the statistics of batch norm."""
+        wanted = min(
+            _EXAMPLES_FOR_STATISTICS / len(inputs),
+            _MOST_VALUES_FOR_STATISTICS / math.prod(inputs.shape),
+        )
+        return math.ceil(self._steps / max(wanted, 1))
 
     def _train_on(self, step: int, batch: Any) -> None:
         self._callbacks.call("on_train_batch_begin", step)

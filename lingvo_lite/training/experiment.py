@@ -1,10 +1,8 @@
 """Trains a model, exports it, and measures the file."""
 
-import functools
+import contextlib
 import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -22,6 +20,7 @@ from lingvo_lite.training.data import Data
 from lingvo_lite.training.delivery import Delivery, Result
 from lingvo_lite.training.listening import limits_of_the_model
 from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.rehearsal import rehearse
 from lingvo_lite.training.splits import Splits
 from lingvo_lite.training.tasks import task_of
 from lingvo_lite.training.trainer import Phase, Trainer
@@ -46,9 +45,9 @@ class Experiment(Checked):
         p.Define(
             "model",
             None,
-            "A Params tree that gives logits. If its input_shape or its last num_output is None, "
-            "the data sets it. This may also be a function from (input_shape, num_classes) to a "
-            "Keras model.",
+            "A Params tree that gives logits or probabilities. If its input_shape or its last "
+            "num_output is None, the data sets it. This may also be a function from (input_shape, "
+            "num_classes) to a Keras model.",
         )
         p.Define("epochs", 10, "Passes over the training examples.")
         p.Define("batch_size", 64, "Examples in a training step.")
@@ -146,6 +145,8 @@ class Experiment(Checked):
         """Writes `model.keras`, `model.tflite`, `params.txt` and `labels.txt` into `folder`.
 
         If a run was interrupted in that folder, this one resumes after its last whole epoch.
+        A finished run in it moves to `previous/1`, `previous/2` and so on, once this one has
+        succeeded.
 
         Args:
             folder: The folder for the files. Of several workers, only the first one writes.
@@ -156,69 +157,72 @@ class Experiment(Checked):
             A `Result`, or None on any worker but the first.
 
         Raises:
-            ValueError: For a mistake in the Params or the data, or a file over its budget.
+            ValueError: For a mistake in the Params or the data, a file over its budget, or a folder
+                that is busy or has a file of the same name that no run wrote.
         """
-        p, folder = self.params, Path(folder)
+        folder, strategy = files.path_of(folder), strategy or tf.distribute.get_strategy()
+        is_chief = distribution.is_chief(strategy)
+        with run_files.occupying(folder) if is_chief else contextlib.nullcontext():
+            return self._run(folder, strategy)
+
+    def _run(self, folder: Path, strategy: tf.distribute.Strategy) -> Result | None:
+        p = self.params
         if p.target == "micro":
-            micro.require_installed()  # The export would notice only after all the training.
-        strategy = strategy or tf.distribute.get_strategy()
+            micro.require_installed()  # Reading the data can take long.
         keras.utils.set_random_seed(p.seed)
         splits = self._load()
         print(splits)
         limits = limits_of_the_model(self._budget, splits, p.stream_frames)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
-        if distribution.is_chief(strategy):
-            run_files.require_data_kept(folder, p.data, splits.run_files)
-            files.require_writable(folder / "model.keras")
-        progress = Progress(folder, p)
         with strategy.scope():
             unpruned = networks.make(p.model, splits, self._fail)
         names = float_layers.layer_names(unpruned)
         float_layers.require_names(p.qat.qdomain.float_layers, names)
-        task = task_of(splits, p.class_weights)
-        trainer = Trainer(p, self._data, splits, task, strategy, progress)
+        gives_probabilities = networks.gives_probabilities(unpruned, splits, self._fail)
+        task = task_of(splits, p.class_weights, gives_probabilities)
         delivery = Delivery(p, folder, splits, task, samples)
-        deliver = functools.partial(delivery.deliver, unpruned=unpruned, progress=progress)
-        result = self._train_to_fit(trainer, unpruned, samples, limits, strategy, deliver)
-        if result:
-            progress.finish()
-        if result and result.usage and any(result.usage.excess):
-            self._fail(
-                f"'{result.report.path}' is over its budget after {_ATTEMPTS_TO_FIT} attempts. "
-                f"It takes {result.usage}. Raise the budget, or start from a smaller model."
-            )
-        return result
+        if distribution.is_chief(strategy):
+            delivery.require_room()
+        progress = Progress(folder, p)
+        progress.require_same_data(splits)
+        trainer = Trainer(p, self._data, splits, task, strategy, progress)
+        rehearse(unpruned, phases.after_float(p, unpruned, samples, limits, strategy), delivery)
+        return self._train_to_fit(trainer, unpruned, limits, strategy, delivery, progress)
 
     def _train_to_fit(
         self,
         trainer: Trainer,
         unpruned: keras.Model,
-        samples: list[Any],
         limits: dict[str, int],
         strategy: tf.distribute.Strategy,
-        deliver: Callable[[keras.Model], Result],
+        delivery: Delivery,
+        progress: Progress,
     ) -> Result | None:
         """Runs all phases, and those after the float one again while the file is too large.
 
         Training can enlarge the C, as when it revives a channel that was constant.
         """
-        p, result = self.params, None
+        p, is_chief = self.params, distribution.is_chief(strategy)
         plan = [Phase("float", p.epochs, p.learning_rate)]
-        for _ in range(_ATTEMPTS_TO_FIT):
-            if result:
-                aim = ", ".join(f"{key}={limit:,}" for key, limit in limits.items())
-                print(f"After training, the file takes {result.usage}. Shrinking further: {aim}.")
-            if limits:
-                plan.append(phases.fine_tuning(p, unpruned, samples, limits, strategy))
-            if p.qat.epochs:
-                plan.append(phases.quantization_aware(p, samples, strategy))
+        for attempts_left in reversed(range(_ATTEMPTS_TO_FIT)):
+            plan += phases.after_float(p, unpruned, delivery.samples, limits, strategy)
             model = trainer.run(unpruned, plan)
-            result = deliver(model) if distribution.is_chief(strategy) else None
+            result = delivery.deliver(model, unpruned, progress) if is_chief else None
             excess = _excess(result, len(limits), strategy)
             if not any(excess):
-                break
+                return result
             plan, limits = [], tightened(limits, excess)
-        return result
+            if result and attempts_left:
+                aim = ", ".join(f"{key}={limit:,}" for key, limit in limits.items())
+                print(f"After training, the file takes {result.usage}. Shrinking further: {aim}.")
+        if result:
+            progress.keep_float_phase()
+            self._fail(
+                f"the file is over its budget after {_ATTEMPTS_TO_FIT} attempts, and was not "
+                f"written. It takes {result.usage}. Raise the budget and start the run again, "
+                "which does not repeat the float epochs."
+            )
+        return None
 
     def _load(self) -> Splits:
         p = self.params

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from lingvo_lite import files
+from lingvo_lite import files, run_folder
 from lingvo_lite.codegen.listening import added_bytes
 from lingvo_lite.report import listening, page
 from lingvo_lite.report.export import Report
@@ -36,10 +36,16 @@ class Exported(NamedTuple):
 
 
 def export_listener(
-    export: Export, path: Path, splits: SoundSplits, stream_frames: int | None
+    export: Export,
+    path: Path,
+    splits: SoundSplits,
+    stream_frames: int | None,
+    gives_probabilities: bool,
 ) -> Exported:
     """Writes the file with its record, and a plot beside it if matplotlib is installed."""
     record, validation = _record(splits, stream_frames), None
+    detector = dataclasses.replace(record.detector, takes_probabilities=gives_probabilities)
+    record = dataclasses.replace(record, detector=detector)
     if _has_keywords(splits.corpora.get(VALIDATION)):
         # Nothing changes a file after its export, so the threshold is chosen with a draft.
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -54,7 +60,7 @@ def export_listener(
         return Exported(report, [], {})
     test, threshold = _play(path, record, splits.corpora[TEST]), record.detector.threshold
     section = listening.section(test, validation, threshold)
-    _save_plot(section, path.with_name("listening.png"))
+    _save_plot(section, path.with_name(run_folder.PLOT))
     return Exported(report, [section], test.metrics(threshold))
 
 

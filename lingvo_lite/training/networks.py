@@ -3,11 +3,21 @@
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops, user_code
 from lingvo_lite.graph import tracing
 from lingvo_lite.hyperparams.checks import Fail, builds
+from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.training.splits import Splits
+
+_EXAMPLES_TO_TRY = 8
+# After any of these TensorFlow ops, probabilities are still probabilities.
+_MOVES_AND_POOLS = (
+    "Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Transpose",
+    "Mean", "Max", "AvgPool", "MaxPool",
+)  # fmt: skip
 
 
 def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:
@@ -45,12 +55,42 @@ def _require_fit(network: keras.Model, splits: Splits, fail: Fail) -> None:
             f"the model gives {given[1:]} for an example, but the data has {classes} {kinds}. "
             f"End it with that many {outputs}."
         )
-    # A softmax leaves the top class as it is, but the other tasks need outputs of either sign.
-    if splits.task != "class" and (name := _last_activation(network, example)) != "NONE":
-        fail(
-            f"the model ends with the activation {name}, but task={splits.task!r} needs {outputs} "
-            "that can be any number. Remove that activation."
+
+
+def gives_probabilities(network: keras.Model, splits: Splits, fail: Fail) -> bool:
+    """Whether `network` ends in the softmax or sigmoid of its task. It refuses a wrong ending."""
+    examples = next(splits.test.batch(_EXAMPLES_TO_TRY).as_numpy_iterator())[0]
+    with rounding(False):
+        outputs = np.asarray(network(examples), np.float32)
+        is_softmax = bool((outputs >= 0).all()) and np.allclose(outputs.sum(-1), 1, atol=0.01)
+        is_sigmoid = bool(((outputs >= 0) & (outputs <= 1)).all()) and (
+            _last_op(network, examples) == "Sigmoid"
         )
+    if splits.task == "class":
+        if is_sigmoid:
+            fail(
+                "the model ends with the activation SIGMOID, but with task='class' one class "
+                "excludes the others. Use a softmax, or no activation."
+            )
+        return is_softmax
+    if splits.task == "labels" and is_sigmoid:
+        return True
+    if (name := _last_activation(network, examples[:1])) != "NONE":
+        needs = "logits or a sigmoid" if splits.task == "labels" else "outputs of any value"
+        fail(
+            f"the model ends with the activation {name}, but task={splits.task!r} needs {needs}. "
+            "Remove that activation."
+        )
+    return False
+
+
+def _last_op(network: keras.Model, examples: np.ndarray) -> str:
+    """Returns the TensorFlow op that computes the outputs, in whatever layer it hides."""
+    function = tf.function(lambda x: network(x)).get_concrete_function(examples)
+    op = function.outputs[0].op
+    while op.type in _MOVES_AND_POOLS:
+        op = op.inputs[0].op
+    return str(op.type)
 
 
 def _last_activation(network: keras.Model, example: Any) -> str:

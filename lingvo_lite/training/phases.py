@@ -13,6 +13,20 @@ from lingvo_lite.training.distillation import Teacher
 from lingvo_lite.training.trainer import Phase
 
 
+def after_float(
+    p: hyperparams.Params,
+    unpruned: keras.Model,
+    samples: Sequence[object],
+    limits: Mapping[str, int],
+    strategy: tf.distribute.Strategy,
+) -> list[Phase]:
+    """Returns the phases that the experiment's budget and `qat` ask for."""
+    found = [fine_tuning(p, unpruned, samples, limits, strategy)] if limits else []
+    if p.qat.epochs:
+        found.append(quantization_aware(p, samples, strategy))
+    return found
+
+
 def fine_tuning(
     p: hyperparams.Params,
     unpruned: keras.Model,

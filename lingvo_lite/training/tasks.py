@@ -7,26 +7,33 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.graph.tracing import OUTPUT_SUFFIX
+from lingvo_lite.quant.observers import FloatMark
 from lingvo_lite.report import score_sections, scores
 from lingvo_lite.report.sections import Section
 from lingvo_lite.training import class_weights
 from lingvo_lite.training.splits import Splits
 
 _UNITS_LAYER = "target_units"
+_LEAST_PROBABILITY = 1e-30
 
 
 class Task:
-    """The meaning of a model's outputs. `weights` has one for each class, if they differ."""
+    """The meaning of a model's outputs.
+
+    Args:
+        weights: One for each class, if they differ.
+        gives_probabilities: Whether the model ends in the task's softmax or sigmoid.
+    """
 
     metric = "accuracy"
     """The name of the figure that each epoch reports beside the loss."""
-    float_layers: Sequence[str] = ()
-    """The layers of `completed` that an integer file must keep in float."""
-    score: Callable[[np.ndarray, np.ndarray, Sequence[str]], scores.Scores]
     sections: Callable[[scores.Scores], list[Section]]
 
-    def __init__(self, weights: np.ndarray | None = None) -> None:
-        self._weights = weights
+    def __init__(
+        self, weights: np.ndarray | None = None, gives_probabilities: bool = False
+    ) -> None:
+        self._weights, self.gives_probabilities = weights, gives_probabilities
 
     @property
     def has_stock_loss(self) -> bool:
@@ -53,21 +60,29 @@ class Task:
         """Returns how far each example's `outputs` are from those of a teacher."""
         raise NotImplementedError
 
+    def score(
+        self, wanted: np.ndarray, outputs: np.ndarray, names: Sequence[str], /
+    ) -> scores.Scores:
+        """Returns the figures of a whole split."""
+        raise NotImplementedError
+
 
 class OneClass(Task):
-    """Each example has one class, and the outputs are the logits of a softmax."""
+    """Each example has one class, and the outputs are a softmax or its logits."""
 
     score = staticmethod(scores.of_classes)
     sections = staticmethod(score_sections.of_classes)
 
     def compile_options(self) -> dict[str, Any]:
         return {
-            "loss": keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            "loss": keras.losses.SparseCategoricalCrossentropy(not self.gives_probabilities),
             "metrics": [keras.metrics.SparseCategoricalAccuracy(self.metric)],
         }
 
     def loss(self, y: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        losses = keras.losses.sparse_categorical_crossentropy(y, outputs, from_logits=True)
+        losses = keras.losses.sparse_categorical_crossentropy(
+            y, outputs, not self.gives_probabilities
+        )
         if self._weights is None:
             return losses
         return losses * tf.gather(self._weights, tf.cast(tf.reshape(y, [-1]), tf.int32))
@@ -76,48 +91,64 @@ class OneClass(Task):
         return keras.metrics.sparse_categorical_accuracy(y, outputs)
 
     def divergence(self, wanted: tf.Tensor, outputs: tf.Tensor, temperature: float) -> tf.Tensor:
+        if self.gives_probabilities:
+            wanted, outputs = (tf.math.log(p + _LEAST_PROBABILITY) for p in (wanted, outputs))
         cross_entropy = keras.losses.categorical_crossentropy
         return _softened(tf.nn.softmax, cross_entropy, wanted, outputs, temperature)
 
 
 class Labels(Task):
-    """Each example has any number of labels, and each output is the logit of a sigmoid.
+    """Each example has any number of labels, and each output is a sigmoid or its logit.
 
     A label's weight is that of the examples that have it, beside 1 for those that do not.
     """
 
-    score = staticmethod(scores.of_labels)
     sections = staticmethod(score_sections.of_labels)
+
+    @property
+    def _threshold(self) -> float:
+        return 0.5 if self.gives_probabilities else 0.0
 
     def compile_options(self) -> dict[str, Any]:
         return {
-            "loss": keras.losses.BinaryCrossentropy(from_logits=True),
-            "metrics": [keras.metrics.BinaryAccuracy(self.metric, threshold=0.0)],
+            "loss": keras.losses.BinaryCrossentropy(not self.gives_probabilities),
+            "metrics": [keras.metrics.BinaryAccuracy(self.metric, threshold=self._threshold)],
         }
 
     def loss(self, y: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         weights = 1.0 if self._weights is None else self._weights
         losses = tf.nn.weighted_cross_entropy_with_logits(
-            tf.cast(y, outputs.dtype), outputs, weights
+            tf.cast(y, outputs.dtype), self._logits(outputs), weights
         )
         return tf.reduce_mean(losses, -1)
 
     def measure(self, y: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(keras.metrics.binary_accuracy(y, outputs, threshold=0.0), -1)
+        return tf.reduce_mean(keras.metrics.binary_accuracy(y, outputs, self._threshold), -1)
 
     def divergence(self, wanted: tf.Tensor, outputs: tf.Tensor, temperature: float) -> tf.Tensor:
+        wanted, outputs = self._logits(wanted), self._logits(outputs)
         return _softened(tf.sigmoid, keras.losses.binary_crossentropy, wanted, outputs, temperature)
+
+    def score(self, wanted: np.ndarray, outputs: np.ndarray, names: Sequence[str]) -> scores.Scores:
+        return scores.of_labels(wanted, outputs - self._threshold, names)
+
+    def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        if not self.gives_probabilities:
+            return outputs
+        # A logit is the difference of these two losses. Keras computes them from the sigmoid's
+        # input where it can, which keeps the gradient of an output that has rounded to 0 or 1.
+        if_absent = keras.ops.binary_crossentropy(tf.zeros_like(outputs), outputs)
+        return if_absent - keras.ops.binary_crossentropy(tf.ones_like(outputs), outputs)
 
 
 class Values(Task):
     """Regression. The network learns standardized targets, and a last layer restores their units.
 
-    That layer stays in float, since the range of an integer tensor must include 0 and is the same
-    for all targets. Neither suits an air pressure beside a temperature.
+    The model marks that layer to stay in float, since the range of an integer tensor must include
+    0 and is the same for all targets. Neither suits an air pressure beside a temperature.
     """
 
     metric = "mae"
-    float_layers = (_UNITS_LAYER,)
     score = staticmethod(scores.of_values)
     sections = staticmethod(score_sections.of_values)
 
@@ -136,10 +167,12 @@ class Values(Task):
     def completed(self, network: keras.Model) -> keras.Model:
         scale, offset = self._deviation.tolist(), self._mean.tolist()
         units = keras.layers.Rescaling(scale, offset, name=_UNITS_LAYER, dtype="float32")
+        mark = FloatMark(name=_UNITS_LAYER + OUTPUT_SUFFIX, dtype="float32")
         if hasattr(network, "inputs"):
-            return keras.Model(network.inputs[0], units(network.outputs[0]), name=network.name)
+            outputs = mark(units(network.outputs[0]))
+            return keras.Model(network.inputs[0], outputs, name=network.name)
         inputs = keras.Input(self._input_shape, name="input")  # A subclassed model has no graph.
-        return keras.Model(inputs, units(network(inputs)))
+        return keras.Model(inputs, mark(units(network(inputs))))
 
     def compile_options(self) -> dict[str, Any]:
         return {
@@ -157,12 +190,13 @@ class Values(Task):
         return self.loss(wanted, outputs)
 
 
-def task_of(splits: Splits, given_weights: Any = None) -> Task:
+def task_of(splits: Splits, given_weights: Any = None, gives_probabilities: bool = False) -> Task:
     """Returns the task that the data sets, with an experiment's `class_weights`."""
     weights = class_weights.resolve(given_weights, splits)
     if splits.task == "values":
         return Values(splits.train)
-    return Labels(weights) if splits.task == "labels" else OneClass(weights)
+    kind = Labels if splits.task == "labels" else OneClass
+    return kind(weights, gives_probabilities)
 
 
 def _softened(

@@ -78,12 +78,11 @@ def test_a_path_cannot_be_given_twice(model, command, line):
     assert contents() == before
 
 
-def test_a_run_rewrites_its_params_only_unchanged(model, command):
+def test_a_run_from_its_own_params_keeps_them(model, command):
     command("train", "own.py", "-o", "run")
     text = Path("run/params.txt").read_text()
-    assert "itself" in command("train", "run/params.txt", "--set", "seed=5", "-o", "run", status=1)
-    command("train", "run/params.txt", "-o", "run")
-    assert Path("run/params.txt").read_text() == text
+    command("train", "run/params.txt", "--set", "seed=5", "-o", "run")
+    assert Path("run/previous/1/params.txt").read_text() == text
 
 
 def test_the_c_does_not_replace_its_file(model):

@@ -42,20 +42,15 @@ def test_the_command_names_the_c_that_fits_a_stream(command, tmp_path):
     assert f"{c['flash_bytes']:,} of 14,000 bytes of flash, {c['ram_bytes']:,} of 2,000" in printed
 
 
-def test_a_refused_budget_is_raised_without_training_again(params, tmp_path, capsys):
-    params.budget.macs = 1
-    with pytest.raises(ValueError, match="macs"):
-        params.Instantiate().run(tmp_path)
-    assert "Epoch 1/2" in capsys.readouterr().out
+def test_a_file_has_the_macs_that_the_run_reports(params, tmp_path):
     params.budget.macs = 1000
     result = params.Instantiate().run(tmp_path)
-    assert "Epoch 1/2" not in capsys.readouterr().out
     kernels = [w for w in keras.models.load_model(tmp_path / "model.keras").weights if w.ndim > 1]
     assert result.usage.used["macs"] == sum(np.prod(w.shape) for w in kernels) <= 1000
 
 
 @pytest.mark.parametrize("growth", [300, 1000])
-def test_a_file_that_grew_is_shrunk_again_or_refused(growth, params, tmp_path, monkeypatch):
+def test_a_file_that_grew_is_shrunk_again_or_refused(growth, params, tmp_path, monkeypatch, capsys):
     measure = budget.Budget._usage
 
     def grown(*arguments):
@@ -72,6 +67,11 @@ def test_a_file_that_grew_is_shrunk_again_or_refused(growth, params, tmp_path, m
         monkeypatch.setattr("lingvo_lite.training.experiment._ATTEMPTS_TO_FIT", 1)
         with pytest.raises(ValueError, match=r"over its budget .* of 1,400 MACs"):
             params.Instantiate().run(tmp_path)
+        assert "Epoch 1/2" in capsys.readouterr().out
+        assert not (tmp_path / "model.tflite").exists()
+        params.budget.macs = 4000
+        assert len(params.Instantiate().run(tmp_path).history["loss"]) == 2
+        assert "Epoch 1/2" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

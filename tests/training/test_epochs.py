@@ -135,7 +135,9 @@ def test_the_hooks_come_as_in_fit(params, tmp_path):
 
 def test_terminate_on_nan_ends_the_run_at_once(params, tmp_path):
     def broken(shape, classes):
-        return chain(shape, keras.layers.Rescaling(np.inf), keras.layers.Dense(classes))
+        return chain(
+            shape, keras.layers.Dense(classes, kernel_regularizer=lambda w: w[0, 0] * np.nan)
+        )
 
     recorder = Recorder()
     params.Set(model=broken, callbacks=[callbacks.TerminateOnNaN(), recorder])

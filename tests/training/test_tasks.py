@@ -69,9 +69,53 @@ def test_an_experiment_on_pictures_gives_a_file_for_mediapipe(command, tmp_path)
     assert "'cat', 'dog'" in printed and "/ 255" in printed and "MediaPipe" not in printed
 
 
-@pytest.mark.parametrize(("task", "activation"), [("labels", "sigmoid"), ("values", "relu")])
-def test_a_last_activation_is_refused(task, activation, tmp_path):
-    p = experiment(tmp_path, X[:, :2] > 0, task)
+def test_a_saved_regression_exports_as_it_did_in_the_run(tmp_path):
+    y = np.stack([1013 + 5 * X[:, 0], 0.5 + 0.1 * X[:, 1]], 1).astype(np.float32)
+    result = experiment(tmp_path, y, "values").Instantiate().run(tmp_path)
+    model = ll.load_model(tmp_path / "model.keras")
+    again = ll.export(model, tmp_path / "again.tflite", "int8", X, tolerance=1e3)
+    assert (again.ops, again.float_ops) == (result.report.ops, result.report.float_ops)
+    assert (np.std(ll.Runner(again.path)(X) - model(X), 0) < 0.05 * y.std(0)).all()
+
+
+@pytest.mark.parametrize(("task", "ending"), [("class", "softmax"), ("labels", "sigmoid")])
+def test_probabilities_train_as_their_logits_do(task, ending, tmp_path):
+    def run(activation):
+        p = experiment(tmp_path, X[:, :3].argmax(1) if task == "class" else X[:, :3] > 0.5, task)
+        dense = keras.layers.Dense
+        p.model = lambda shape, n: chain(shape, dense(16, "relu"), dense(n, activation))
+        p.Set(epochs=2, class_weights="balanced", **{"budget.macs": 80, "qat.epochs": 1})
+        return p.Instantiate().run(tmp_path / str(activation))
+
+    ours, of_logits = run(ending), run(None)
+    for key in ("loss", "val_loss", "accuracy"):
+        assert_close(ours.history[key], of_logits.history[key], 0.02)
+    assert abs(ours.file_accuracy - of_logits.file_accuracy) < 0.04
+    want = keras.activations.get(ending)(of_logits.model(X))
+    assert np.abs(ll.Runner(ours.report.path)(X) - want).mean() < 0.01
+
+
+def test_frozen_weights_stay_frozen_through_all_phases(tmp_path):
+    def network(shape, classes):
+        frozen = keras.layers.Dense(8, trainable=False, name="frozen")
+        norm = keras.layers.BatchNormalization(trainable=False)
+        return chain(shape, frozen, norm, keras.layers.ReLU(), keras.layers.Dense(classes))
+
+    def note(logs):
+        seen.append(callback.model.get_layer("frozen").get_weights()[:2])
+
+    seen, callback = [], keras.callbacks.LambdaCallback(on_train_begin=note, on_train_end=note)
+    p = experiment(tmp_path, X[:, 0] > 0, "class", **{"budget.macs": 40, "qat.epochs": 1})
+    p.Set(model=network, epochs=1, callbacks=[callback]).Instantiate().run(tmp_path)
+    assert len(seen) == 6
+    assert_close(seen[1::2], seen[::2], 0)
+
+
+@pytest.mark.parametrize(
+    ("task", "activation"), [("class", "sigmoid"), ("labels", "softmax"), ("values", "relu")]
+)
+def test_a_wrong_last_activation_is_refused(task, activation, tmp_path):
+    p = experiment(tmp_path, X[:, 0] > 0 if task == "class" else X[:, :2] > 0, task)
     p.model = lambda shape, n: chain(shape, keras.layers.Dense(n, activation))
     with pytest.raises(ValueError, match=f"ends with the activation {activation.upper()}"):
         p.Instantiate().run(tmp_path)
