@@ -1,6 +1,7 @@
 """Chooses the chains of layers that run a few rows at a time, so that the peak of RAM is least."""
 
-import collections
+import functools
+import heapq
 import itertools
 from collections.abc import Iterator
 
@@ -14,45 +15,89 @@ _LONGEST_CHAIN = 48
 
 def fuse(tasks: list[Task], lifetimes: Lifetimes) -> list[Stage]:
     """Returns the stages with the lowest peak, and among those the ones that chain least."""
-    # For each place in the order, the stages that end there: where each starts, and its RAM.
-    options: dict[int, list[tuple[int, int, Stage]]] = collections.defaultdict(list)
+    chains = _Chains(tasks, lifetimes)
     alone = [lifetimes.peak_alone(place) for place in range(len(tasks))]
-    for start, task in enumerate(tasks):
-        options[start + 1].append((start, alone[start], Stage([task])))
-        for stop, stage, size in _chains(tasks, start, lifetimes, max(alone)):
-            options[stop].append((start, size, stage))
-    peaks = [0]
+    peak = _lowest_peak(chains, alone)
+    # For each place in the order: the most stages that end there, and where the last one starts.
+    counts, starts = {0: 0}, {}
     for stop in range(1, len(tasks) + 1):
-        peaks.append(min(max(peaks[start], size) for start, size, _ in options[stop]))
-    best: dict[int, list[Stage]] = {0: []}
-    for stop in range(1, len(tasks) + 1):
-        fitting = [
-            [*best[start], stage]
-            for start, size, stage in options[stop]
-            if size <= peaks[-1] and start in best
-        ]
-        if fitting:
-            best[stop] = max(fitting, key=len)
-    return best[len(tasks)]
+        options = [start for start in (*chains.starts[stop], stop - 1) if start in counts]
+        for start in sorted(options, key=lambda start: -counts[start]):
+            if alone[start] <= peak if start == stop - 1 else chains.fits(start, stop, peak):
+                counts[stop], starts[stop] = counts[start] + 1, start
+                break
+    stages, stop = [], len(tasks)
+    while stop:
+        start = starts[stop]
+        stages.append(Stage([tasks[start]]) if start == stop - 1 else chains.stage(start, stop))
+        stop = start
+    return stages[::-1]
 
 
-def _chains(
-    tasks: list[Task], start: int, lifetimes: Lifetimes, limit: int
-) -> Iterator[tuple[int, Stage, int]]:
-    """Yields the end, the stage and the RAM of each chain from `start` that needs below `limit`."""
-    if not tasks[start].kernel or lifetimes.count_before(start) > 1:
-        return
-    for stop, task in enumerate(tasks[start : start + _LONGEST_CHAIN], start + 1):
-        if task.images > 1 or not (task.kernel or lifetimes.is_view(task)):
+class _Chains:
+    """The chains that could be formed. Scheduling one is slow, so that is done only on demand."""
+
+    def __init__(self, tasks: list[Task], lifetimes: Lifetimes) -> None:
+        self._tasks, self._lifetimes = tasks, lifetimes
+        self.stops = [list(self._stops(start)) for start in range(len(tasks))]
+        self.starts: list[list[int]] = [[] for _ in range(len(tasks) + 1)]
+        for start, stops in enumerate(self.stops):
+            for stop in stops:
+                self.starts[stop].append(start)
+        self._working: list[dict[int, int]] = [{} for _ in tasks]
+        self._whole = functools.cache(
+            lambda start, stop: lifetimes.whole_bytes(start, stop, lifetimes.inner(start, stop))
+        )
+
+    def _stops(self, start: int) -> Iterator[int]:
+        tasks, lifetimes = self._tasks, self._lifetimes
+        if not tasks[start].kernel or lifetimes.count_before(start) > 1:
             return
-        if stop == start + 1 or not task.kernel or lifetimes.count_before(stop) > 1:
+        for stop, task in enumerate(tasks[start : start + _LONGEST_CHAIN], start + 1):
+            if task.images > 1 or not (task.kernel or lifetimes.is_view(task)):
+                return
+            if stop > start + 1 and task.kernel and lifetimes.count_before(stop) <= 1:
+                yield stop
+
+    def stage(self, start: int, stop: int) -> Stage:
+        inner = self._lifetimes.inner(start, stop)
+        return schedule.chain(self._tasks[start:stop], self._lifetimes.roots, inner)
+
+    def size(self, start: int, stop: int) -> int:
+        """Returns the RAM that a chain needs."""
+        if stop not in self._working[start]:
+            self._working[start][stop] = _working_bytes(self.stage(start, stop))
+        return self._whole(start, stop) + self._working[start][stop]
+
+    def least_size(self, start: int, stop: int) -> int:
+        """Estimates `size` from below: a chain needs the line buffers of its shorter selves."""
+        known = self._working[start]
+        shorter = max((size for end, size in known.items() if end < stop), default=0)
+        return self._whole(start, stop) + known.get(stop, shorter)
+
+    def fits(self, start: int, stop: int, limit: int) -> bool:
+        return self.least_size(start, stop) <= limit and self.size(start, stop) <= limit
+
+
+def _lowest_peak(chains: _Chains, alone: list[int]) -> int:
+    """Finds the way through the tasks whose largest stage is least, by Dijkstra's search."""
+    # Each entry is a peak, whether that is only an estimate, and a stage's length and start.
+    heap, reached = [(0, False, 0, 0)], set()
+    while True:
+        peak, is_estimate, length, start = heapq.heappop(heap)
+        if (stop := start + length) in reached:
             continue
-        inner = lifetimes.inner(start, stop)
-        stage = schedule.chain(tasks[start:stop], lifetimes.roots, inner)
-        working = _working_bytes(stage)
-        if working >= limit:
-            return
-        yield stop, stage, working + lifetimes.whole_bytes(start, stop, inner)
+        if is_estimate:
+            least = chains.least_size(start, stop)
+            size = least if least > peak else max(peak, chains.size(start, stop))
+            heapq.heappush(heap, (size, least > peak, length, start))
+        elif stop == len(alone):
+            return peak
+        else:
+            reached.add(stop)
+            heapq.heappush(heap, (max(peak, alone[stop]), False, 1, stop))
+            for end in chains.stops[stop]:
+                heapq.heappush(heap, (peak, True, end - stop, stop))
 
 
 def _working_bytes(stage: Stage) -> int:

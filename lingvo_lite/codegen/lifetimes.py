@@ -1,5 +1,6 @@
 """When each tensor is written and last read, and how far an output may overlap a dying input."""
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 
@@ -36,6 +37,18 @@ class Lifetimes:
         outputs = {self.roots[y] for y in file.main.outputs if y in self.roots}
         self.last.update(dict.fromkeys(outputs, len(tasks)))
         self._outside = outputs | set(file.main.inputs)
+        # Running sums over the places answer the questions below at once, for any number of tasks.
+        counts, born, freed = ([0] * (len(tasks) + 2) for _ in range(3))
+        for tensor, first in self.first.items():
+            if first >= 0:
+                size = 0 if tensor in self._outside else file.byte_size(tensor)
+                counts[first + 1] += 1
+                counts[self.last[tensor] + 1] -= 1
+                born[first + 1] += size
+                freed[self.last[tensor] + 1] += size
+        self._counts, self._born, self._freed = (
+            list(itertools.accumulate(changes)) for changes in (counts, born, freed)
+        )
 
     def is_view(self, task: Task) -> bool:
         return self.file.op_name(task.operator) in VIEWS and task.inputs[0] in self.roots
@@ -69,18 +82,16 @@ class Lifetimes:
 
     def count_before(self, place: int) -> int:
         """Returns how many computed tensors are alive just before a task."""
-        return sum(0 <= first < place <= self.last[x] for x, first in self.first.items())
+        return self._counts[place]
 
     def inner(self, start: int, stop: int) -> list[int]:
         """Returns the tensors that are both written and last read by these tasks."""
-        return [x for x, first in self.first.items() if start <= first and self.last[x] < stop]
+        written = (y for task in self._tasks[start:stop] for y in task.outputs)
+        return [y for y in written if y in self.first and self.last[y] < stop]
 
     def whole_bytes(self, start: int, stop: int, inner: Collection[int] = ()) -> int:
         """Returns the size of all other tensors in the arena while these tasks run."""
-        alive = [x for x, first in self.first.items() if first < stop and self.last[x] >= start]
-        return sum(
-            self.file.byte_size(x) for x in alive if x not in self._outside and x not in inner
-        )
+        return self._born[stop] - self._freed[start] - sum(map(self.file.byte_size, inner))
 
     def peak_alone(self, place: int) -> int:
         """Returns the RAM that is in use while a task runs on whole tensors."""
