@@ -53,7 +53,7 @@ def slopes(
 
 
 def _sigmoid(x: np.ndarray, scale: float, is_tanh: bool) -> np.ndarray:
-    radius = (15 << 27) >> multiplier(scale * 2**20)[1] + 7
+    radius = (15 << 27) >> max(multiplier(scale * 2**20)[1] + 7, 0)
     fixed = rescale(x * (abs(x) < radius), scale * 2**27)
     if is_tanh:
         steps = shifted(integer_functions.tanh(fixed), -24)
