@@ -1,5 +1,8 @@
 """Decides where each tensor lives: in the caller's arrays, in a state, or in the one arena."""
 
+import collections
+from collections.abc import Iterator
+
 from lingvo_lite.codegen import packing
 from lingvo_lite.codegen.lifetimes import Lifetimes, leads
 from lingvo_lite.codegen.packing import Buffer
@@ -69,8 +72,32 @@ class Memory:
                 buffer.pointer = pointer
             else:
                 self.copies.append((tensor, pointer))
-        # A state that is copied somewhere must be read before its own next value replaces it.
         self.copies.sort(key=lambda copy: lifetimes.roots.get(copy[0]) not in main.inputs)
+
+    def last_moves(self, sources: list[str]) -> Iterator[tuple[str, str, str, int]]:
+        """Yields a C function and its arguments for each of `copies`, whose `sources` are given.
+
+        A state is copied elsewhere before its own next value replaces it. States that only hand
+        their values round in a ring have no such order, and are swapped instead.
+        """
+        moves = {
+            target: (source, self._file.byte_size(tensor))
+            for (tensor, target), source in zip(self.copies, sources, strict=True)
+        }
+        readers = collections.Counter(s for target, (s, _) in moves.items() if s != target)
+        for target in list(moves):
+            while target in moves and not readers[target]:
+                source, size = moves.pop(target)
+                yield "memmove", target, source, size
+                readers[source] -= 1
+                target = source
+        for start in list(moves):
+            target = start
+            while target in moves:
+                source, size = moves.pop(target)
+                if source != start:
+                    yield "swap", target, source, size
+                target = source
 
     def _reuse_input(self, place: int, task: Task) -> None:
         output = self._roots.get(task.outputs[0]) if task.outputs else None

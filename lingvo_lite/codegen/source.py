@@ -141,8 +141,9 @@ class Source:
             self._dump(tensor, port.name)
         for stage in self.stages:
             self._write(stage)
-        for tensor, pointer in program.memory.copies:
-            program.call("memmove", pointer, program.pointer(tensor), file.byte_size(tensor))
+        sources = [program.pointer(tensor) for tensor, _ in program.memory.copies]
+        for function, *arguments in program.memory.last_moves(sources):
+            program.call(program.use(function) if function == "swap" else function, *arguments)
         if self.header.listening:
             self.header.listening.emit(program.section, self._core.has_fpu)
         reset, dump = self._reset(), Section()
