@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
         ("Wrote", ", ".join(result.files)),
         ("Flash", f"at most about {result.flash_bytes:,} bytes, on {core} at -O2"),
         ("RAM", f"{result.ram_bytes:,} bytes with {stack}, and without inputs and outputs"),
+        ("Checked", result.checked),
         ("Test", f"cc -std=c99 -O2 {source} {test} -lm && ./a.out"),
     ]
     facts += [

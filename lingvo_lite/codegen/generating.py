@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from lingvo_lite import files, overwriting
+from lingvo_lite.codegen.checking import check
 from lingvo_lite.codegen.cores import CORES, GOALS
 from lingvo_lite.codegen.header import Header
 from lingvo_lite.codegen.self_test import self_test
+from lingvo_lite.codegen.shapes import mend
 from lingvo_lite.codegen.source import Source, require_kernels
+from lingvo_lite.codegen.trial import Trial
 from lingvo_lite.codegen.variables import make_states
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
@@ -29,12 +32,14 @@ class Generated:
             arrays for the inputs and outputs.
         flash_bytes: The constants and the code.
         stack_bytes: The part of `ram_bytes` that is stack.
+        checked: What the C was held to and where it ran, or why it is unchecked.
     """
 
     files: list[str]
     ram_bytes: int
     flash_bytes: int
     stack_bytes: int
+    checked: str
 
 
 def generate_c(
@@ -50,6 +55,9 @@ def generate_c(
     The code needs only the C library, and no heap. Integer results equal TFLite Micro's bit for
     bit, except for the few ops that the manual lists under "Generated C".
 
+    Before any file is put in place, the C is built and held to the file on several inputs: on this
+    computer, and for a `cpu` under QEMU. Without a compiler, a warning says that it is unchecked.
+
     The file of a sound experiment also gets `<name>_listen`, which hears keywords in PCM samples,
     and `examples/<name>_wav.c`, a program that gives it a WAV file.
 
@@ -62,51 +70,53 @@ def generate_c(
         optimize: "speed", or "ram" to save memory by running layers a few rows at a time.
 
     Raises:
-        ValueError: If an op cannot be written as C. The message names the op and its layer.
+        ValueError: If an op cannot be written as C, if the C fails its check, or if it would
+            replace a file that it did not write or that was edited. No file is then changed.
     """
-    paths, source = write_c(tflite_path, folder, name, cpu, optimize)
-    return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes)
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
+        raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
+    with tempfile.TemporaryDirectory() as scratch:
+        source, content = write_c(tflite_path, scratch, name, cpu, optimize)
+        names = [f"{name}.c", f"{name}.h", f"{name}_test.c"]
+        if source.header.listening:
+            # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
+            names.append(f"examples/{name}_wav.c")
+            _write(Path(scratch, names[-1]), [source.header.listening.example()])
+        paths = [str(files.path_of(folder) / each) for each in names]
+        overwriting.require_apart(paths, [("the model", tflite_path)])
+        for path in paths:
+            overwriting.require_own_c(overwriting.GENERATED_C, path)
+        trial = Trial(content, f"'{tflite_path}'")
+        checked = check(Path(scratch), source, trial, cpu)
+        _write(Path(scratch, names[2]), [self_test(name, trial)])
+        with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
+            for each, path in zip(names, paths, strict=True):
+                shutil.copyfile(Path(scratch, each), stack.enter_context(files.replacing(path)))
+    return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes, checked)
 
 
 def write_c(
     tflite_path: files.PathLike, folder: files.PathLike, name: str, cpu: str | None, optimize: str
-) -> tuple[list[str], Source]:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
-        raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
+) -> tuple[Source, bytes]:
+    """Writes an unchecked source and header into a scratch folder.
+
+    Returns the source, and the bytes of the file with its true shapes.
+    """
     require_choices(cpu, optimize)
-    content, folder = files.read(tflite_path), files.path_of(folder)
+    content = files.read(tflite_path)
     file = ModelFile(content, f"'{tflite_path}'")
-    first_states, header = _prepare(file, name)
-    # The runtime that records the self-test also validates the file.
-    test = self_test(
-        name, content, file.source, header.states - len(first_states), header.is_streaming
-    )
-    source = Source(file, header, CORES[cpu], optimize == "ram", first_states)
-    parts = source.parts()
-    texts = {
-        f"{name}.c": parts,
-        f"{name}.h": [header.text(source.static_bytes, source.stack_bytes)],
-        f"{name}_test.c": [test],
-    }
-    if header.listening:
-        # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
-        texts[f"examples/{name}_wav.c"] = [header.listening.example()]
-    paths = [str(Path(folder, path)) for path in texts]
-    overwriting.require_apart(paths, [("the model", tflite_path)])
-    for path in paths:
-        overwriting.require_own_c(overwriting.GENERATED_C, path)
-    with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
-        for path, pieces in zip(paths, texts.values(), strict=True):
-            with stack.enter_context(files.replacing(path)).open("w", encoding="ascii") as output:
-                seal = overwriting.seal(overwriting.GENERATED_C, pieces)
-                print(seal, *pieces, sep="\n", end="", file=output)
-    return paths, source
+    require_kernels(file)
+    content = mend(file, content)
+    source = _source(file, name, cpu, optimize)
+    _write(Path(folder, f"{name}.c"), source.parts())
+    _write(Path(folder, f"{name}.h"), [source.header.text(source.static_bytes, source.stack_bytes)])
+    return source, content
 
 
 def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
     """Returns the flash and the RAM of the C for one of our own files, without writing it."""
-    first_states, header = _prepare(file, "net")
-    source = Source(file, header, CORES[cpu], optimize == "ram", first_states)
+    require_kernels(file)
+    source = _source(file, "net", cpu, optimize)
     source.parts()
     return source.flash_bytes, source.ram_bytes
 
@@ -117,9 +127,13 @@ def require_choices(cpu: str | None, optimize: str) -> None:
             raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
 
 
-def _prepare(file: ModelFile, name: str) -> tuple[list[np.ndarray | None], Header]:
-    """Makes the file's variables states, and returns their first values and the header."""
-    file.require_fixed_sizes("C")
+def _source(file: ModelFile, name: str, cpu: str | None, optimize: str) -> Source:
     first_states = make_states(file)
-    require_kernels(file)
-    return first_states, Header(file, name, len(first_states))
+    header = Header(file, name, len(first_states))
+    return Source(file, header, CORES[cpu], optimize == "ram", first_states)
+
+
+def _write(path: Path, pieces: list[str]) -> None:
+    with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
+        seal = overwriting.seal(overwriting.GENERATED_C, pieces)
+        print(seal, *pieces, sep="\n", end="", file=output)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from lingvo_lite import c_text, wording
-from lingvo_lite.codegen import generic, listening  # noqa: F401  `generic` fills EMITTERS.
+from lingvo_lite.codegen import generic, listening, variables  # noqa: F401  `generic` fills EMITTERS.
 from lingvo_lite.codegen.cores import Core, choose_kernel
 from lingvo_lite.codegen.fusion import fuse
 from lingvo_lite.codegen.header import Header
@@ -82,8 +82,11 @@ def _unsupported_types(file: ModelFile, op: str, tensors: list[int]) -> set[str]
 
 
 def require_kernels(file: ModelFile) -> None:
+    """Raises a ValueError that names the first few layers that cannot be written as C."""
+    file.require_fixed_sizes("C")
+    variables.handles(file)
     names, lacking = file.result_names(), []
-    for operator in file.operators:
+    for operator in (op for op in file.operators if file.op_name(op) not in variables.OPS):
         op, tensors = (
             file.op_name(operator),
             [t for t in operator.inputs + operator.outputs if t >= 0],
@@ -238,7 +241,11 @@ class Source:
 
     @property
     def flash_bytes(self) -> int:
-        return sum(s.constant_bytes + s.code_bytes for s in (self._program.section, self._tuned))
+        return self.code_bytes + self._program.section.constant_bytes + self._tuned.constant_bytes
+
+    @property
+    def code_bytes(self) -> int:
+        return self._program.section.code_bytes + self._tuned.code_bytes
 
     @property
     def ram_bytes(self) -> int:

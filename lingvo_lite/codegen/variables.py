@@ -14,6 +14,7 @@ _OPERANDS: dict[str, tuple[list[bool], int]] = {
     "READ_VARIABLE": ([True], 1),
     "ASSIGN_VARIABLE": ([True, False], 0),
 }
+OPS = ("CALL_ONCE", *_OPERANDS)
 
 
 def make_states(file: ModelFile) -> list[np.ndarray | None]:
@@ -21,7 +22,7 @@ def make_states(file: ModelFile) -> list[np.ndarray | None]:
 
     Returns the first value of each, or None where the file sets none.
     """
-    variables, initial = _handles(file), _initial_values(file)
+    variables, initial = handles(file), _initial_values(file)
     first_reads: dict[bytes, int] = {}
     latest: dict[bytes, int] = {}
     operators = []
@@ -43,8 +44,8 @@ def make_states(file: ModelFile) -> list[np.ndarray | None]:
     return [initial.get(variable) for variable in first_reads]
 
 
-def _handles(file: ModelFile) -> dict[int, bytes]:
-    """Returns the name of the variable that each handle stands for."""
+def handles(file: ModelFile) -> dict[int, bytes]:
+    """Returns the name of the variable that each handle stands for, or refuses their use."""
     names: dict[int, bytes] = {}
     for op in file.operators:
         name, uses = file.op_name(op), [index in names for index in op.inputs]
@@ -63,7 +64,7 @@ def _initial_values(file: ModelFile) -> dict[bytes, np.ndarray]:
     values = {}
     for call in (op for op in file.operators if file.op_name(op) == "CALL_ONCE"):
         setup = ModelFile.viewing(file.model, call.builtinOptions.initSubgraphIndex, file.source)
-        variables = _handles(setup)
+        variables = handles(setup)
         for operator in (op for op in setup.operators if setup.op_name(op) != "VAR_HANDLE"):
             is_assignment = setup.op_name(operator) == "ASSIGN_VARIABLE"
             if not is_assignment or (value := setup.constant(operator.inputs[1])) is None:

@@ -13,16 +13,21 @@ from lingvo_lite.runtime import independence, isolated, litert, micro, worker
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
-from lingvo_lite.tflite.summary import Summary
+from lingvo_lite.tflite.summary import _macs
 
 RUNTIMES = ("litert", "micro")
 Isolation = Literal["always", "if_risky"] | None
 _MOST_THREADS = 256
 
 
+def count_macs(file: ModelFile) -> int:
+    """Returns the multiply-adds of one run."""
+    return sum(_macs(file, op, file.op_name(op)) for op in file.operators if op.outputs)
+
+
 def ample_seconds(file: ModelFile) -> float:
     """Returns a time limit that a sound run meets even on Micro, on a slow and busy machine."""
-    return 20 + Summary.of(file).macs / 1e7
+    return 20 + count_macs(file) / 1e7
 
 
 def _require_threads(threads: int, runtime: str) -> None:

@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-import lingvo_lite as ll
 from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.cores import CORES
+from lingvo_lite.codegen.generating import write_c
 from lingvo_lite.runtime.runner import LoadedFile
 
 STRICT = ("-O2", "-std=c99", "-Wall", "-Wextra", "-Werror")
@@ -26,10 +26,10 @@ def stored_inputs(loaded, runs=3):
 
 
 def assert_equals_micro(content, cpu, folder, optimize="speed", flags=STRICT):
-    """Returns what `generate_c` returned, and the measurement."""
+    """Returns the source with its sizes, and the measurement."""
     (folder / "model.tflite").write_bytes(content)
     tuned_for = cpu if cpu in CORES else None
-    generated = ll.generate_c(folder / "model.tflite", folder, cpu=tuned_for, optimize=optimize)
+    generated, _ = write_c(folder / "model.tflite", folder, "net", tuned_for, optimize)
     micro = LoadedFile(content, "the file", runtime="micro")
     runs = stored_inputs(micro)
     wanted = list(map(micro.engine, runs))

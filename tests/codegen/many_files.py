@@ -5,9 +5,8 @@ import subprocess
 
 import numpy as np
 
-import lingvo_lite as ll
 from lingvo_lite import c_text
-from lingvo_lite.codegen.self_test import stored_noise
+from lingvo_lite.codegen.generating import write_c
 from lingvo_lite.runtime.runner import LoadedFile
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -20,7 +19,9 @@ def random_inputs(file, count):
     def draw(tensor):
         if file.dtype(tensor) == "float32":
             return rng.uniform(-3, 3, file.shape(tensor)).astype(np.float32)
-        return stored_noise(file, tensor, rng)
+        dtype = file.dtype(tensor)
+        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if file.quant(tensor) else (0, 1)
+        return np.asarray(rng.integers(low, high + 1, file.shape(tensor)), dtype)
 
     return [list(map(draw, file.main.inputs)) for _ in range(count)]
 
@@ -30,7 +31,7 @@ def generate_all(contents, folder):
     text = "#include <math.h>\n#include <stdio.h>\n"
     for number, content in enumerate(contents):
         (folder / "model.tflite").write_bytes(content)
-        ll.generate_c(folder / "model.tflite", folder, f"net{number}")
+        write_c(folder / "model.tflite", folder, f"net{number}", None, "speed")
         # Each file's static names get its number, so that they fit in one translation unit.
         source = (folder / f"net{number}.c").read_text()
         pattern = r"^(?:static [^=(\[{]*|struct |typedef \w+ |} )\b(\w+)(?:\(|\[| [={]|;)"

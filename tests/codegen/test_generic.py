@@ -176,10 +176,8 @@ def test_ops_that_micro_gets_wrong_are_held_to_litert(name, tmp_path):
         inputs, y = [x, *maker.whole(*BLOCKS)], maker.builder.tensor((12, 3, 3, 2), "int8", quant)
     maker.builder.operator(name, inputs, [y])
     maker.builder.set_ports([x], [y])
-    generate_all([maker.builder.finish()], tmp_path)
-    assert "LiteRT" in (tmp_path / "net0_test.c").read_text()
-    for command in (["gcc", *WARNINGS, "net0.c", "net0_test.c", "-lm"], ["./a.out"]):
-        subprocess.run(command, cwd=tmp_path, check=True)
+    (tmp_path / "model.tflite").write_bytes(maker.builder.finish())
+    assert "of LiteRT" in ll.generate_c(tmp_path / "model.tflite", tmp_path).checked
 
 
 def test_a_bias_with_the_axis_of_its_kernel_as_old_converters_wrote_it(tmp_path):

@@ -1,7 +1,7 @@
 """Memory, constant channels, variables, and the figures that users are given."""
 
 import json
-import subprocess
+import re
 import tracemalloc
 
 import numpy as np
@@ -10,6 +10,9 @@ import tensorflow as tf
 
 import lingvo_lite as ll
 from lingvo_lite import c_text
+from lingvo_lite.codegen import schedule
+from lingvo_lite.codegen.generating import footprint
+from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.quant_params import QuantParams
 from lingvo_lite.tflite.window import Window
 from tests.codegen import random_layers
@@ -22,9 +25,7 @@ def generate(content, folder, **options):
     """Returns the figures, after holding the C to Micro on this machine."""
     (folder / "model.tflite").write_bytes(content)
     generated = ll.generate_c(folder / "model.tflite", folder, **options)
-    subprocess.run(
-        "gcc -std=c99 -O1 net.c net_test.c -lm && ./a.out", shell=True, check=True, cwd=folder
-    )
+    assert re.search("of TFLite Micro for .*, on this computer", generated.checked)
     return generated
 
 
@@ -144,3 +145,23 @@ def test_bench_counts_each_layer(command, path):
 def test_bench_says_what_to_install(command, path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "apt install gcc-arm-none-eabi" in command("bench", path, "--cpu", "cortex-m4", status=1)
+
+
+def test_the_search_for_chains_grows_with_the_layers(tmp_path, monkeypatch):
+    lengths, chain = [], schedule.chain
+    monkeypatch.setattr(
+        schedule, "chain", lambda tasks, *rest: lengths.append(len(tasks)) or chain(tasks, *rest)
+    )
+
+    def scheduled_layers(blocks):
+        file = random_layers.RandomFile(0)
+        x = file.pointwise(file.input((1, 24, 8, 3)), 4)
+        for _ in range(blocks):
+            x = file.pointwise(
+                file.convolve("CONV_2D", file.pointwise(x, 16), SAME, (16, 3, 3, 16), 0), 4
+            )
+        lengths.clear()
+        footprint(ModelFile(file.content([x])), None, "ram")
+        return sum(lengths)
+
+    assert scheduled_layers(40) < 15 * scheduled_layers(4)

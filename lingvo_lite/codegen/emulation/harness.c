@@ -6,7 +6,6 @@
 #include <stdint.h>
 
 #include "facts.h"
-#include "net.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 #if TIMER_COUNTS_UP
@@ -16,7 +15,7 @@
 #endif
 
 enum { OPEN = 1, WRITE = 5, EXIT = 0x18, WRITE_BINARY = 5, SUCCESS = 0x20026 };
-enum { STACK_BYTES = 0x10000, PAINT = 0x5A };
+enum { STACK_BYTES = 0x10000 };
 
 __asm__(".section .rodata.inputs; .balign 16; inputs: .incbin \"inputs\"; .text");
 extern const uint8_t inputs[];

@@ -42,7 +42,7 @@ def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
     if problem := running.missing_tools():
         raise ValueError(problem)
     with tempfile.TemporaryDirectory() as folder:
-        source = write_c(path, folder, "net", cpu if cpu in cores.CORES else None, optimize)[1]
+        source = write_c(path, folder, "net", cpu if cpu in cores.CORES else None, optimize)[0]
         inputs = [_noise(port) for _, port in source.header.inputs]
         outputs = [_noise(port) for _, port in source.header.outputs]
         # A stream's first run also resets its states, so the second is counted.

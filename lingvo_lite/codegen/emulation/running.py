@@ -1,18 +1,22 @@
-"""Counts instructions exactly: QEMU's clock is made to advance by a fixed time for each."""
+"""Builds generated C and runs it, on this computer or under QEMU.
 
+QEMU's clock is made to advance by a fixed time for each instruction, so that it counts them.
+"""
+
+import contextlib
 import dataclasses
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from lingvo_lite.codegen.emulation.boards import CORES, Core
+from lingvo_lite.codegen.emulation.boards import CORES
 from lingvo_lite.interface import Batch
 
 _GCC, _QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
@@ -44,26 +48,30 @@ class Marks(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Measurement:
+class Results:
+    """The outputs of each run, and whether a byte changed beside one of them or the static RAM."""
+
+    outputs: list[Batch]
+    wrote_outside: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement(Results):
     """Counts are those of the last run. Sizes include what the net takes from the C library.
 
     Attributes:
-        outputs: Those of each run.
         instructions: Of the whole run.
         marks: The instructions up to each mark from the one before, if they were asked for.
         flash_bytes: Code and constants.
         static_bytes: Static RAM.
         stack_bytes: The deepest stack.
-        wrote_outside: Whether a byte changed beside the static RAM or an output.
     """
 
-    outputs: list[Batch]
     instructions: int
     marks: list[int]
     flash_bytes: int
     static_bytes: int
     stack_bytes: int
-    wrote_outside: bool
 
 
 def missing_tools() -> str | None:
@@ -73,14 +81,30 @@ def missing_tools() -> str | None:
     return f"This needs {_GCC} and {_QEMU}. On Debian or Ubuntu, run: apt install {_PACKAGES}"
 
 
+def run_on_host(
+    folder: Path, runs: Sequence[Batch], outputs: Batch, *, name: str = "net", flags: Sequence[str]
+) -> Results:
+    """Like `run`, with this computer's own compiler."""
+    compiler = next(filter(shutil.which, ("cc", "gcc", "clang")), None)
+    if not compiler:
+        raise ValueError("This needs a C compiler: install cc, gcc or clang.")
+    ins, outs = _Layout(runs[0]), _Layout(outputs)
+    source = Path(folder, f"{name}.c").resolve()
+    with _workplace("host.c", source, ins, outs, runs, "{name}_run({all})") as work:
+        _call(work, compiler, "-std=c99", *flags, "host.c", str(source), "-lm", "-o", "net")
+        _call(work, str(work / "net"))
+        return outs.results((work / "results").read_bytes(), len(runs))
+
+
 def run(
     folder: Path,
     cpu: str,
     runs: Sequence[Batch],
     outputs: Batch,
     *,
+    name: str = "net",
     marks: Marks | None = None,
-    call: str = "net_run({all})",
+    call: str = "{name}_run({all})",
     is_unaligned: bool = False,
     flags: Sequence[str] = ("-O2",),
 ) -> Measurement:
@@ -91,6 +115,7 @@ def run(
         cpu: One of `CORES`.
         runs: The inputs of each run, in their stored types.
         outputs: Arrays of the outputs' shapes and types.
+        name: What stands for `net` in the names of the files and the function.
         marks: Count the parts between these too. That adds about ten instructions to each.
         call: What a run does, where `{0}`, `{1}` and so on point to its inputs and outputs.
         is_unaligned: Give each array no more alignment than its type needs.
@@ -98,41 +123,45 @@ def run(
     """
     if problem := missing_tools():
         raise ValueError(problem)
-    core, source = CORES[cpu], Path(folder, "net.c").resolve()
+    board, source = CORES[cpu].board, Path(folder, f"{name}.c").resolve()
     definitions = [f"-D{marks.macro}()=net_mark()"] if marks else []
     ins, outs = _Layout(runs[0], is_unaligned), _Layout(outputs, is_unaligned)
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        (work / "inputs").write_bytes(b"".join(map(ins.pack, runs)))
-        (work / "facts.h").write_text(_facts(core, ins, outs, len(runs), marks, call))
+    facts = {
+        "TIMER": f"{board.timer}u",
+        "TIMER_COUNTS_UP": int(board.timer_counts_up),
+        "STACK_TOP": board.ram + board.ram_bytes,
+        "GUARD_BYTES": _GUARD_BYTES,
+        "MARKS": marks.passes if marks else 0,
+    }
+    with _workplace("harness.c", source, ins, outs, runs, call, **facts) as work:
         _build(work, source, cpu, [*flags, *definitions])
         clock = "-icount", f"shift={_LOG2_NS_AN_INSTRUCTION},sleep=off"
         quiet = "-display", "none", "-serial", "none", "-monitor", "none", "-semihosting"
-        _call(work, _QEMU, "-M", core.board.machine, *clock, *quiet, "-kernel", "net.elf")
+        _call(work, _QEMU, "-M", board.machine, *clock, *quiet, "-kernel", "net.elf")
         sizes = dict(
             re.findall(r"(\.\w+) +(\d+)", _call(work, "arm-none-eabi-size", "-A", "net.elf"))
         )
         results = (work / "results").read_bytes()
-    flash, data, bss = (int(sizes.get(name, 0)) for name in (".flash", ".data", ".bss"))
-    packed = [results[i * outs.size :][: outs.size] for i in range(len(runs))]
+    flash, data, bss = (int(sizes.get(part, 0)) for part in (".flash", ".data", ".bss"))
+    written = outs.results(results, len(runs))
     stack, damaged, *ticks = np.frombuffer(results[len(runs) * outs.size :], "<u4").tolist()
-    per_tick = 1e9 / core.board.timer_hz / 2**_LOG2_NS_AN_INSTRUCTION
+    per_tick = 1e9 / board.timer_hz / 2**_LOG2_NS_AN_INSTRUCTION
     spans = np.diff(ticks) % 2**32 * per_tick
     return Measurement(
-        outputs=list(map(outs.unpack, packed)),
+        outputs=written.outputs,
         instructions=round(spans.sum()),
         marks=[round(span) for span in spans[:-1]],
         flash_bytes=flash + data,
         static_bytes=data + bss,
         stack_bytes=stack,
-        wrote_outside=bool(damaged) or any(run != outs.pack(outs.unpack(run)) for run in packed),
+        wrote_outside=bool(damaged) or written.wrote_outside,
     )
 
 
 class _Layout:
     """Puts the arrays of one run side by side, with painted bytes between them."""
 
-    def __init__(self, arrays: Batch, is_unaligned: bool) -> None:
+    def __init__(self, arrays: Batch, is_unaligned: bool = False) -> None:
         self._arrays, self.size = arrays, 16
         self.offsets: list[int] = []
         for array in arrays:
@@ -151,34 +180,50 @@ class _Layout:
             for offset, like in zip(self.offsets, self._arrays, strict=True)
         ]
 
+    def results(self, content: bytes, runs: int) -> Results:
+        packed = [content[i * self.size : (i + 1) * self.size] for i in range(runs)]
+        outputs = list(map(self.unpack, packed))
+        return Results(outputs, list(map(self.pack, outputs)) != packed)
 
-def _facts(
-    core: Core, ins: _Layout, outs: _Layout, runs: int, marks: Marks | None, call: str
-) -> str:
+
+@contextlib.contextmanager
+def _workplace(
+    harness: str,
+    source: Path,
+    ins: _Layout,
+    outs: _Layout,
+    runs: Sequence[Batch],
+    call: str,
+    **facts: object,
+) -> Iterator[Path]:
+    """Yields a scratch folder with the harness, and the `inputs` and `facts.h` that it reads."""
     arguments = [f"(const void *)((x) + {offset})" for offset in ins.offsets]
     arguments += [f"(void *)((y) + {offset})" for offset in outs.offsets]
-    facts = {
-        "TIMER": f"{core.board.timer}u",
-        "TIMER_COUNTS_UP": int(core.board.timer_counts_up),
-        "STACK_TOP": core.board.ram + core.board.ram_bytes,
-        "GUARD_BYTES": _GUARD_BYTES,
-        "RUNS": runs,
-        "MARKS": marks.passes if marks else 0,
+    facts |= {
+        "PAINT": _PAINT,
+        "RUNS": len(runs),
         "INPUT_BYTES": ins.size,
         "OUTPUT_BYTES": outs.size,
-        "RUN_NET(x, y)": call.format(*arguments, all=", ".join(arguments)),
+        "RUN_NET(x, y)": call.format(*arguments, all=", ".join(arguments), name=source.stem),
     }
-    return "void net_mark(void);\n" + "".join(f"#define {k} {v}\n" for k, v in facts.items())
+    macros = "".join(f"#define {key} {value}\n" for key, value in facts.items())
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        (work / harness).write_text(resources.files(__package__).joinpath(harness).read_text())
+        (work / "inputs").write_bytes(b"".join(map(ins.pack, runs)))
+        (work / "facts.h").write_text(
+            f"#include <stdint.h>\n{source.with_suffix('.h').read_text()}{macros}"
+        )
+        yield work
 
 
 def _build(work: Path, source: Path, cpu: str, flags: Sequence[str]) -> None:
     board = CORES[cpu].board
-    (work / "harness.c").write_text(resources.files(__package__).joinpath("harness.c").read_text())
     (work / "mark.h").write_text("void net_mark(void);\n")
     (work / "link.ld").write_text(
         _SCRIPT.format(code=board.code, ram=board.ram, guard=_GUARD_BYTES)
     )
-    gcc = _GCC, "-mthumb", f"-mcpu={cpu}", *CORES[cpu].flags.split(), "-I", str(source.parent)
+    gcc = _GCC, "-mthumb", f"-mcpu={cpu}", *CORES[cpu].flags.split()
     sections = "-ffunction-sections", "-fdata-sections"
     _call(work, *gcc, *flags, *sections, "-include", "mark.h", "-c", str(source), "-o", "net.o")
     _call(work, *gcc, "-O2", "-ffreestanding", "-c", "harness.c")
@@ -193,12 +238,15 @@ def _call(work: Path, *words: str) -> str:
             cwd=work,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            errors="replace",
             timeout=_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise ValueError(f"{words[0]} took more than {_SECONDS} s. Try a smaller model.") from None
+    except OSError as error:
+        raise ValueError(f"{words[0]} does not start: {error.strerror}") from None
     if done.returncode:
-        cause = done.stderr.strip()[-2000:] or "the emulated core faulted"
-        raise ValueError(f"{words[0]} failed; a board holds 4 MB of flash and of RAM: {cause}")
+        cause = done.stderr.strip()[-2000:] or "the program crashed"
+        limit = "; a board holds 4 MB of flash and of RAM" if words[0] in (_GCC, _QEMU) else ""
+        raise ValueError(f"{Path(words[0]).name} failed{limit}: {cause}")
     return done.stdout
