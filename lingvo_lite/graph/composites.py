@@ -72,6 +72,11 @@ class _InGraph(Calculator[Tensor]):
             scores.quant = integer_functions.up_to(scores.quant.limits[1] + _SOFTMAX_REACH)
         return self.select(self.parts.constant(is_seen, "bool"), scores, self.constant(ops.LOWEST))
 
+    def mask_weights(self, weights: Tensor, is_seen: np.ndarray) -> Tensor:
+        if not weights.quant:
+            return weights
+        return self.select(self.parts.constant(is_seen, "bool"), weights, None)
+
     def shape(self, x: Tensor) -> ops.Shape:
         return x.shape
 

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from lingvo_lite import ops
 from lingvo_lite.graph.ir import Node
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.ops.fake_quant import rounding
@@ -24,6 +26,8 @@ class Contents(NamedTuple):
     """Whether a float output holds integers that were cast."""
     only_moves: bool = False
     """Whether its float outputs hold nothing but values of its inputs."""
+    has_masking_constant: bool = False
+    """Whether it holds a constant such as -1e9."""
 
 
 def contents(node: Node[Opaque]) -> Contents:
@@ -53,4 +57,7 @@ def contents(node: Node[Opaque]) -> Contents:
             origins[result.name] = origin
     kinds = {kind for y in traced.graph.outputs if y.dtype.is_floating for kind in origins[y.name]}
     types = frozenset(op.type for op in operations)
-    return Contents(types, frozenset(index_inputs), "indices" in kinds, kinds == {"input"})
+    constants = [tf.get_static_value(op.outputs[0]) for op in operations if op.type == "Const"]
+    constants += [x.numpy() for x in traced.captured_inputs if x.dtype.is_floating]
+    masks = any(ops.is_masking(np.asarray(value)) for value in constants)
+    return Contents(types, frozenset(index_inputs), "indices" in kinds, kinds == {"input"}, masks)

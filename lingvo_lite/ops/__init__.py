@@ -22,7 +22,7 @@ from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpo
 from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, pad_for
 from lingvo_lite.ops.lookup import Lookup
 from lingvo_lite.ops.normalization import Normalize
-from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, mask
+from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, is_masking, mask
 from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Resize, Upsample
 from lingvo_lite.ops.recurrent import GRU, LSTM, Recurrent, SimpleRNN
 from lingvo_lite.tflite.window import Window
@@ -72,6 +72,7 @@ __all__ = [
     "Upsample",
     "Window",
     "activate",
+    "is_masking",
     "mask",
     "pad_for",
 ]  # fmt: skip

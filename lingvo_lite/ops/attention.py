@@ -50,8 +50,12 @@ class Attention(Composite):
         scores = c.apply("scores", _MatMul(), queries, by_head(inputs[1], (0, 2, 3, 1)))
         if self.is_causal:
             rows, columns = (size or 0 for size in c.shape(scores)[2:])
-            scores = c.mask_scores(scores, np.tri(rows, columns, dtype=bool))
-        weights = c.dropout(c.activation("weights", "SOFTMAX", scores), self.dropout)
+            is_seen = np.tri(rows, columns, dtype=bool)
+            weights = c.activation("weights", "SOFTMAX", c.mask_scores(scores, is_seen))
+            weights = c.mask_weights(weights, is_seen)
+        else:
+            weights = c.activation("weights", "SOFTMAX", scores)
+        weights = c.dropout(weights, self.dropout)
         y = c.move(Transpose(order=(0, 2, 1, 3)), c.apply("output", _MatMul(), weights, values))
         return [c.move(Reshape(shape=(0, 0, c.shape(inputs[2])[2] or 0)), y)]
 

@@ -57,6 +57,10 @@ class Calculator(Generic[V]):
         """Lowers the scores where `is_seen` is False so far that a softmax ignores them."""
         raise NotImplementedError
 
+    def mask_weights(self, weights: V, is_seen: np.ndarray) -> V:
+        """Zeroes those weights, since the 16-bit softmax leaves each of them a step or so."""
+        return weights
+
     def dropout(self, x: V, rate: float) -> V:
         """Returns `x`, except in training."""
         return x

@@ -12,6 +12,13 @@ from lingvo_lite.tflite.window import Window
 
 LOWEST = -3.0e38
 """Stands for minus infinity ahead of a maximum. Quantization ranges leave it out."""
+LEAST_MASKING = 100
+"""The smallest constant with which models push scores down, so that a softmax ignores them."""
+
+
+def is_masking(constant: np.ndarray) -> bool:
+    """Whether a constant is large enough to mask scores. A product may still change its sign."""
+    return bool(constant.dtype.kind == "f" and (np.abs(constant) >= LEAST_MASKING).any())
 
 
 def is_padded(paddings: tf.Tensor, rank: int) -> tf.Tensor:

@@ -12,6 +12,7 @@ from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.rewrites.settle_quantization import common_quant
 from lingvo_lite.quant.indices import keep_indices_exact
+from lingvo_lite.quant.masked_scores import keep_masks_exact
 from lingvo_lite.tflite.quant_params import QuantParams
 from lingvo_lite.tflite.rules import Builtin
 
@@ -29,7 +30,7 @@ class Group:
 
 def place(graph: Graph, bits: int = 8) -> list[Group]:
     """Returns the groups that need quantization parameters and have none yet."""
-    exact = keep_indices_exact(graph) | _wide_ports(graph)
+    exact = keep_indices_exact(graph) | keep_masks_exact(graph) | _wide_ports(graph)
     for cast in graph.each(ops.Cast):
         is_rounded = cast.exemption != "float" and cast.output not in exact
         if is_rounded and cast.input.dtype in ops.BYTES and not cast.output.quant:

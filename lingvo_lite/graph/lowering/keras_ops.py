@@ -72,9 +72,11 @@ def _arithmetic(emit: Emitter, call: keras.Operation, a: object, b: object) -> T
     if not isinstance(x, Tensor):
         raise NoLowering
     value = _constant(operand)
-    if kind == "SUB":
-        return emit.affine(x, 1, -value) if x is a else emit.affine(x, -1, value)
-    return emit.affine(x, value, 0) if kind == "MUL" else emit.affine(x, 1, value)
+    if kind == "MUL":
+        return emit.affine(x, value, 0)
+    offset = -value if kind == "SUB" and x is a else value
+    # Minus infinity masks scores. A finite stand-in does too, and gives no NaN when it is folded.
+    return emit.affine(x, -1 if kind == "SUB" and x is b else 1, np.maximum(offset, ops.LOWEST))
 
 
 @entry(LOWERINGS, "Divide", "TrueDivide")

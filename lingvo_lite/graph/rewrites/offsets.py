@@ -21,6 +21,8 @@ def folds_backward(linear: ops.Linear, factor: np.ndarray, offset: np.ndarray) -
     """Whether `linear` can take in the scale and bias after it."""
     if not _stays_in_range(linear.kernel, factor):
         return False
+    if (factor == 1).all() and offset.max() == 0 and ops.is_masking(offset):
+        return False  # A mask stays in float, and would take the kernel with it.
     # A sum over a kernel has rounded its large terms already, so it has nothing more to lose.
     if not isinstance(linear, ops.ChannelScale) or (factor == 1).all():
         return True
