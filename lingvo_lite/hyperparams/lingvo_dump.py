@@ -1,6 +1,5 @@
 """Handles the keys that a Params dump from Lingvo has and ours do not."""
 
-import warnings
 from typing import Any
 
 from lingvo_lite.hyperparams import lines, values
@@ -77,8 +76,8 @@ def translate(entries: list[lines.Entry]) -> list[lines.Entry]:
                 kept += _as_our_convolution(entry)
             elif _is_kept(entry):
                 kept.append(entry)
-    _warn_of_dropped_bias({entry.key: entry.text for entry in kept})
-    return kept
+    texts = {entry.key: entry.text for entry in kept}
+    return [e._replace(text="False") if _is_idle_bias(e.key, texts) else e for e in kept]
 
 
 def _as_our_convolution(entry: lines.Entry) -> list[lines.Entry]:
@@ -111,14 +110,8 @@ def _is_kept(entry: lines.Entry) -> bool:
     return parts[-1] not in _IGNORED and parts[-3:-1] != ["depthwise_conv_tpl", "bias_init"]
 
 
-def _warn_of_dropped_bias(texts: dict[str, str]) -> None:
-    for key in texts:
-        prefix = key.removesuffix("has_bias")
-        flags = ("has_bias", "batch_norm", "bn_fold_weights")
-        if key != prefix and all("True" in texts.get(prefix + flag, "") for flag in flags):
-            warnings.warn(
-                f"{key} is set along with folded batch norm. Lingvo leaves that bias out of the "
-                "output and lingvo_lite adds it, so weights trained in Lingvo give shifted "
-                "results. For Lingvo's results, set the weight `b` to zero after loading.",
-                stacklevel=5,
-            )
+def _is_idle_bias(key: str, texts: dict[str, str]) -> bool:
+    """Whether `key` asks for a bias that Lingvo leaves out, as it does with folded batch norm."""
+    prefix = key.removesuffix("has_bias")
+    flags = ("has_bias", "batch_norm", "bn_fold_weights")
+    return key != prefix and all(texts.get(prefix + flag) == "True" for flag in flags)
