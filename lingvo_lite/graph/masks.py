@@ -10,7 +10,12 @@ from keras import layers
 
 from lingvo_lite import interface
 from lingvo_lite.graph.ir import Tensor
+from lingvo_lite.layers import BatchNormLayer, ConcatLayer, FCLayer, FeedForwardNet, ProjectionLayer
+from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.kernel import KernelLayer
+
+_NORMALISING = (layers.BatchNormalization, BatchNormLayer, FCLayer, FeedForwardNet, ProjectionLayer)
 
 
 class HiddenMask(Exception):
@@ -34,14 +39,26 @@ def mask_argument(operation: keras.Operation, carried: list[Tensor | None]) -> T
     ):
         raise HiddenMask
     takes_mask = "mask" in inspect.signature(operation.call).parameters
-    if _is_stock(operation) and len(carried) == 1 and takes_mask:
-        return carried[0]
-    # A layer with several inputs or with children may read the masks off its tensors.
     is_ours = type(operation).__module__.startswith("lingvo_lite.")
+    if (is_ours or _is_stock(operation)) and len(carried) == 1 and takes_mask:
+        return carried[0]
+    if isinstance(operation, PlainLayer):
+        return None
+    # A layer with several inputs or with children may read the masks off its tensors.
     is_plain = is_ours or (_is_stock(operation) and len(carried) == 1)
-    if not is_plain or takes_mask or sublayers(operation):
+    is_read = takes_mask or (isinstance(operation, ConcatLayer) and len(carried) > 1)
+    if not is_plain or is_read or (sublayers(operation) and not isinstance(operation, KernelLayer)):
         raise HiddenMask
     return None
+
+
+def ignores_mask(operation: keras.Operation, in_training: bool) -> bool:
+    """Whether the layer reads its mask just for batch statistics, which it does not take here."""
+    if type(operation) not in _NORMALISING:
+        return False
+    inside = (operation, *sublayers(operation, recursive=True))
+    norms = [x for x in inside if isinstance(x, layers.BatchNormalization | BatchNormLayer)]
+    return not in_training or not any(norm.trainable for norm in norms)
 
 
 def output_masks(
@@ -60,6 +77,8 @@ def output_masks(
     """
     if isinstance(operation, keras.Model) or not getattr(operation, "supports_masking", False):
         return []
+    if isinstance(operation, PlainLayer):
+        return [mask]
     given = [leaf for _, leaf in interface.leaves(inputs)]
     symbols = interface.fill(inputs, [_symbol(x) if isinstance(x, Tensor) else x for x in given])
     old = _symbol(mask) if mask else keras.tree.map_structure(lambda _: None, symbols)

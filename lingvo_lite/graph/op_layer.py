@@ -11,6 +11,12 @@ from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.ops.fake_quant import round_constant
 from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
+FRAME_BY_FRAME = (
+    ops.Activation | ops.BatchNorm | ops.Binary | ops.ChannelScale | ops.Dense | ops.Normalize
+    | ops.PRelu | ops.Requantize | ops.Shuffle
+)  # fmt: skip
+"""The ops that pass a Keras mask on, as the stock layers behind them do."""
+
 
 @keras.saving.register_keras_serializable("lingvo_lite")
 class OpLayer(PlainLayer):
@@ -23,6 +29,7 @@ class OpLayer(PlainLayer):
         super().__init__(**kwargs)
         op = op if isinstance(op, ops.Op) else revive(op, self.name)
         self._op, self.rounds_weights = revive(describe(op), self.name), rounds_weights
+        self.supports_masking = isinstance(op, FRAME_BY_FRAME)
         self.arrays: dict[str, keras.Variable] = {}
         for attribute, name in weight_names(op).items():
             value = getattr(op, attribute)
@@ -60,6 +67,9 @@ class OpLayer(PlainLayer):
     def keeps_scale(self) -> bool:
         rule = BUILTINS.get(self._op.builtin or "")
         return rule is not None and rule.scaling is Scaling.SAME
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return keras.tree.flatten(previous_mask)[0]
 
     def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
         specs = keras.tree.flatten(inputs)

@@ -1,7 +1,6 @@
 """Turns a Keras model into a flat graph."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import keras
@@ -10,6 +9,7 @@ from lingvo_lite import interface, ops
 from lingvo_lite.graph import lowering, masks, opening, refusals
 from lingvo_lite.graph.ir import Graph, Tensor
 from lingvo_lite.graph.lowering import own_weights
+from lingvo_lite.graph.masked_output import AttachMask, MaskedOutput
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import heeded_arguments, sublayers
@@ -23,7 +23,11 @@ OUTPUT_SUFFIX = ".output"
 @interface.any_input_keys()
 @links_unchanged()
 def trace(
-    model: keras.Model, example: Any = None, for_training: bool = False, is_streamed: bool = False
+    model: keras.Model,
+    example: Any = None,
+    for_training: bool = False,
+    is_streamed: bool = False,
+    keeps_masks: bool = False,
 ) -> Graph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 
@@ -32,6 +36,7 @@ def trace(
         example: Inputs, which tell the types and nesting that a subclassed model takes.
         for_training: Keep what only training needs.
         is_streamed: Whether the graph is going to become a streaming step.
+        keeps_masks: Keep the Keras masks of the outputs, as a graph for training does.
     """
     refusals.require_finite_weights(model)
     declared = _declared_inputs(model, example)
@@ -56,6 +61,9 @@ def trace(
             result = result[0]  # As Keras does when the model is called.
         names = [name.removesuffix(OUTPUT_SUFFIX) for name in names]
     graph.output_interface = interface.Interface.of(result, names)
+    if not for_training and not keeps_masks:
+        for node in graph.each(AttachMask):
+            graph.replace(node.output, node.input)
     own_weights.join_biases(graph)
     refusals.require_finite_scales(graph)
     return graph
@@ -154,7 +162,8 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     if _is_wired(operation) and len(args) == 1 and not kwargs:
         wired = _functional(operation)
         names = [spec.name for _, spec in interface.leaves(wired.input)]
-        return _inline(graph, wired, interface.Interface.of(wired.input, names).flatten(args[0]))
+        inputs = interface.Interface.of(wired.input, names).flatten(args[0])
+        return _inline(graph, wired, inputs)
     if isinstance(operation, keras.Sequential) and not sublayers(operation):
         return args[0]
     op, inputs = Opaque.capture(operation, args, kwargs)
@@ -242,16 +251,17 @@ def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor], is_model: bo
     clone = keras.models.clone_model(
         wired, interface.fill(wired.input, symbols), lambda layer: layer, visit
     )
-    if any(mask_of.get(id(x)) for x in clone.outputs):
-        if len(graph.scope) > 1:
-            raise masks.HiddenMask
-        if graph.for_training:
-            warnings.warn(
-                f"The mask on the output of {graph.name!r} is not carried over, so a loss counts "
-                "the masked frames too. Give those a sample_weight of 0.",
-                stacklevel=2,
-            )
+    for symbol in clone.outputs:
+        if mask := mask_of.get(id(symbol)):
+            if len(graph.scope) > 1:
+                raise masks.HiddenMask
+            remember(symbol, _with_mask(graph, resolve(symbol), mask))
     return resolve(clone.output)
+
+
+def _with_mask(graph: Graph, y: Tensor, mask: Tensor) -> Tensor:
+    op, inputs = AttachMask.capture(MaskedOutput(), (y,), {"mask": mask})
+    return graph.add_node(op, inputs, [Tensor(y.shape, y.dtype)], "masked_output").output
 
 
 def _call_masked(
@@ -267,9 +277,8 @@ def _call_masked(
         mask = carried[0] if carried else None
         if passed := masks.mask_argument(operation, carried):
             kwargs = kwargs | {"mask": passed}
-    if isinstance(operation, keras.layers.BatchNormalization) and not graph.for_training:
-        is_idle = kwargs.get("training") is not True  # Only the batch's statistics heed a mask.
-        kwargs = kwargs | {"mask": None} if is_idle else kwargs
+    if masks.ignores_mask(operation, graph.for_training or kwargs.get("training") is True):
+        kwargs = kwargs | {"mask": None}
 
     def add_model(model: keras.Model, inputs: list[Tensor]) -> Tensor:
         model.name = operation.name

@@ -17,6 +17,7 @@ class ActivationLayer(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         self._require_choice("activation", ops.ACTIVATIONS)
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:

@@ -56,6 +56,7 @@ class BatchNormLayer(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         self._require_number("decay", 0, 1)
         self._require_number("epsilon", 0, float("inf"))
         self._require_flags(
@@ -109,8 +110,12 @@ class BatchNormLayer(BaseLayer):
         paddings: tf.Tensor | None = None,
         training: bool | None = None,
         frozen: tf.Tensor | None = None,
+        mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """`frozen` is a boolean that acts as `freeze_bn_stats` does, for this step."""
+        """`frozen` is a boolean that acts as `freeze_bn_stats` does, for this step.
+
+        A Keras `mask` keeps frames out of the batch's statistics, as in Keras's batch norm.
+        """
         p = self.params
         self.compute_output_shape(inputs.shape)
         self._require_paddings(inputs, paddings, range(1, inputs.shape.rank + 1))
@@ -123,6 +128,8 @@ class BatchNormLayer(BaseLayer):
 
         if not self.updates_statistics(training):
             return ops.mask(by_moving()[0], output_paddings)
+        if paddings is None and mask is not None:
+            paddings = ~tf.cast(mask, tf.bool)
         if paddings is None and self._can_fuse(x):
             by_batch = functools.partial(self._normalise_fused, x)
             y, moments = by_batch() if frozen is None else tf.cond(frozen, by_moving, by_batch)

@@ -18,6 +18,9 @@ _WithPaddings = tuple[tf.Tensor, tf.Tensor]
 class MaskLayer(BaseLayer):
     """Zeroes padded frames. It is a layer so that the tracer sees it as one op."""
 
+    def compute_mask(self, inputs: tf.Tensor, previous_mask: tf.Tensor | None) -> tf.Tensor | None:
+        return previous_mask
+
     def compute_output_shape(self, inputs_shape: ops.Shape) -> ops.Shape:
         return tuple(inputs_shape)
 

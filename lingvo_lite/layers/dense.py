@@ -40,6 +40,7 @@ class ProjectionLayer(KernelLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         p = self.params
         self._require_count("output_dim")
         self._require_flags("batch_norm", "has_bias", "affine_last")
@@ -60,11 +61,15 @@ class ProjectionLayer(KernelLayer):
         return multiply_last_axis(x, kernel)
 
     def call(
-        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+        self,
+        inputs: tf.Tensor,
+        paddings: tf.Tensor | None = None,
+        training: bool | None = None,
+        mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
         self.compute_output_shape(inputs.shape)
         self._require_paddings(inputs, paddings, range(1, inputs.shape.rank + 1))
-        return self._forward(inputs, paddings, paddings, training)
+        return self._forward(inputs, paddings, paddings, training, mask)
 
 
 class FCLayer(ProjectionLayer):
@@ -100,6 +105,7 @@ class FeedForwardNet(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         dims = self.params.hidden_layer_dims
         holds = isinstance(dims, list | tuple) and all(is_whole(dim, 1) for dim in dims)
         self._require(holds, "hidden_layer_dims", "must be a list of positive whole numbers.")
@@ -155,10 +161,16 @@ class FeedForwardNet(BaseLayer):
         return tuple(input_shape)
 
     def call(
-        self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
+        self,
+        inputs: tf.Tensor,
+        paddings: tf.Tensor | None = None,
+        training: bool | None = None,
+        mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
         for fc, dropout in zip(self.fc, self.dropout, strict=True):
-            inputs = dropout(fc(inputs, paddings=paddings, training=training), training=training)
+            options = {} if mask is None else {"mask": mask}
+            inputs = fc(inputs, paddings=paddings, training=training, **options)
+            inputs = dropout(inputs, training=training)
         return inputs
 
 
@@ -199,6 +211,11 @@ class InnerProductLayer(KernelLayer):
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         return (*input_shape[: self._axis("axis", input_shape)], self.params.num_output)
+
+    def compute_mask(self, inputs: tf.Tensor, previous_mask: tf.Tensor | None) -> tf.Tensor | None:
+        """A mask ends here if the axes that it covers are flattened."""
+        kept = self._axis("axis", tuple(inputs.shape))
+        return None if previous_mask is None or len(previous_mask.shape) > kept else previous_mask
 
     def _oriented_w(self) -> tf.Tensor:
         return tf.convert_to_tensor(self.w) if self.params.transpose else tf.transpose(self.w)

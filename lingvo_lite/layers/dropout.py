@@ -23,6 +23,7 @@ class DropoutLayer(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         p = self.params
         self._require_number("keep_prob", 0, 1)
         self._require(p.keep_prob > 0, "keep_prob", "would drop everything. Use more than 0.")

@@ -184,6 +184,7 @@ class KernelLayer(BaseLayer):
         paddings: tf.Tensor | None = None,
         output_paddings: tf.Tensor | None = None,
         training: bool | None = None,
+        mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
         if self.quantizer:
             if training:
@@ -191,30 +192,39 @@ class KernelLayer(BaseLayer):
             x = self.quantizer.fake_quantize("input", x, training)
         x = ops.mask(x, paddings)
         if not self._activates_first():
-            y = self._activate(self._normalised(x, output_paddings, training), training)
+            y = self._activate(self._normalised(x, output_paddings, training, mask), training)
             return ops.mask(y, output_paddings)
-        x = self._activate(self._batch_norm(x, paddings, training), training)
+        x = self._activate(self._batch_norm(x, paddings, training, mask), training)
         y = self._linear(ops.mask(x, paddings), False, training)
         y = self.quantizer.fake_quantize("output", y, training) if self.quantizer else y
         return ops.mask(y, output_paddings)
 
     def _normalised(
-        self, x: tf.Tensor, paddings: tf.Tensor | None, training: bool | None
+        self,
+        x: tf.Tensor,
+        paddings: tf.Tensor | None,
+        training: bool | None,
+        mask: tf.Tensor | None,
     ) -> tf.Tensor:
         # While statistics come from the batch, normalising the one convolution's result gives the
         # outputs and gradients of folding, which would need a second convolution. That holds for
         # quantized kernels too, since each channel has its own symmetric scale.
         if self.bn is not None and self._folds and not self.bn.updates_statistics(training):
             return self._linear(x, True, training)
-        return self._batch_norm(self._linear(x, False, training), paddings, training)
+        return self._batch_norm(self._linear(x, False, training), paddings, training, mask)
 
     def _batch_norm(
-        self, x: tf.Tensor, paddings: tf.Tensor | None, training: bool | None
+        self,
+        x: tf.Tensor,
+        paddings: tf.Tensor | None,
+        training: bool | None,
+        mask: tf.Tensor | None,
     ) -> tf.Tensor:
         if self.bn is None:
             return x
         frozen = self.quantizer and self.quantizer.freezes_statistics()
         options = {} if frozen is None else {"frozen": frozen}
+        options |= {} if mask is None else {"mask": mask}
         return self.bn(x, paddings=paddings, training=training, **options)
 
     def _activate(self, x: tf.Tensor, training: bool | None) -> tf.Tensor:

@@ -33,6 +33,7 @@ class LayerNorm(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         p = self.params
         self._require_number("epsilon", 0, float("inf"))
         self._require_flags("direct_scale", "bias", "center", "trainable_scale_and_bias")

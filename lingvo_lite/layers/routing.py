@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+import keras
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
@@ -54,6 +55,15 @@ class ConcatLayer(_AxisLayer):
         is_list = len(input_shape) and isinstance(input_shape[0], Sequence | tf.TensorShape)
         shapes = [tuple(shape) for shape in (input_shape if is_list else [input_shape])]
         return self.concat_op(shapes).output_shape(*shapes)
+
+    def compute_mask(
+        self, inputs: Sequence[tf.Tensor], previous_mask: Sequence[tf.Tensor | None] | None
+    ) -> tf.Tensor | None:
+        parts, masks = tf.nest.flatten(inputs), tf.nest.flatten(previous_mask)
+        if all(mask is None for mask in masks):
+            return None
+        axis = self._own_axis(tuple(parts[0].shape))
+        return keras.layers.Concatenate(axis).compute_mask(parts, masks)
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         parts = tf.nest.flatten(inputs)
@@ -112,6 +122,18 @@ class SliceLayer(_AxisLayer):
             [cut.output_shape(shape) for cut in cuts] if cuts else [shape] * self.params.num_outputs
         )
 
+    def compute_mask(
+        self, inputs: tf.Tensor, previous_mask: tf.Tensor | None
+    ) -> list[tf.Tensor] | None:
+        """Each piece gets the mask, or its part of it if the cuts go through the mask's axes."""
+        if previous_mask is None:
+            return None
+        axis, pieces = self._own_axis(tuple(inputs.shape)), len(self._points) + 1
+        if axis >= len(previous_mask.shape):
+            return [previous_mask] * (self.params.num_outputs or pieces)
+        cuts = list(self._points) or self.params.num_outputs
+        return list(keras.ops.split(previous_mask, cuts, axis))
+
     def call(self, inputs: tf.Tensor) -> list[tf.Tensor]:
         shape = tuple(inputs.shape)
         cuts, axis = self.slice_ops(shape), self._own_axis(shape)
@@ -134,6 +156,7 @@ class ChannelShuffleLayer(BaseLayer):
 
     def __init__(self, params: hyperparams.Params) -> None:
         super().__init__(params)
+        self.supports_masking = True
         self._require_count("groups")
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:

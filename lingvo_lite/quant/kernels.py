@@ -2,9 +2,11 @@
 
 import collections
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 
 from lingvo_lite import hyperparams, layers, ops
@@ -86,6 +88,10 @@ class Kernels:
             activation="NONE",
             starts_rounded=bool(node.integer_weights),
         )
+        if lora := _adapters(node, op):
+            a, b, p.lora_scale = lora
+            p.lora_shapes = tuple(a.shape), tuple(b.shape)
+            originals |= {"lora_a": a, "lora_b": b}
         if domain:
             p.qdomain.default = domain.Copy().Set(float_layers=())
             for key in _STEP_KEYS:  # The layer counts its calls.
@@ -99,6 +105,21 @@ class Kernels:
             layer.w_residual.assign(node.op.kernel - node.integer_weights[0])
             layer.b_residual.assign(node.op.bias - node.integer_weights[1])
         return layer
+
+
+def _adapters(node: Node, op: ops.Op) -> tuple[keras.Variable, keras.Variable, float] | None:
+    """Returns the LoRA adapters of the kernel of `op` and their scale, if they still fit it."""
+    layer = node.source.layer if node.source else None
+    if not isinstance(op, ops.Linear) or layer is None:
+        return None
+    if isinstance(layer, LinearLayer) and layer.params.lora_shapes:
+        a, b, scale = layer.lora_a, layer.lora_b, layer.params.lora_scale
+    elif getattr(layer, "lora_enabled", False):
+        a, b = layer.lora_kernel_a, layer.lora_kernel_b
+        scale = getattr(layer, "lora_alpha", layer.lora_rank) / layer.lora_rank
+    else:
+        return None
+    return (a, b, scale) if math.prod(a.shape[:-1]) * b.shape[-1] == op.kernel.size else None
 
 
 def _unfolding(
@@ -131,6 +152,7 @@ def _fill(layer: LinearLayer, op: ops.Linear, norm: Any, originals: dict[str, An
     """Gives `layer` its values, and each weight the training rules of its original."""
     lengths = np.linalg.norm(op.kernel.reshape(-1, op.channels), axis=0)
     values = {"w": op.kernel, "b": op.bias, "g": lengths - 1}
+    values |= {role: originals[role].numpy() for role in ("lora_a", "lora_b") if role in originals}
     if layer.bn is not None:
         is_direct = layer.bn.params.gamma_one_init or layer.bn.params.gamma_zero_init
         values |= {"beta": norm.shift, "gamma": norm.scale if is_direct else norm.scale - 1}
@@ -142,3 +164,5 @@ def _fill(layer: LinearLayer, op: ops.Linear, norm: Any, originals: dict[str, An
         weight.trainable = original is not None and original.trainable
         weight.regularizer = getattr(original, "regularizer", None)
         weight.constraint = getattr(original, "constraint", None)
+    if layer.params.lora_shapes:  # The op's kernel includes what the adapters add.
+        layer.w.assign_sub(layer.adaptation())

@@ -10,6 +10,7 @@ from lingvo_lite import hyperparams, ops
 from lingvo_lite.graph.ir import Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, entry
 from lingvo_lite.graph.lowering.own_layers import LOWERINGS, lower_kernel_layer
+from lingvo_lite.graph.op_layer import FRAME_BY_FRAME
 from lingvo_lite.graph.op_schema import revive
 from lingvo_lite.layers.kernel import KernelLayer, define_normalization
 from lingvo_lite.ops.fake_quant import is_in_float
@@ -30,6 +31,8 @@ class LinearLayer(KernelLayer):
         p.Define("bias", True, "Add a bias, as the weight `b`.")
         p.Define("bn_params", None, "Params of the child `bn`, if there is one.")
         p.Define("starts_rounded", False, "Keep what rounding took from the first weights.")
+        p.Define("lora_shapes", (), "The shapes of `lora_a` and `lora_b`, if there are adapters.")
+        p.Define("lora_scale", 1.0, "The factor with which their product is added to `w`.")
         define_normalization(p)
         return p
 
@@ -41,6 +44,7 @@ class LinearLayer(KernelLayer):
                 f"its op is a {type(op).__name__}, which has no kernel. The file is damaged."
             )
         self.op = op
+        self.supports_masking = isinstance(op, FRAME_BY_FRAME)
         self._set_up_normalization(params.bn_params, comes_first=False)
         self._create_weights(
             (), self.op.kernel.shape, [self.op.channels], 0.0 if params.bias else None
@@ -48,7 +52,19 @@ class LinearLayer(KernelLayer):
         if params.starts_rounded:
             self.w_residual = self.add_weight(op.kernel.shape, "zeros", trainable=False, name="dw")
             self.b_residual = self.add_weight((op.channels,), "zeros", trainable=False, name="db")
+        if params.lora_shapes:
+            self.lora_a = self._weight("lora_a", params.lora_shapes[0], "zeros")
+            self.lora_b = self._weight("lora_b", params.lora_shapes[1], "zeros")
         self.built = True
+
+    def adaptation(self) -> tf.Tensor:
+        """Returns what the LoRA adapters add to `w`."""
+        product = keras.ops.matmul(self.lora_a, self.lora_b)
+        return self.params.lora_scale * tf.reshape(product, self.w.shape)
+
+    def _oriented_w(self) -> tf.Tensor:
+        w = super()._oriented_w()
+        return w + self.adaptation() if self.params.lora_shapes else w
 
     def effective_weights(self, fold: bool = True) -> tuple[tf.Tensor, tf.Tensor | None]:
         """In float, it undoes a rounded start, so that a report can show what that has cost."""
@@ -68,6 +84,7 @@ class LinearLayer(KernelLayer):
         """Returns the weights that a gradient can change."""
         found = {"w": self.w, "b": self.b, "g": self.g}
         found |= {name: getattr(self.bn, name, None) for name in ("beta", "gamma")}
+        found |= {name: getattr(self, name, None) for name in ("lora_a", "lora_b")}
         return {name: weight for name, weight in found.items() if weight is not None}
 
     def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
@@ -81,7 +98,7 @@ class LinearLayer(KernelLayer):
     ) -> tf.Tensor:
         if self.quantizer and training:
             self.quantizer.count_step()
-        return self._normalised(inputs, paddings, training)
+        return self._normalised(inputs, paddings, training, None)
 
     def get_config(self) -> dict[str, Any]:
         rules = {

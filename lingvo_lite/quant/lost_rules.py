@@ -20,8 +20,7 @@ def lost_training_rules(model: keras.Model, graph: Graph) -> list[str]:
     if names := [name for name, source in sources.items() if _trains_adapters(source)]:
         notes.append(
             f"LoRA is not carried over in {_listed(names)}. The adapters are merged into the "
-            "frozen kernel, and the whole kernel then trains. To keep it fixed, finish the LoRA "
-            "training first, and set trainable=False on those layers."
+            "table, which stays frozen. Finish the LoRA training of embeddings first."
         )
     if names := [name for name, source in sources.items() if _renormalizes(source)]:
         notes.append(
@@ -33,8 +32,7 @@ def lost_training_rules(model: keras.Model, graph: Graph) -> list[str]:
 
 
 def _trains_adapters(source: Source) -> bool:
-    kernel = source.weights.get("w", source.weights.get("table"))
-    is_trained = kernel is not None and kernel.trainable
+    is_trained = "table" in source.weights and source.layer.trainable
     return is_trained and getattr(source.layer, "lora_enabled", False)
 
 

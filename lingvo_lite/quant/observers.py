@@ -50,6 +50,7 @@ class RangeLayer(PlainLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.supports_masking = True
         self.sites, self.decay, self.delay, self.freeze = sites, decay, delay, freeze
         self.fixed, self.in_training = fixed and tuple(fixed), in_training
         self.low, self.high, self.seen, self.steps = (
@@ -92,9 +93,18 @@ class RangeLayer(PlainLayer):
         return keras.KerasTensor(inputs.shape)
 
     def call(
-        self, inputs: tf.Tensor, site: int = 0, averaged: bool = False, training: bool | None = None
+        self,
+        inputs: tf.Tensor,
+        site: int = 0,
+        averaged: bool = False,
+        training: bool | None = None,
+        for_loss: bool = False,
     ) -> tf.Tensor:
-        """`site` numbers the tensor. `averaged` says that it holds means of quantized values."""
+        """`site` numbers the tensor. `averaged` says that it holds means of quantized values.
+
+        With `for_loss`, a probability that would round to 0 or to 1 keeps its value, which is
+        within a step of the file's. A cross-entropy depends on how near to those it is.
+        """
         if not is_rounding():
             return inputs
         if training:
@@ -103,7 +113,11 @@ class RangeLayer(PlainLayer):
             return inputs
 
         def rounded() -> tf.Tensor:
-            return round_activations(inputs, *self.scale_and_zero_point(), halves_away=averaged)
+            scale, zero_point = self.scale_and_zero_point()
+            y = round_activations(inputs, scale, zero_point, halves_away=averaged)
+            if not for_loss:
+                return y
+            return tf.where(tf.minimum(inputs, 1 - inputs) < scale / 2, inputs, y)
 
         if not self.delay if training else self.fixed:
             return rounded()
@@ -134,6 +148,9 @@ class FloatMark(PlainLayer):
     def keeps_scale(self) -> bool:
         return True
 
+    def compute_mask(self, inputs: tf.Tensor, previous_mask: tf.Tensor | None) -> tf.Tensor | None:
+        return previous_mask
+
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
 
@@ -142,9 +159,7 @@ class FloatMark(PlainLayer):
 
 
 @entry(LOWERINGS, RangeLayer)
-def _lower_observer(
-    emit: Emitter, layer: RangeLayer, x: Tensor, site: int = 0, averaged: bool = False
-) -> Tensor:
+def _lower_observer(emit: Emitter, layer: RangeLayer, x: Tensor, **how_it_rounds: object) -> Tensor:
     return emit.quantized(x, layer.quant() if is_rounding() else None)
 
 

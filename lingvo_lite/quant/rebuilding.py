@@ -11,17 +11,20 @@ from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.graph.opaque import Opaque
 from lingvo_lite.graph.precision import float32_compute
 from lingvo_lite.graph.samples import Samples, gather
-from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.layers.keras_internals import direct_weights, sublayers
 from lingvo_lite.naming import UniqueNames
 from lingvo_lite.quant.composite_layer import CompositeLayer
 from lingvo_lite.quant.observers import FloatMark, RangeLayer
+
+_ROLES = {"kernel": ("w", "gamma"), "bias": ("b", "beta", "w")}
+"""The weights that an array of a linear op may come from, in order."""
 
 
 def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
     """Returns the inference model that `export` would write: `model` after all rewrites.
 
     The result is a Functional float32 model that matches `model(x, training=False)` up to
-    float32 rounding, and has its own weights. `model` is not changed.
+    float32 rounding, and has its own weights. Frozen ones stay frozen. `model` is not changed.
 
     Args:
         model: Any built Keras 3 model.
@@ -37,9 +40,9 @@ def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
     tracing.require_model(model)
     given = gather(samples)
     with float32_compute(model):
-        graph = tracing.trace(model, given[0] if given else None)
+        graph = tracing.trace(model, given[0] if given else None, keeps_masks=True)
         rewrites.lay_out(graph, rewrites.simplify(graph, Samples(given, graph)))
-    return Builder(graph).model()
+    return _OptimizedBuilder(graph, model).model()
 
 
 class Builder:
@@ -146,3 +149,25 @@ class Builder:
             twin = original
         self._copies[id(original)] = twin
         return twin
+
+
+class _OptimizedBuilder(Builder):
+    """An array trains only if the weight that it comes from does."""
+
+    def __init__(self, graph: Graph, model: keras.Model) -> None:
+        super().__init__(graph)
+        owners = {layer.name: direct_weights(layer) for layer in (model, *sublayers(model, True))}
+        self._training = {
+            name for name, own in owners.items() if own and all(w.trainable for w in own)
+        }
+
+    def op_layer(self, node: Node, op: ops.Op) -> keras.layers.Layer:
+        layer = super().op_layer(node, op)
+        originals = node.source.weights if node.source else {}
+        # A user's layer gives plain arrays, which have no source.
+        trains = not node.source and not self._training.isdisjoint(node.within)
+        for name, weight in layer.arrays.items():
+            roles = (name, *_ROLES.get(name, ()))
+            found = [w for w in map(originals.get, roles) if w is not None]
+            weight.trainable = found[0].trainable if found else trains
+        return layer

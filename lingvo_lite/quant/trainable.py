@@ -28,8 +28,11 @@ from lingvo_lite.quant.observers import RangeLayer, make_observer
 from lingvo_lite.quant.qdomain import QDomain
 from lingvo_lite.quant.rebuilding import Builder
 from lingvo_lite.quant.weight_bits import WeightBits
+from lingvo_lite.tflite.builtins import BUILTINS
 
 DomainOf = Callable[[Node], hyperparams.Params | None]
+
+_PROBABILITY = BUILTINS["SOFTMAX"].fixed
 
 # Other rewrites would merge or move weights that the user may want to find again or keep fixed.
 _REWRITES = (
@@ -56,8 +59,8 @@ def quantize(
 
     The copy is a Functional model in float32, without nested models. A convolution or dense layer
     keeps its name, and the batch norm after it becomes part of it. `model` is not changed.
-    A warning names the layers whose way of training the copy does not keep: those with LoRA, batch
-    renormalization or an activity regularizer.
+    A warning names the layers whose way of training the copy does not keep: embeddings with LoRA,
+    and layers with batch renormalization or an activity regularizer.
 
     Args:
         model: Any built Keras 3 model.
@@ -167,7 +170,15 @@ class _TrainableBuilder(Builder):
         if group not in self._ranges:
             self._ranges[group] = self._range(group, node)
         options = {"averaged": True} if node and node.interpolates else {}
+        if self._is_final_probability(group):
+            options["for_loss"] = True
         return self._ranges[group](symbol, site=group.observed.index(tensor), **options)
+
+    def _is_final_probability(self, group: placement.Group) -> bool:
+        """Whether the group holds a softmax or sigmoid that the model does no more than return."""
+        if not group.fixed or group.fixed.fixed != _PROBABILITY:
+            return False
+        return all(x in node.shared_inputs for x in group.tensors for node in x.readers)
 
     def _range(self, group: placement.Group, node: Node | None) -> RangeLayer:
         fixed = group.fixed and group.fixed.fixed

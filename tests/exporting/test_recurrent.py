@@ -44,7 +44,6 @@ def test_a_whole_clip_needs_no_loop_and_no_float(name, path):
     assert snr_db(ll.Runner(path, "micro")(FRESH), model(FRESH)) > 28
 
 
-@pytest.mark.filterwarnings("ignore:The mask on the output")
 @pytest.mark.parametrize("name", ["lstm", "gru", "masked both ways"])
 def test_training_rounds_as_the_file_does_and_stays_a_loop(name, path, tmp_path):
     model = chain(X.shape[1:], *STACKS[name](), layers.Dense(2))
@@ -106,11 +105,6 @@ def test_an_embedding_masks_its_zeros(path, recwarn):
     assert_close(ll.Runner(path)(x), model(x))
     assert not ll.export(ll.quantize(model, x), path, target="micro").float_ops
     assert snr_db(ll.Runner(path, "micro")(x), model(x)) > 25
-
-
-def test_training_warns_that_its_loss_gets_no_mask():
-    with pytest.warns(UserWarning, match="mask on the output .* sample_weight"):
-        ll.quantize(chain(X.shape[1:], layers.Masking(), layers.Dense(2)), X)
 
 
 def test_the_weights_stand_once(path):

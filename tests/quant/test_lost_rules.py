@@ -1,11 +1,12 @@
 import warnings
 
+import keras
 import numpy as np
 import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from tests.helpers import chain, noise
+from tests.helpers import chain, noise, snr_db, steps_off
 
 
 def with_lora(kind):
@@ -25,22 +26,61 @@ def with_lora(kind):
     return model, layer, x
 
 
-@pytest.mark.parametrize("kind", ["dense", "conv", "embedding", "attention"])
-def test_lora_warns_unless_its_layer_is_frozen(kind):
-    model, _, x = with_lora(kind)
+@pytest.mark.parametrize("kind", ["dense", "conv", "attention"])
+def test_lora_trains_its_adapters_and_not_its_kernel(kind, path, tmp_path):
+    model, layer, x = with_lora(kind)
+    layer.lora_kernel_b.assign(noise(*layer.lora_kernel_b.shape) / 4)
+    ll.quantize(model, x).save(tmp_path / "copy.keras")
+    copy = keras.models.load_model(tmp_path / "copy.keras")
+    assert snr_db(copy(x), model(x)) > 25
+    (adapted,) = [part for part in copy.layers if hasattr(part, "lora_b")]
+    kernel, adapter = adapted.w.numpy(), adapted.lora_b.numpy()
+    copy.compile(keras.optimizers.SGD(0.1), "mse")
+    copy.train_on_batch(x, np.ones_like(model(x)))
+    np.testing.assert_array_equal(adapted.w, kernel)
+    assert (adapted.lora_b.numpy() != adapter).any()
+    ll.export(copy, path)
+    assert steps_off(copy, path, x) < 0.3
+
+
+def test_an_embedding_with_lora_stays_frozen():
+    model, _, x = with_lora("embedding")
     with pytest.warns(UserWarning, match="LoRA is not carried over in 'adapted"):
-        ll.quantize(model, x)
-    model.trainable = False
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
         assert not ll.quantize(model, x).trainable_weights
 
 
-def test_a_shared_layer_with_lora_stays_shared():
-    model, layer, x = with_lora("dense")
-    with pytest.warns(UserWarning, match="LoRA"):
-        kernel, _ = ll.quantize(model, x).trainable_weights
-    np.testing.assert_array_equal(kernel, layer.kernel)
+@pytest.mark.parametrize("copy", [ll.quantize, ll.optimize])
+def test_frozen_weights_stay_frozen(copy):
+    inner = chain((3,), layers.Dense(4), layers.BatchNormalization(), layers.PReLU())
+    norm, half = layers.BatchNormalization(trainable=False), layers.Dense(6, "relu")
+    first = layers.Dense(3, "relu", trainable=False)
+    model = chain((2,), first, inner, layers.Dense(5), norm, layers.Activation("tanh"), half)
+    inner.trainable = half.kernel.trainable = False
+    shapes = [tuple(weight.shape) for weight in copy(model, noise(16, 2)).trainable_weights]
+    assert sorted(shapes) == [(4, 5), (5,), (6,)]
+
+
+def test_a_kernel_that_is_merged_with_a_frozen_one_is_frozen():
+    parts = layers.Dense(3), layers.Dense(3, trainable=False)
+    model = chain((4,), lambda x: layers.Concatenate()([part(x) for part in parts]))
+    assert not ll.optimize(model).trainable_weights
+
+
+@pytest.mark.parametrize("function", ["softmax", "sigmoid"])
+def test_returned_probabilities_keep_their_loss(function, path):
+    x, dense = noise(256, 8), layers.Dense(4, function)
+    model, y = chain((8,), dense), np.eye(4)[np.arange(256) % 4]
+    dense.kernel.assign(3 * dense.kernel)
+    copy, losses = ll.quantize(model, x), []
+    for network in (model, copy):
+        loss = "categorical_crossentropy" if function == "softmax" else "binary_crossentropy"
+        network.compile(keras.optimizers.Adam(0.05), loss)
+        losses.append(network.evaluate(x, y, verbose=0))
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
+    copy.fit(x, y, epochs=3, verbose=0)
+    assert copy.evaluate(x, y, verbose=0) < 0.8 * losses[1]
+    ll.export(copy, path)
+    assert steps_off(copy, path, x) < 0.15
 
 
 @pytest.mark.parametrize("copy", [ll.quantize, lambda model, x: ll.shrink(model, x, macs=1000)])

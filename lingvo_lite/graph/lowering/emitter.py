@@ -30,9 +30,11 @@ def array(value: Any) -> np.ndarray:
 def trained_weight(layer: Any, name: str) -> Any:
     """Returns the variable whose training rules a layer's "kernel" or "embeddings" follows.
 
-    With LoRA that attribute is a tensor, made anew on each use, so an adapter stands for it.
+    With LoRA that attribute is a tensor, made anew on each use from the variable and its adapters.
     """
-    return getattr(layer, f"lora_{name}_b" if getattr(layer, "lora_enabled", False) else name)
+    if getattr(layer, "lora_enabled", False):
+        return next(weight for weight in layer.weights if weight.name == name)
+    return getattr(layer, name)
 
 
 def vector(value: Any, size: int, default: float = 0.0) -> np.ndarray:

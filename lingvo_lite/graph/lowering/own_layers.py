@@ -6,6 +6,7 @@ from typing import Any
 from lingvo_lite import layers, ops
 from lingvo_lite.graph.ir import Source, Tensor
 from lingvo_lite.graph.lowering.emitter import Emitter, array, entry, require, vector
+from lingvo_lite.graph.masked_output import MaskedOutput
 from lingvo_lite.graph.op_layer import OpLayer
 from lingvo_lite.layers.conformer import MaskLayer
 
@@ -181,6 +182,14 @@ def _slice(emit: Emitter, layer: Any, x: Tensor) -> list[Tensor]:
 @entry(LOWERINGS, layers.ChannelShuffleLayer)
 def _shuffle(emit: Emitter, layer: Any, x: Tensor) -> Tensor:
     return emit(ops.Shuffle(groups=layer.params.groups), x)
+
+
+@entry(LOWERINGS, MaskedOutput)
+def _masked_output(
+    emit: Emitter, layer: MaskedOutput, x: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """The tracer follows the mask itself."""
+    return x
 
 
 @entry(LOWERINGS, OpLayer)

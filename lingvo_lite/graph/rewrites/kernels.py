@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.graph.ir import Node
 
 
 def aligned(linears: Sequence[ops.Linear], shape: ops.Shape) -> Sequence[ops.Linear] | None:
@@ -67,3 +68,10 @@ def _regrouped(conv: ops.Conv, groups: int) -> np.ndarray:
     place_of_output = np.arange(conv.channels) // (conv.channels // conv.groups) % merged
     reads = np.arange(inputs * merged)[:, None] // inputs == place_of_output
     return np.asarray(np.concatenate([conv.kernel] * merged, -2) * reads)
+
+
+def keep_frozen(merged: Node, other: Node | None) -> None:
+    """Gives a kernel that has taken in a frozen one the training rules of that."""
+    weight = other.source.weights.get("w") if other and other.source else None
+    if other and weight is not None and not weight.trainable:
+        merged.source = other.source

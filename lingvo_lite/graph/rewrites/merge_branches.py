@@ -39,6 +39,7 @@ def merge_branches(graph: Graph) -> Iterator[str]:
                     continue
                 if _add_into(main, op):
                     main.absorb(node if term is main.input else other)
+                    kernels.keep_frozen(main, node if term is main.input else other)
                     terms.remove(term)
                     merged.append(name)
         if not merged:
@@ -48,6 +49,7 @@ def merge_branches(graph: Graph) -> Iterator[str]:
         else:  # The kernel takes the sum's place and name, since it gives the sum's result.
             only = branches[terms[0]]
             node.absorb(only)
+            node.source = only.source
             graph.update(node, only.op.replace(activation=node.op.activation), only.inputs)
         yield from merged
 

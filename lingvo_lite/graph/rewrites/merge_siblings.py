@@ -22,11 +22,13 @@ def merge_siblings(graph: Graph) -> Iterator[str]:
             first, second = _dense_producer(graph, parts[-1]), _dense_producer(graph, part)
             if first and second and _append_channels(graph, first, second):
                 first.absorb(second)
+                kernels.keep_frozen(first, second)
                 merged.append(second.name)
             else:
                 parts.append(part)
         if merged and len(parts) == 1 and (only := parts[0].producer):
             node.absorb(only)
+            node.source = only.source
             graph.update(node, only.op, only.inputs)
         elif merged:
             graph.update(node, node.op, parts)
