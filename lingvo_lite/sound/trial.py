@@ -17,6 +17,7 @@ SNR_DB = (20, 35)
 THRESHOLDS = (*(n / 100 for n in range(30, 90, 5)), 0.88, 0.9, 0.92, 0.94, 0.96, 0.98, 0.99)
 _MOST_WORDS = 1200
 _CLIPS_A_WORD = 3
+_COST_THAT_ALLOWS_DEAFNESS = 10
 
 
 class Tally(NamedTuple):
@@ -92,8 +93,13 @@ def best_threshold(tallies: Sequence[Tally], false_accept_cost: float) -> float:
 
     A short stream has few errors, so neighbouring thresholds count too, and the middle one of
     equals wins. That keeps the choice away from the edge of a cliff.
+
+    A weak model would gain most by hearing nothing. So for each unit of the cost, the threshold
+    may give up only a tenth of the hits that are possible.
     """
     gains = [tally.hits - false_accept_cost * tally.false_accepts for tally in tallies]
     smoothed = np.convolve(np.pad(gains, 2, "edge"), [1, 2, 3, 2, 1], "valid")
-    best = np.flatnonzero(smoothed == smoothed.max())
+    hits = np.array([tally.hits for tally in tallies])
+    hears_enough = hits >= (1 - false_accept_cost / _COST_THAT_ALLOWS_DEAFNESS) * hits.max()
+    best = np.flatnonzero(hears_enough & (smoothed == smoothed[hears_enough].max()))
     return tallies[best[len(best) // 2]].threshold
