@@ -7,15 +7,16 @@ from lingvo_lite import ops
 from lingvo_lite.graph.ir import Graph, Node, Tensor
 from lingvo_lite.graph.opaque import Opaque, TrainingOnly
 from lingvo_lite.graph.opaque_contents import Contents, contents
+from lingvo_lite.quant.distances import distance_tensors
 
 _Inspect = Callable[[Node], Contents]
 
 
 def keep_indices_exact(graph: Graph) -> set[Tensor]:
-    """Returns the tensors that hold indices, and leaves the ops between them in float."""
+    """Returns the tensors that hold indices or distances, and leaves their ops in float."""
     nodes, inspect = graph.nodes(), functools.cache(_inspect)
     exact, users = _becoming_integers(nodes, inspect)
-    exact |= _leaving_as_floats(graph, nodes, inspect)
+    exact |= _leaving_as_floats(graph, nodes, inspect) | distance_tensors(graph)
     for node in nodes:
         # Other columns are cut out in float too, so that the indices do not widen their range.
         is_beside = node not in users and exact.intersection(node.shared_inputs)
