@@ -1,6 +1,10 @@
 """Write a model as a TFLite file, and check the file against the model."""
 
 import argparse
+import dataclasses
+import functools
+import math
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -75,17 +79,21 @@ def run(args: argparse.Namespace) -> None:
     )
     output.check_report(args)
     labels = None if args.labels is None else _read_labels(args.labels)
-    # A prototxt that has no caffemodel near it can be sized and timed, in a file that -o names.
-    is_sizing = args.out and not any(Path(args.model).parent.glob("*.caffemodel*"))
-    model = inputs.model(args, needs_weights=not is_sizing)
-    report = ll.export(
+    # A prototxt that has no caffemodel near it is sized and timed, but nothing is written. No file
+    # may be in the way, since it would then pass for the result.
+    has_weights_near = any(Path(args.model).parent.glob("*.caffemodel*"))
+    may_only_measure = args.out and not (has_weights_near or path.exists() or args.c_array)
+    model = inputs.model(args, needs_weights=not may_only_measure)
+    is_untrained = inputs.is_untrained(args, model)
+    export = functools.partial(
+        ll.export,
         model,
-        path,
-        args.precision,
-        samples.read(args, model),
+        precision=args.precision,
+        samples=samples.read(args, model),
         batch_size=args.batch_size,
         float_io=args.float_io,
-        tolerance=args.tolerance,
+        # Untrained outputs often fade to nothing, which would make any rounded file a ruined one.
+        tolerance=math.inf if is_untrained and args.tolerance is None else args.tolerance,
         target=args.target,
         stream_frames=args.stream_frames,
         c_array=args.c_array,
@@ -95,10 +103,16 @@ def run(args: argparse.Namespace) -> None:
         labels=labels,
         normalization=args.normalization,
     )
-    if inputs.is_untrained(args, model):
+    if is_untrained and not args.untrained:
+        with tempfile.TemporaryDirectory() as folder:
+            report = dataclasses.replace(export(Path(folder, path.name)), path="none was written")
+        note = f"so '{path}' was not written. Add --untrained to have it with untrained ones, or"
+    else:
+        report = export(path)
+        note = "so the file has untrained ones, and its results mean nothing. For real ones,"
+    if is_untrained:
         report.warnings.append(
-            f"'{args.model}' holds no weights, so the file has untrained ones. It shows the net's "
-            "size and speed, but its results mean nothing. Give the .caffemodel as --weights."
+            f"'{args.model}' holds no weights, {note} give the .caffemodel as --weights."
         )
         warnings.warn(report.warnings[-1], stacklevel=1)
     output.write_report(args, report)
