@@ -1,12 +1,12 @@
 """Runs a streaming file, which takes a few new frames and its states in each streaming step."""
 
-import threading
 from typing import Any
 
 import numpy as np
 
 from lingvo_lite import files
 from lingvo_lite.interface import Batch, Interface, conform
+from lingvo_lite.runtime import worker
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port
 
@@ -107,7 +107,7 @@ class Stream:
 
     def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
         loaded = LoadedFile.read(path, runtime=runtime, threads=threads)
-        self._stepper, self._lock = Stepper(loaded), threading.Lock()
+        self._stepper, self._lock = Stepper(loaded), worker.ProcessLock()
         self._inputs, self._outputs = (
             Interface(self._stepper.facts[s]) for s in ("inputs", "outputs")
         )

@@ -11,8 +11,8 @@ import numpy as np
 
 from lingvo_lite import files, hyperparams, mistakes
 from lingvo_lite.codegen.cores import CORES, GOALS
-from lingvo_lite.codegen.generating import footprint
 from lingvo_lite.hyperparams.checks import Checked
+from lingvo_lite.pruning.budget import footprint
 from lingvo_lite.pruning.shrinking import shrink
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
@@ -63,7 +63,11 @@ class Budget(Checked):
         p = super().Params()
         p.Define("macs", None, "The most multiply-accumulates for one example.")
         p.Define("flash_bytes", None, "The most flash of the generated C, code included.")
-        p.Define("ram_bytes", None, "The most RAM of the generated C, stack included.")
+        p.Define(
+            "ram_bytes",
+            None,
+            "The most RAM of the C, with its stack, inputs and outputs.",
+        )
         p.Define(
             "cpu", "", "The processor that the C is for, such as cortex-m4. '' gives portable C."
         )

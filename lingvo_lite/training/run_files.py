@@ -1,12 +1,14 @@
 """Keeps a run's folder one whole run, and leaves the user's own files in it alone."""
 
 import contextlib
-import fcntl
+import hashlib
 import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+
+import filelock
 
 from lingvo_lite import files, hyperparams, overwriting, run_folder
 from lingvo_lite.hyperparams import tree
@@ -70,19 +72,17 @@ def _holds(path: Path, content: bytes | None) -> bool:
 def occupying(folder: Path) -> Iterator[None]:
     """Keeps other runs out of `folder`. The system lifts the lock if the process dies."""
     files.require_writable(folder / run_folder.CHECKPOINT)
-    descriptor = os.open(folder, os.O_RDONLY)
+    # The lock's file lies elsewhere, so that a refused run leaves the folder as it was.
+    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
+    path = Path(tempfile.gettempdir(), f"lingvo_lite-{key[:32]}.lock")
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ValueError(
-                f"Another run is training in '{folder}'. Wait for it, or choose another folder."
-            ) from None
+        lock = filelock.FileLock(path, mode=0o666).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"Another run is training in '{folder}'. Wait for it, or choose another folder."
+        ) from None
+    with lock:
         yield
-    finally:
-        # A child that was forked meanwhile shares the lock, so closing alone would not lift it.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
 
 
 @contextlib.contextmanager

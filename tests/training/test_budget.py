@@ -39,7 +39,8 @@ def test_the_command_names_the_c_that_fits_a_stream(command, tmp_path):
     words = re.search(r"lingvo-lite (generate-c .*)", printed)[1].split()
     c = json.loads(command(*words, "-o", tmp_path, "--json"))
     assert 9000 < c["flash_bytes"] <= 14000
-    assert f"{c['flash_bytes']:,} of 14,000 bytes of flash, {c['ram_bytes']:,} of 2,000" in printed
+    ram_bytes = c["ram_bytes"] + 6  # The input and the output.
+    assert f"{c['flash_bytes']:,} of 14,000 bytes of flash, {ram_bytes:,} of 2,000" in printed
 
 
 def test_a_file_has_the_macs_that_the_run_reports(params, tmp_path):

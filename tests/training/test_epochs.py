@@ -16,6 +16,7 @@ from tests.helpers import assert_close, chain, noise
 
 X = noise(60, 4)
 Y = (X[:, 0] > 0.5).astype(int)
+HELD = 1.01 * X  # Copies of training examples would be skipped.
 
 
 def linear(shape, classes):
@@ -25,8 +26,8 @@ def linear(shape, classes):
 @pytest.fixture
 def params(tmp_path):
     """The validation labels are the wrong way round, so each epoch is worse than the last."""
-    splits = {"x_train": X, "y_train": Y, "x_val": X[:20], "y_val": 1 - Y[:20]}
-    np.savez(tmp_path / "data.npz", **splits, x_test=X[20:], y_test=Y[20:])
+    splits = {"x_train": X, "y_train": Y, "x_val": HELD[:20], "y_val": 1 - Y[:20]}
+    np.savez(tmp_path / "data.npz", **splits, x_test=HELD[20:], y_test=Y[20:])
     data = ll.training.Npz.Params().Set(path=str(tmp_path / "data.npz"))
     p = ll.training.Experiment.Params().Set(data=data, model=linear, precision="float32")
     return p.Set(epochs=6, batch_size=20, learning_rate=0.1)
@@ -41,8 +42,8 @@ def test_validation_picks_the_epoch_and_ends_the_patience(params, tmp_path):
     result = params.Set(patience=2).Instantiate().run(tmp_path)
     losses = result.history["val_loss"]
     assert (len(losses), result.kept_epochs) == (3, [0])
-    assert_close(cross_entropy(result.model, X[:20], 1 - Y[:20]).mean(), losses[0], 1e-5)
-    assert result.model_accuracy == (result.model(X[20:]).numpy().argmax(1) == Y[20:]).mean()
+    assert_close(cross_entropy(result.model, HELD[:20], 1 - Y[:20]).mean(), losses[0], 1e-5)
+    assert result.model_accuracy == (result.model(HELD[20:]).numpy().argmax(1) == Y[20:]).mean()
     assert result.test_size == 40
 
 
@@ -60,7 +61,7 @@ def test_class_weights_and_a_scheduler_train_as_fit_does(params, tmp_path):
     assert_close(result.model.get_weights(), stock.get_weights(), 1e-4)
     for key in ("loss", "learning_rate"):
         assert_close(result.history[key], history[key], 1e-5)
-    weighted = cross_entropy(stock, X[:20], 1 - Y[:20]) * np.where(Y[:20], 1, 4)
+    weighted = cross_entropy(stock, HELD[:20], 1 - Y[:20]) * np.where(Y[:20], 1, 4)
     assert_close(result.history["val_loss"][-1], weighted.mean(), 1e-4)
 
 
@@ -128,7 +129,7 @@ def test_the_hooks_come_as_in_fit(params, tmp_path):
     result = params.Set(callbacks=[ours]).Instantiate().run(tmp_path)
     stock = linear((4,), 2)
     stock.compile("sgd", "sparse_categorical_crossentropy", metrics=["accuracy"], run_eagerly=True)
-    stock.fit(X, Y, 20, 6, 0, [theirs], validation_data=(X[:20], Y[:20]))
+    stock.fit(X, Y, 20, 6, 0, [theirs], validation_data=(HELD[:20], Y[:20]))
     assert ours.calls == theirs.calls
     assert (len(result.history["loss"]), ours.params) == (2, theirs.params)
 
