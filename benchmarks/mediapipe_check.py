@@ -63,6 +63,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             for_apps = {"labels": labels, "normalization": stated}
+            if stated != right:  # Without a limit of its own, the export refuses it.
+                for_apps["tolerance"] = 1e-4
             ll.export(model, path, precision, samples, float_io=True, **for_apps)
             ours = ll.Runner(path)(x)
             theirs = classify(args.python, path, photos[CALIBRATING:], labels)

@@ -1,6 +1,5 @@
 """Runs a file against the Keras model that it came from."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -47,7 +46,7 @@ class Reference:
         ]
         states = keras.tree.flatten([getattr(layer, "states", []) for layer in stateful])
         self._first_states = [(state, tf.zeros(state.shape)) for state in states]
-        self._gives_classes = [
+        self.gives_classes = [
             traits.gives_classes(model, output) and not detectors.feeds_decoding(position)
             for position, output in enumerate(graph.outputs)
         ]
@@ -159,9 +158,7 @@ class Reference:
                 )
             quant = loaded.outputs[position].quant if loaded else None
             found = grade(stacked(got), stacked(want), quant.scale if quant else None)
-            if not self._gives_classes[position]:
-                found = dataclasses.replace(found, agreement=None, holds_ids=False)
-            grades[name] = found
+            grades[name] = found if self.gives_classes[position] else found.as_regression()
         return grades
 
 

@@ -40,7 +40,7 @@ def _compare(node: Node[Opaque], inputs: Batch, wanted: Batch) -> None:
             if got.size != want.size:
                 _refuse(node, f"has the shape {got.shape} in place of {want.shape}")
             peak = np.abs(want).max(initial=0, where=np.isfinite(want))
-            got, want = got.ravel(), want.ravel()
+            got, want = (np.nan_to_num(x.ravel(), nan=np.nan) for x in (got, want))
             wrong = ~np.isclose(got, want, 0, _SHARE_OF_PEAK * peak, equal_nan=True)
             if wrong.sum() > max(_SHARE_OF_PLACES * want.size, want.size > 16):
                 gap = np.abs(got[wrong].astype(complex) - want[wrong]).max()

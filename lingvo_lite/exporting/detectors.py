@@ -14,6 +14,7 @@ from lingvo_lite import ops
 from lingvo_lite.caffe.detection import DetectionLayer, bypassing
 from lingvo_lite.exporting import backend
 from lingvo_lite.exporting.options import Options
+from lingvo_lite.exporting.verdict import RUINED_DB, agreement_db
 from lingvo_lite.graph import writing
 from lingvo_lite.graph.expansion import Expansion
 from lingvo_lite.graph.ir import Graph, Node, Tensor
@@ -187,6 +188,16 @@ def _keep_softmax_in_float(scores: Tensor) -> None:
         if not node.as_a(ops.Reshape):
             break
         scores = node.input
+
+
+def ruined_detections(found: dict[str, Matches], precision: str) -> dict[str, float]:
+    """Returns the figure of each output whose clear detections are lost too often."""
+    figures = {
+        name: agreement_db(matches.clear_matched / matches.clear, matches.clear)
+        for name, matches in found.items()
+        if matches.clear and precision != "float32"
+    }
+    return {name: figure for name, figure in figures.items() if figure < RUINED_DB}
 
 
 def detection_warnings(found: dict[str, Matches], precision: str) -> list[str]:

@@ -26,13 +26,13 @@ def measure(reference: Reference, has_samples: bool) -> dict[str, Grade]:
     return reference.graded(quantized, wanted)
 
 
-def warnings(model: keras.Model, grades: dict[str, Grade], count: int) -> list[str]:
+def warnings(model: keras.Model, grades: dict[str, Grade]) -> list[str]:
     return [
         f"Quantizing has moved output {name!r} of model {model.name!r} far from its float "
         f"computation, whatever the file does: it {symptom}. {_cause(model)} Measure the "
         "model's accuracy before you use the file."
         for name, grade in grades.items()
-        if (symptom := verdict.symptom(grade, count))
+        if (symptom := verdict.symptom(grade))
     ]
 
 

@@ -1,5 +1,7 @@
 """The way from a Keras model to a checked file."""
 
+import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,15 +11,14 @@ import keras
 
 from lingvo_lite import files, overwriting
 from lingvo_lite.codegen import micro_header
-from lingvo_lite.exporting import drift
+from lingvo_lite.exporting import drift, repair
 from lingvo_lite.exporting.check import Reference
 from lingvo_lite.exporting.conversion_check import check_conversions
-from lingvo_lite.exporting.detectors import Detectors, detection_warnings
+from lingvo_lite.exporting.detectors import Detectors, detection_warnings, ruined_detections
 from lingvo_lite.exporting.diagnosis import Diagnosis, LayerCosts
 from lingvo_lite.exporting.gate import Gate
 from lingvo_lite.exporting.holdout import Holdout
 from lingvo_lite.exporting.labels import Labels, by_output
-from lingvo_lite.exporting.mixed_precision import Shortfall, require_reached
 from lingvo_lite.exporting.normalization import Normalizations, by_input, contradictions
 from lingvo_lite.exporting.options import Options
 from lingvo_lite.exporting.pipeline import Pipeline
@@ -76,14 +77,14 @@ def export(
             takes any batch size.
         float_io: Gives an integer file float inputs and outputs.
         tolerance: The largest error that passes, as a share of an output's largest magnitude.
-            The default is 1e-4 for float32 and 1e-2 for float16. By default, a file of another
-            precision gives a warning if it is poor, and is refused if no signal is left in it.
+            The default is 1e-4 for float32 and 1e-2 for float16. Without a limit of your own, a
+            ruined file is repaired by keeping layers at a higher precision, or else refused.
         target: "litert", or "micro" for TFLite Micro. The file is checked on that runtime.
         stream_frames: Writes a streaming file, which takes this many new frames in each run.
         c_array: A path at which the file is also written as a C header. It needs `target="micro"`.
         float_layers: Names of the layers, blocks or nested models that stay in float.
         min_snr_db: The signal-to-noise ratio that every output must have, in its weak channels
-            too. An integer file reaches it with the fewest layers at a higher precision.
+            too. The file reaches it with the fewest layers at a higher precision.
         weight_bits: With 4, an int8 file has 4-bit weights, except in the layers where those cause
             the most error for the bytes that they save. A dict gives 4 or 8 for layers and blocks
             by name, and the layers that it leaves out have 8.
@@ -127,25 +128,28 @@ def export_with(
     if c_array:
         overwriting.require_apart([c_array], [("the .tflite file", path)])
         overwriting.require_no_saved_model(c_array)
-    given = gather(samples)
-    while True:
-        try:
-            return _attempt(model, path, given, options, tolerance, c_array)
-        except Shortfall as shortfall:
-            if shortfall.retry is None:
-                raise
-            options = shortfall.retry
+        micro_header.require_replaceable(c_array)
+    attempt = functools.partial(_attempt, model, path, gather(samples), tolerance)
+    with masks.ending_quietly():
+        final = repair.good_enough(attempt, options)
+        notes = final.explain()
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    report, loaded, content = final.result
+    header = c_array and micro_header.header(loaded, content, c_array)
+    files.write(path, content)
+    if c_array and header:
+        files.write(c_array, header)
+    return dataclasses.replace(report, warnings=notes)
 
 
-@masks.ending_quietly()
 def _attempt(
     model: keras.Model,
     path: files.PathLike,
     given: list[object],
-    options: Options,
     tolerance: float | None,
-    c_array: files.PathLike | None,
-) -> Report:
+    options: Options,
+) -> repair.Attempt[tuple[Report, LoadedFile, bytes]]:
     precision, target, stream_frames = options.precision, options.target, options.stream_frames
     with float32_compute(model), rounding(precision == "int8"):
         graph = tracing.trace(model, given[0] if given else None, is_streamed=bool(stream_frames))
@@ -154,10 +158,11 @@ def _attempt(
         detectors.require_supported(options)
         images = by_input(options.normalization, graph, bool(stream_frames))
         app = AppMetadata(model.name, images, by_output(options.labels, graph))
-        app_notes = contradictions(images, graph, real)
-        doubts = sample_warnings(model, graph, real, sets_ranges=bool(options.bits))
-        doubts += preprocessor_notes(model, graph)
         holdout = Holdout.of(real, graph, options)
+        has_limit = tolerance is not None or options.min_snr_db is not None
+        notes = sample_warnings(model, graph, real, holdout.is_calibrated, insists=has_limit)
+        app_notes = contradictions(images, graph, real, insists=has_limit)
+        notes += preprocessor_notes(model, graph) + holdout.warnings()
         # The pipeline rewrites its graph, and the check needs the model's own layers.
         traced = graph.copy()[0]
         exempt(graph, model, options.float_layers)
@@ -187,14 +192,12 @@ def _attempt(
             check_conversions(pipeline.unopened, trials[0][0])
             for inputs, outputs in trials:
                 gate.check(inputs, outputs)
-        require_reached(errors, options, pipeline.is_searched)
         is_compared = precision != "float32" and not stream_frames
         costs = LayerCosts(traced if is_compared else None, content, whole.inputs)
         diagnosis = Diagnosis(traced, options, whole, quants, errors, costs)
-        has_limit = tolerance is not None or options.min_snr_db is not None
-        judge = Judge(precision, tolerance, has_limit, whole.count)
-        notes = doubts + holdout.warnings()
-        notes += judge.warnings(errors, diagnosis.explain, notes)
+        judge = Judge(precision, tolerance, has_limit, is_on_noise=not real)
+        judge.require_tolerance(errors)
+        ruined = judge.ruined(errors)
         if not stream_frames:
             notes += judge.warnings_at_size(*whole.errors_when_large(loaded), errors)
         matches = {}
@@ -203,16 +206,16 @@ def _attempt(
             loaded = LoadedFile(content, source, time_limit="auto")
             matches = detectors.check(loaded, backbone, whole.inputs, whole.outputs)
             notes += detection_warnings(matches, precision)
+            ruined |= ruined_detections(matches, precision) if real and not has_limit else {}
         moved = drift.measure(whole, bool(real)) if traced.is_quantized else {}
-        notes += drift.warnings(model, moved, whole.count) + app_notes
-    for note in notes:
-        warnings.warn(note, stacklevel=5)  # The decorator above adds a level.
-    header = c_array and micro_header.header(loaded, content, c_array)
-    files.write(path, content)
-    if c_array and header:
-        files.write(c_array, header)
+        notes += drift.warnings(model, moved) + app_notes
+
+    def explain() -> list[str]:
+        with float32_compute(model), rounding(precision == "int8"):
+            return notes + judge.warnings(errors, diagnosis.explain)
+
     peer = "Keras" if getattr(reference, "is_exact", True) else "the whole-clip graph"
-    return Report(
+    report = Report(
         path=os.fspath(path),
         precision=precision,
         size_bytes=len(content),
@@ -233,6 +236,15 @@ def _attempt(
         _stream=loaded.file.metadata.get("stream", {}),
         _first_recomputed=timeline.first_recomputed if timeline else None,
         _compare=lambda: costs.layers,
+        _is_repaired=bool(options.goal and options.min_snr_db is None),
+    )
+    return repair.Attempt(
+        (report, loaded, content),
+        errors,
+        ruined,
+        whole.gives_classes,
+        pipeline.is_searched,
+        explain,
     )
 
 
@@ -246,7 +258,5 @@ def _validate(options: Options, tolerance: float | None, c_array: files.PathLike
         raise ValueError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
     if options.target == "micro":
         micro.require_installed()
-    if c_array:
-        if options.target != "micro":
-            raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")
-        files.require_writable(c_array)
+    if c_array and options.target != "micro":
+        raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")

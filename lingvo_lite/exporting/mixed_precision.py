@@ -1,4 +1,4 @@
-"""Finds the fewest layers that need more precision for a file to reach `min_snr_db`.
+"""Finds the fewest layers that need more precision for a file to reach its goal.
 
 Every plan is judged by writing its file and running that.
 """
@@ -6,13 +6,14 @@ Every plan is judged by writing its file and running that.
 import bisect
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.exporting.options import Options
+from lingvo_lite.exporting.options import Goal, Options
 from lingvo_lite.exporting.probe import Probe
+from lingvo_lite.exporting.verdict import quality_db
 from lingvo_lite.graph.ir import Graph, Node
 from lingvo_lite.graph.samples import Samples
 from lingvo_lite.interface import Batch
@@ -21,7 +22,7 @@ from lingvo_lite.quant import calibration, weights
 from lingvo_lite.quant.layerwise_rounding import spread
 from lingvo_lite.quant.widths import Plan, Widths, strip
 from lingvo_lite.report import progress
-from lingvo_lite.report.grading import Grade, grade
+from lingvo_lite.report.grading import grade
 
 _MACS_A_TRIAL = 4_000_000_000
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 6, 256
@@ -30,98 +31,60 @@ _OPEN_SIZE = 32
 # LiteRT's 16x8 kernels are many times slower than its float ones, which shows above this size.
 _MOST_16X8_MACS = 1_000_000
 # A goal right at the best possible figure would keep every layer, for a gain nobody could measure.
-_SLACK_DB = 0.3
-_WIDEST_MARGIN_DB = 16
+_SLACK_SHARE = 0.3
+_WIDEST_MARGIN_DB = 32
 
 
-def reach(graph: Graph, samples: Samples, options: Options) -> Plan:
-    """Changes a calibrated graph so that it reaches `options.min_snr_db`. Returns what it took.
+class Unreachable(Exception):
+    """Even with every layer in float, the output `name` has only `best_db`."""
 
-    Raises:
-        ValueError: If even a file with every layer in float falls short.
-    """
-    return _Search(graph, samples, options).run()
+    def __init__(self, name: str, best_db: float) -> None:
+        self.name, self.best_db = name, best_db
 
 
-class Shortfall(ValueError):
-    """A file misses `min_snr_db` in its check. With `retry`, another attempt may reach it."""
-
-    def __init__(self, message: str, retry: Options | None = None) -> None:
-        super().__init__(message)
-        self.retry = retry
+def reach(graph: Graph, samples: Samples, options: Options, goal: Goal) -> Plan:
+    """Changes a calibrated graph so that it reaches `goal`. Returns what it took."""
+    return _Search(graph, samples, options, goal).run()
 
 
-def require_reached(grades: Mapping[str, Grade], options: Options, is_searched: bool) -> None:
-    """Raises a Shortfall if an output of the final file is below `options.min_snr_db`."""
-    least, name = options.min_snr_db, min(grades, key=lambda name: grades[name].weakest_db)
-    if least is None or (figure := grades[name].weakest_db) >= least:
-        return
-    retry = None
-    if not is_searched:
-        remedy = (
-            "Layers are chosen only for 'int8' and 'int16x8' files of models that were trained in "
-            "float. Choose a higher precision, or lower min_snr_db."
-        )
-    elif math.isfinite(options.margin_db):
-        margin = 2 * options.margin_db + least - figure
-        margin = margin if margin < _WIDEST_MARGIN_DB else math.inf
-        remedy, retry = "", dataclasses.replace(options, margin_db=margin)
-    else:
-        remedy = "That is with every layer in float, because {}. {}".format(*_limit(options))
-    raise Shortfall(
-        f"Output {name!r} of the {options.precision} file has {figure:.1f} dB in its check, below "
-        f"min_snr_db={least:g}. No file was written. {remedy}",
-        retry,
-    )
-
-
-def _limit(options: Options) -> tuple[str, str]:
-    """Returns what limits a file whose layers are all in float, and the way out."""
-    if options.float_io:
-        return "float32 itself rounds that much", "Lower min_snr_db."
-    cause = f"the file's inputs and outputs are int{options.bits}"
-    return cause, "Pass float_io=True, or lower min_snr_db."
+def raised(goal: Goal, found_db: float) -> Goal | None:
+    """Returns the goal for another search, after a file had only `found_db` in its check."""
+    if math.isinf(goal.margin_db):
+        return None
+    margin = 2 * goal.margin_db + goal.least_db - found_db
+    return dataclasses.replace(goal, margin_db=margin if margin < _WIDEST_MARGIN_DB else math.inf)
 
 
 class _Search:
-    def __init__(self, graph: Graph, samples: Samples, options: Options) -> None:
-        self._graph, self._options = graph, options
+    def __init__(self, graph: Graph, samples: Samples, options: Options, goal: Goal) -> None:
+        self._graph, self._options, self._goal = graph, options, goal
         self._batches = samples.batches(options.input_shapes(graph))
         self._judged = _affordable(self._batches, len(samples), _macs(graph.nodes()))
         self._in_float = options.in_float()
+        self._aim_db = goal.least_db + goal.margin_db
 
     def run(self) -> Plan:
-        graph, options = self._graph, self._options
-        least = options.min_snr_db or 0
-        self._goal = least + options.margin_db
+        graph, options, goal = self._graph, self._options, self._goal
         exact = graph.copy()[0]
         strip(exact)
         self._wanted = _outputs(exact, self._in_float, self._judged)
-        if min(self._grades(_outputs(graph, options, self._judged))) >= self._goal:
+        if min(self._grades(_outputs(graph, options, self._judged))) >= self._aim_db:
             return {}
-        self._widths = Widths(graph, options.bits or 8, options.float_io)
-        tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-        found = calibration.observe(Probe(graph, tensors, self._in_float).values(self._batches))
+        self._widths = Widths(graph, options.bits, options.float_io)
+        tensors = [tensor for tensor in graph.tensors() if tensor.is_float and options.bits]
+        values = Probe(graph, tensors, self._in_float).values(self._batches) if tensors else []
+        found = calibration.observe(values)
         self._extremes = {tensor: found[tensor].extremes for tensor in tensors}
         plan = _in_float(self._widths.layers)
-        best = self._require_reachable(plan, least)
-        if math.isfinite(options.margin_db):
-            self._goal = max(least, min(self._goal, best - _SLACK_DB))
+        figures = self._figures(plan)
+        if (best := min(figures)) < goal.least_db:
+            raise Unreachable(graph.output_interface.names[figures.index(best)], best)
+        if math.isfinite(goal.margin_db):
+            highest = best - _SLACK_SHARE * goal.margin_db
+            self._aim_db = max(goal.least_db, min(self._aim_db, highest))
             plan = self._cheapen(self._fewest_in_float())
         self._widths.settle(plan, self._extremes)
         return plan
-
-    def _require_reachable(self, plan: Plan, least: float) -> float:
-        """Returns the figure of `plan`, which is the best that there is."""
-        figures = self._figures(plan)
-        if (best := min(figures)) >= least:
-            return best
-        name = self._graph.output_interface.names[figures.index(best)]
-        cause, remedy = _limit(self._options)
-        raise ValueError(
-            f"min_snr_db={least:g} cannot be reached. With every layer in float, output {name!r} "
-            f"has {best:.1f} dB, because {cause}. No file was written. {remedy}"
-        )
 
     def _fewest_in_float(self) -> list[str]:
         """Returns layers that suffice and of which none can be spared, the most sensitive first."""
@@ -142,7 +105,7 @@ class _Search:
         joints = [n for n in trial.nodes() if n.shared_inputs[1:] and not n.output.quant]
         joining = sorted({whole_layer(node.name) for node in joints}.intersection(layers))
         # One that falls well short even alone cannot be spared, so it needs no trial.
-        doubtful = [layer for layer in kept if alone[layer] > self._goal - 3]
+        doubtful = [layer for layer in kept if alone[layer] > self._aim_db - 3]
         kept += joining
         for layer in progress.track(doubtful[::-1] + joining, "Sparing layers"):
             rest = [other for other in kept if other != layer]
@@ -168,14 +131,14 @@ class _Search:
         def those(holds: Callable[[Node], object]) -> list[str]:
             return [layer for layer in kept if any(map(holds, nodes[layer]))]
 
-        if self._options.bits == 16:
+        if self._options.bits != 8:
             return {}
         if target == "litert" and sum(_macs(nodes[layer]) for layer in kept) > _MOST_16X8_MACS:
             return dict.fromkeys(those(weights.is_worth_dynamic), "dynamic")
         return dict.fromkeys(those(lambda n: n.rule and n.rule.runs("int16", target)), "int16x8")
 
     def _suffices(self, plan: Plan) -> bool:
-        return min(self._figures(plan)) >= self._goal
+        return min(self._figures(plan)) >= self._aim_db
 
     def _figures(self, plan: Plan, options: Options | None = None, every: int = 1) -> list[float]:
         """Returns the figure of each output in the file for `plan`."""
@@ -184,7 +147,13 @@ class _Search:
 
     def _grades(self, results: list[Batch], every: int = 1) -> list[float]:
         pairs = zip(_joined(results), _joined(self._wanted[::every]), strict=True)
-        return [grade(got, want).weakest_db for got, want in pairs]
+        grades = [grade(got, want) for got, want in pairs]
+        if (classifiers := self._goal.classifiers) is None:
+            return [found.weakest_db for found in grades]
+        return [
+            quality_db(found if has_classes else found.as_regression())
+            for found, has_classes in zip(grades, classifiers, strict=True)
+        ]
 
 
 def _in_float(layers: Iterable[str]) -> Plan:

@@ -129,9 +129,9 @@ def layer_that_scales_pixels(model: keras.Model) -> str | None:
 
 
 def contradictions(
-    stated: Mapping[str, Normalization], graph: Graph, samples: Samples
+    stated: Mapping[str, Normalization], graph: Graph, samples: Samples, insists: bool
 ) -> list[str]:
-    """Returns a warning for each input whose samples or first layer speak against `stated`."""
+    """Refuses samples or a first layer that speak against `stated`, unless the user `insists`."""
     notes = []
     graph.nodes()
     for index, name in enumerate(graph.input_interface.names):
@@ -145,6 +145,8 @@ def contradictions(
                     "inputs from 0 to 255, (0, 255) for 0 to 1, or (127.5, 127.5) for -1 to 1. "
                     "`samples` must be normalized already."
                 )
+    if notes and not insists:
+        raise ValueError(" ".join(notes))
     return notes
 
 

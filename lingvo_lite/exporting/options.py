@@ -17,6 +17,17 @@ from lingvo_lite.tflite.precisions import PRECISIONS
 
 
 @dataclasses.dataclass(frozen=True)
+class Goal:
+    """The quality that the export reaches by keeping layers at a higher precision."""
+
+    least_db: float
+    margin_db: float = 1.0
+    """How far above `least_db` the search aims, since other samples give other figures."""
+    classifiers: Sequence[bool] | None = None
+    """In the repair of a ruined file: for each output, whether its agreement counts too."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Options:
     precision: str
     batch_size: int | None = 1
@@ -28,8 +39,8 @@ class Options:
     weight_bits: WeightBits = 8
     labels: Labels | None = None
     normalization: Normalizations | None = None
-    margin_db: float = 1.0
-    """How far above `min_snr_db` the search aims, since other samples give other figures."""
+    goal: Goal | None = None
+    """By default, `min_snr_db` sets it."""
     metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)
     """More entries for this package's own record in the file."""
 

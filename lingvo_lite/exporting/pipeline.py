@@ -32,7 +32,7 @@ class Pipeline:
         self.weight_bits: dict[str, int] = {}
         """The width of each layer's integer kernels, once the file is written."""
         self.is_searched = False
-        """Whether layers were chosen for `min_snr_db`."""
+        """Whether layers can be chosen for a goal."""
         self.unopened = graph
         """The graph as it was before the converter's ops replaced its unknown layers."""
         self._port_names = graph.input_interface.names, graph.output_interface.names
@@ -106,12 +106,10 @@ class Pipeline:
         if options.float_layers and options.precision != "float32":
             exempt = [node for node in graph.nodes() if node.exemption == "float" and node.inputs]
             self.kept = {whole_layer(node.name): "float32" for node in exempt}
-        is_calibrated = bool(options.bits and self._samples)
-        self.is_searched = (
-            options.min_snr_db is not None and is_calibrated and not self._is_as_trained
-        )
-        if self.is_searched:
-            self.kept |= mixed_precision.reach(graph, self._samples, options)
+        self.is_searched = options.precision != "float32" and not self._is_as_trained
+        if options.goal and self.is_searched:
+            samples = self._samples or Samples.of_noise(graph, self.shapes)
+            self.kept |= mixed_precision.reach(graph, samples, options, options.goal)
 
     def _open_up(self) -> None:
         graph = self.graph

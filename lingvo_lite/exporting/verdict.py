@@ -8,23 +8,44 @@ from lingvo_lite import wording
 from lingvo_lite.report.grading import Grade
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+RUINED_DB = 10
 _NO_SIGNAL_DB = 3
 _POOR_DB = 20
 _POOR_CLASSIFIER_DB = 15
 _WEAK_DB = {"float32": 50, "float16": 20}
-_WEAK_INTEGER_DB = 10
 _HIGH_AGREEMENT = 0.85
 _LOW_AGREEMENT = 0.8
-_MANY_EXAMPLES = 16
+_MANY_CHOICES = 16
 
 
-def symptom(grade: Grade, count: int, precision: str = "int8") -> str | None:
-    """Says what is wrong with an output that was graded on `count` examples, if anything is."""
+def agreement_db(agreement: float | None, choices: int) -> float:
+    """Puts an agreement on the scale of the SNRs, on which 80% is `RUINED_DB`.
+
+    Twice the noise changes about twice as many choices. Among a few choices a healthy file can be
+    unlucky, so it gets the benefit of a 95% confidence interval.
+    """
+    if agreement is None:
+        return math.inf
+    least = _LOW_AGREEMENT
+    if choices < _MANY_CHOICES:
+        least -= 1.65 * math.sqrt(least * (1 - least) / max(choices, 1))
+    misses = round((1 - agreement) / (1 - least), 9)
+    return RUINED_DB - 20 * math.log10(misses) if misses else math.inf
+
+
+def quality_db(grade: Grade) -> float:
+    """Returns the one figure that says whether an output is ruined: it is below `RUINED_DB`."""
+    by_class = agreement_db(grade.agreement, grade.choices)
+    return by_class if grade.holds_ids else min(by_class, grade.weakest_db)
+
+
+def symptom(grade: Grade, precision: str = "int8") -> str | None:
+    """Says what is wrong with an output, if anything is."""
     agreement = grade.agreement
     disagrees = f"picks the same class in only {agreement or 0:.0%} of the cases"
     if grade.holds_ids:
         return disagrees if agreement is not None and agreement < _HIGH_AGREEMENT else None
-    is_float, weak_db = precision in TOLERANCES, _WEAK_DB.get(precision, _WEAK_INTEGER_DB)
+    is_float, weak_db = precision in TOLERANCES, _WEAK_DB.get(precision, RUINED_DB)
     if is_float and not (grade.mean or grade.deviation):
         return None
     agrees = agreement is not None and agreement >= _HIGH_AGREEMENT
@@ -39,7 +60,7 @@ def symptom(grade: Grade, count: int, precision: str = "int8") -> str | None:
         return f"{has}, but only {grade.typical_example_db:.1f} dB on a typical example"
     if grade.worst_example_db < (weak_db if is_float else _NO_SIGNAL_DB):
         return f"{has}, but only {grade.worst_example_db:.1f} dB on its worst example"
-    if agreement is not None and agreement < _LOW_AGREEMENT and count >= _MANY_EXAMPLES:
+    if agreement_db(agreement, grade.choices) < RUINED_DB:
         return f"{has}, but {disagrees}"
     return None
 
@@ -59,33 +80,38 @@ class Judge:
     precision: str
     tolerance: float | None
     has_own_limit: bool
-    """Whether the user has said what is good enough, which lifts the refusal for lost signal."""
-    count: int
-    """How many examples were graded."""
+    """Whether the user has said what is good enough, so that no file counts as ruined."""
+    is_on_noise: bool
 
-    def warnings(
-        self, grades: Mapping[str, Grade], explain: Callable[[str], str], notes: Sequence[str]
-    ) -> list[str]:
-        """Returns a text for each poor output, with the cause that `explain` gives for its name.
-
-        Raises:
-            ValueError: If an output is above the limit or has no signal left. It repeats `notes`,
-                the warnings so far, since those may hold the cause.
-        """
+    def require_tolerance(self, grades: Mapping[str, Grade]) -> None:
         limit = TOLERANCES.get(self.precision) if self.tolerance is None else self.tolerance
-        found = []
         for name, grade in grades.items():
-            subject = f"Output {name!r} of the {self.precision} file"
             if limit is not None and grade.relative > limit:
                 raise ValueError(
-                    f"{subject} is off by {grade.relative:.3g} of its largest magnitude, and the "
-                    f"limit is {limit:g}. No file was written. Check with real `samples`, or "
-                    "pass a larger `tolerance` if this error is acceptable."
+                    f"{self._subject(name)} is off by {grade.relative:.3g} of its largest "
+                    f"magnitude, and the limit is {limit:g}. No file was written. Check with real "
+                    "`samples`, or pass a larger `tolerance` if this error is acceptable."
                 )
-            if wrong := symptom(grade, self.count, self.precision):
-                found.append(f"{subject} {wrong}. {explain(name)}")
-                self._require_signal(grade, [found[-1], *notes])
-        return found
+
+    def ruined(self, grades: Mapping[str, Grade]) -> dict[str, float]:
+        """Returns the `quality_db` of each output that is ruined."""
+        if self.has_own_limit:
+            return {}
+        # A model has no opinion on the class of noise, so the least error can change its pick.
+        figures = {
+            name: quality_db(grade.as_regression() if self.is_on_noise else grade)
+            for name, grade in grades.items()
+            if symptom(grade, self.precision) and not (self.is_on_noise and grade.holds_ids)
+        }
+        return {name: figure for name, figure in figures.items() if figure < RUINED_DB}
+
+    def warnings(self, grades: Mapping[str, Grade], explain: Callable[[str], str]) -> list[str]:
+        """Returns a text for each poor output, with the cause that `explain` gives for its name."""
+        return [
+            f"{self._subject(name)} {wrong}. {explain(name)}".rstrip()
+            for name, grade in grades.items()
+            if (wrong := symptom(grade, self.precision))
+        ]
 
     def warnings_at_size(
         self, size: str, large: Mapping[str, Grade], usual: Mapping[str, Grade]
@@ -96,21 +122,22 @@ class Judge:
             least_db = min(usual[name].snr_db - 10, _WEAK_DB.get(self.precision, _POOR_DB))
             if grade.snr_db < least_db and not grade.holds_ids:
                 found.append(
-                    f"Output {name!r} of the {self.precision} file falls from a signal-to-noise "
-                    f"ratio of {usual[name].snr_db:.1f} dB to {grade.snr_db:.1f} dB on an input "
-                    f"of {size}. Give `samples` of the sizes that you will use, or fix the size "
-                    "in keras.Input. ll.compare on a large input shows the layer."
+                    f"{self._subject(name)} falls from a signal-to-noise ratio of "
+                    f"{usual[name].snr_db:.1f} dB to {grade.snr_db:.1f} dB on an input of {size}. "
+                    "Give `samples` of the sizes that you will use, or fix the size in "
+                    "keras.Input. ll.compare on a large input shows the layer."
                 )
-                self._require_signal(grade, found[-1:])
+                if self.ruined({name: grade}):
+                    raise refusal(found[-1:])
         return found
 
-    def _require_signal(self, grade: Grade, texts: Sequence[str]) -> None:
-        if self.has_own_limit or grade.holds_ids:
-            return
-        signal_db = grade.weakest_db if self.precision in TOLERANCES else grade.snr_db
-        is_regression = self.count >= _MANY_EXAMPLES and not grade.is_probability
-        if min(signal_db, grade.centered_db if is_regression else math.inf) < _NO_SIGNAL_DB:
-            raise ValueError(
-                f"{' '.join(texts)} No signal is left in it, so no file was written. To have the "
-                "file all the same, set a limit of your own, such as tolerance=10."
-            )
+    def _subject(self, name: str) -> str:
+        return f"Output {name!r} of the {self.precision} file"
+
+
+def refusal(texts: Sequence[str]) -> ValueError:
+    """Returns the error for a ruined file. `texts` say what is wrong, and why."""
+    return ValueError(
+        f"{' '.join(texts)} Such a file is ruined, so none was written. To have it all the same, "
+        "set a limit of your own, such as tolerance=10."
+    )

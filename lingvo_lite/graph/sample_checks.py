@@ -18,22 +18,33 @@ _REMEDY = "Prepare the samples exactly as the inputs were prepared in training."
 
 
 def sample_warnings(
-    model: keras.Model, graph: Graph, samples: Samples, sets_ranges: bool = True
+    model: keras.Model,
+    graph: Graph,
+    samples: Samples,
+    sets_ranges: bool = True,
+    insists: bool = False,
 ) -> list[str]:
-    """Returns a text for each fault of `samples`. `graph` must be as it was traced."""
-    notes = [
+    """Returns a text for each fault of `samples`. `graph` must be as it was traced.
+
+    Raises:
+        ValueError: If samples that cannot be the model's inputs would set its ranges, unless the
+            user `insists`. No check on such samples could show the damage.
+    """
+    faults = [
         f"`samples` for input {name!r} hold values such as {value:g}, which its type {dtype} "
         f"turns into {stored}. Give the whole numbers that the model takes, such as pixels from 0 "
         "to 255, and do not scale them first."
         for name, (value, stored, dtype) in samples.altered.items()
     ]
-    if notes or not samples or not sets_ranges:
-        return notes
-    return (
-        list(_constant(graph, samples))
-        or list(_outliers(graph, samples))
-        or list(_contradictions(model, graph, samples))
-    )
+    if not samples or not sets_ranges:
+        return faults
+    faults = faults or list(_constant(graph, samples))
+    if not faults and (outliers := list(_outliers(graph, samples))):
+        return outliers  # The check of the file shows whether the other examples suffer.
+    faults = faults or list(_contradictions(model, graph, samples))
+    if faults and not insists:
+        raise ValueError(" ".join(faults))
+    return faults
 
 
 def _constant(graph: Graph, samples: Samples) -> Iterator[str]:

@@ -49,6 +49,10 @@ class Samples:
                 if tensor.is_float and not np.isfinite(array).all():
                     raise ValueError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
 
+    @classmethod
+    def of_noise(cls, graph: Graph, shapes: Sequence[ops.Shape]) -> "Samples":
+        return cls([graph.input_interface.pack(random_batch(graph, shapes))], graph)
+
     def batches(
         self, shapes: Sequence[ops.Shape] | None = None, rows: int = MAX_EXAMPLES
     ) -> list[Batch]:

@@ -39,12 +39,12 @@ class Widths:
 
     Args:
         graph: It is changed in place.
-        bits: The width of the file's activations.
+        bits: The width of the file's activations, or None if only its weights are rounded.
         float_io: Whether the inputs and outputs are floats. If not, they keep their parameters.
     """
 
-    def __init__(self, graph: Graph, bits: int, float_io: bool) -> None:
-        self._graph, self._bits = graph, bits
+    def __init__(self, graph: Graph, bits: int | None, float_io: bool) -> None:
+        self._graph, self._bits = graph, bits or 0
         self._old = {t: t.quant for t in graph.tensors() if isinstance(t.quant, Calibrated)}
         self._port_params = [None if float_io else t.quant for t in graph.inputs + graph.outputs]
         groups = collections.defaultdict(set)
@@ -55,7 +55,10 @@ class Widths:
         self.layers: dict[str, list[Node]] = {}
         """The nodes of each layer that rounds anything."""
         for node in graph.nodes():
-            is_rounded = any(tensor in self._old for tensor in node.inputs + node.outputs)
+            if bits:
+                is_rounded = any(tensor in self._old for tensor in node.inputs + node.outputs)
+            else:
+                is_rounded = _has_weights(node)
             if node.inputs and node.exemption != "float" and is_rounded:
                 self.layers.setdefault(whole_layer(node.name), []).append(node)
 
@@ -84,6 +87,8 @@ class Widths:
                 node.exemption = "float"
             if precision == "dynamic":
                 weights.round_kernel_for_dynamic(node)
+        if not self._bits:
+            return
 
         def width(node: Node | None) -> int:
             is_wide = node and plan.get(whole_layer(node.name)) == "int16x8"
@@ -135,6 +140,11 @@ class Widths:
                 least, greatest = max(least, old.limits[0]), min(greatest, old.limits[1])
             low, high = min(low, least), max(high, greatest)
         return QuantParams.covering(low, high, bits)
+
+
+def _has_weights(node: Node) -> bool:
+    has_own = isinstance(node.op, ops.Linear | ops.Composite) or getattr(node.op, "subgraphs", None)
+    return bool(has_own) or any(x.is_float and x.made_by(ops.Constant) for x in node.inputs)
 
 
 def _origin(tensor: Tensor) -> Tensor:

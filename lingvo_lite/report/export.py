@@ -90,6 +90,7 @@ class Report:
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _kept: dict[str, str] = dataclasses.field(default_factory=dict)
     _matches: dict[str, Matches] = dataclasses.field(default_factory=dict)
+    _is_repaired: bool = False
     _sections: Sequence[Section] = ()
 
     @property
@@ -190,6 +191,8 @@ class Report:
             rows.append(
                 ("Weights", f"int4 ({len(narrow)}): {wording.first_few(narrow, _MOST_LISTED)}")
             )
+        if self._is_repaired:
+            rows.append(("Repair", f"All in {self.precision}, the file would have been ruined."))
         rows += kept_rows(self.kept_layers)
         if self.float_ops:
             rows.append(("In float", _by_layer(self.float_ops)))

@@ -28,6 +28,8 @@ class Grade(Error):
     """A faint example is judged against the signal of a typical one."""
     agreement: float | None = None
     """How often the same channel is the largest, if the output may be scores of classes."""
+    choices: int = 0
+    """How many picks of a class `agreement` counts."""
     mean: float = 0.0
     deviation: float = 0.0
     is_probability: bool = False
@@ -40,6 +42,10 @@ class Grade(Error):
         """The least of the ratios that one unlucky example or channel does not decide."""
         return min(self.snr_db, self.centered_db, self.channel_db, self.typical_example_db)
 
+    def as_regression(self) -> "Grade":
+        """Returns the grade of an output that turns out to hold no classes."""
+        return dataclasses.replace(self, agreement=None, holds_ids=False)
+
 
 def grade(got: np.ndarray, want: np.ndarray, step: float | None = None) -> Grade:
     """Grades `got` against `want`, with examples on axis 0. `step` is the quantization step."""
@@ -48,7 +54,8 @@ def grade(got: np.ndarray, want: np.ndarray, step: float | None = None) -> Grade
     if not want.size or math.isinf(error.relative):
         return plain
     if want.dtype.kind in "biu":
-        return dataclasses.replace(plain, agreement=float((got == want).mean()), holds_ids=True)
+        agreement = float((got == want).mean())
+        return dataclasses.replace(plain, agreement=agreement, choices=want.size, holds_ids=True)
     is_finite = np.isfinite(want)
     got, want = (np.atleast_1d(np.where(is_finite, y, 0)).astype(np.float64) for y in (got, want))
     # The model's own result is no more exact than float32, which matters about a large mean.
@@ -69,6 +76,7 @@ def grade(got: np.ndarray, want: np.ndarray, step: float | None = None) -> Grade
         typical_example_db=float(np.sort(by_example)[len(by_example) // 2]),
         worst_example_db=float(by_example.min()),
         agreement=_agreement(got, want),
+        choices=want.size // want.shape[-1],
         mean=float(want.mean()),
         deviation=float(want.std()),
         is_probability=is_probability,

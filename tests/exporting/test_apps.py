@@ -292,16 +292,18 @@ def test_a_model_that_does_not_suit_is_refused(path):
 def test_samples_are_held_to_the_normalization(path, stated):
     model = classifier()
     for mean, std in {(0, 1), (0, 255), (127.5, 127.5)} - {stated}:
-        with pytest.warns(UserWarning, match="`normalization` tells apps .* `samples` hold"):
+        with pytest.raises(ValueError, match="`normalization` tells apps .* `samples` hold"):
             ll.export(model, path, samples=(PIXELS - mean) / std, normalization=stated)
     for pixels in (PIXELS, PIXELS / 8, 200 + PIXELS / 5):
         ll.export(model, path, samples=(pixels - stated[0]) / stated[1], normalization=stated)
 
 
-def test_normalizing_twice_is_a_warning(path):
+def test_normalizing_twice_is_refused(path):
     model = classifier(layers.Rescaling(1 / 255, name="rescale"))
-    with pytest.warns(UserWarning, match="layer 'rescale' then divides by 255 again"):
+    with pytest.raises(ValueError, match="layer 'rescale' then divides by 255 again"):
         ll.export(model, path, normalization=(0, 255))
+    with pytest.warns(UserWarning, match="divides by 255 again"):
+        ll.export(model, path, normalization=(0, 255), tolerance=1e-4)
     ll.export(model, path, normalization=(0, 1))
 
 

@@ -150,8 +150,8 @@ def test_a_high_figure_gives_the_models_own_weights(path, precision):
 def test_a_shortfall_on_unseen_samples_keeps_more_layers(path, monkeypatch):
     reach = mixed_precision.reach
 
-    def careless_at_first(graph, samples, options):
-        return reach(graph, samples, options) if options.margin_db > 1 else {}
+    def careless_at_first(graph, samples, options, goal):
+        return reach(graph, samples, options, goal) if goal.margin_db > 1 else {}
 
     monkeypatch.setattr(mixed_precision, "reach", careless_at_first)
     model = with_an_outlier()

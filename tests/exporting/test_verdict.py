@@ -45,19 +45,11 @@ def test_scores_lost_beside_boxes_name_the_layer_and_the_channels(path):
     inputs = keras.Input((8,))
     parts = [layers.Dense(4, "sigmoid")(inputs) * 500.0, layers.Dense(6, "sigmoid")(inputs)]
     joined = keras.Model(inputs, {"y": layers.Concatenate(name="found")(parts)})
-    with pytest.warns(UserWarning, match="channels 4 to 9. Layer 'found'.* separate outputs"):
-        report = ll.export(joined, path, "int8", X)
+    with pytest.raises(ValueError, match="channels 4 to 9. Layer 'found'.* separate outputs"):
+        ll.export(joined, path, "int8", X)
+    report = ll.export(joined, path, "int8", X, tolerance=1)
     assert report.snr_db > 40 and report.agreement is None
     assert not ll.export(keras.Model(inputs, parts), path, "int8", X).warnings
-
-
-def test_a_regression_without_signal_is_refused_unless_the_user_sets_a_limit(path):
-    model = chain((8,), layers.Dense(1, bias_initializer=keras.initializers.Constant(2000.0)))
-    with pytest.raises(ValueError, match="about its mean of 2000.* Subtract the mean.* No signal"):
-        ll.export(model, path, "int8", X)
-    assert not path.exists()
-    report = ll.export(model, path, "int8", X, tolerance=0.1)
-    assert len(report.warnings) == 1 and report.agreement is None
 
 
 class WrongWhenTraced(layers.Layer):

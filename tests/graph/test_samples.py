@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-import lingvo_lite as ll
 from lingvo_lite.graph import gathering, tracing
 from lingvo_lite.graph.sample_checks import sample_warnings
 from lingvo_lite.graph.samples import Samples, gather
@@ -54,7 +53,7 @@ def test_endless_data_is_read_up_to_a_limit(monkeypatch):
 
 def notes(model, x):
     graph = tracing.trace(model)
-    return " ".join(sample_warnings(model, graph, Samples([x], graph)))
+    return " ".join(sample_warnings(model, graph, Samples([x], graph), insists=True))
 
 
 PIXELS = np.random.default_rng(0).random((40, 6, 6, 3), np.float32)
@@ -112,11 +111,3 @@ def test_fractions_for_an_integer_input_are_named():
     model = keras.Sequential([keras.Input((6, 6, 3), dtype="uint8"), layers.Rescaling(1 / 255)])
     assert not notes(model, np.round(PIXELS * 255))
     assert "its type uint8 turns into 0" in notes(model, PIXELS)
-
-
-def test_export_and_quantize_pass_the_warning_on(path):
-    model = with_normalization(PIXELS)
-    with pytest.warns(UserWarning, match="contradicts layer 'first'"):
-        assert "contradicts" in " ".join(ll.export(model, path, "int8", PIXELS * 255).warnings)
-    with pytest.warns(UserWarning, match="contradicts layer 'first'"):
-        ll.quantize(model, PIXELS * 255)

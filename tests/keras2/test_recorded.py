@@ -59,7 +59,16 @@ def test_a_model_of_float16_computes_in_float32(folder):
 def test_the_command_exports_in_int8(folder, command, path):
     _, x, (y,) = recorded(folder, "2.15/classifier")
     np.save(path.with_suffix(".npy"), 2 * noise(64, *x.shape[1:]))
-    flags = "--precision", "int8", "--samples", path.with_suffix(".npy"), "-o", path
+    flags = (
+        "--precision",
+        "int8",
+        "--tolerance",
+        "0.1",
+        "--samples",
+        path.with_suffix(".npy"),
+        "-o",
+        path,
+    )
     command("export", folder / "2.15/classifier.h5", *flags)
     assert snr_db(ll.Runner(path)(x), y) > 30
     assert not re.search("float32|WHILE", command("inspect", path))

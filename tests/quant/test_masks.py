@@ -66,8 +66,6 @@ def assert_hides(run, model):
 
 @pytest.mark.parametrize("kind", [*MASKINGS, "stock", "causal", "own"])
 def test_masked_tokens_change_nothing_in_int8(kind, path):
-    if kind == "where -inf":
-        pytest.xfail("The check of the converter tells -inf from the lowest float.")
     model = attention(kind)
     ll.export(model, path, "int8", [TOKENS, VISIBLE], target="micro")
     assert_hides(ll.Runner(path, "micro"), model)

@@ -36,7 +36,7 @@ def test_bias_correction_removes_the_shift_of_rounded_weights(path):
 
 def test_compare_names_the_layer_that_does_the_damage(path):
     model = uneven("tanh")  # Which no factor passes.
-    ll.export(model, path, "int8", X)
+    ll.export(model, path, "int8", X, tolerance=10)
     result = ll.compare(model, path, X)
     assert [layer.name for layer in result.layers] == [
         "x",
