@@ -11,7 +11,7 @@ def model(mel_bins: int, channels: int = 64) -> ll.Params:
     Each streaming step then gives exactly what training gave for the latest clip. With causal
     padding, a stream would have earlier sound where training had zeros.
     """
-    shared = {"padding": "VALID", "bn_decay": 0.9, "bn_fold_weights": True}
+    shared = {"padding": "VALID", "bn_fold_weights": True}
     stem = ll.layers.Conv2DLayer.Params().Set(name="stem", **shared)
     layers = [stem.Set(filter_shape=(3, mel_bins, None, channels))]
     for index, dilation in enumerate((1, 2, 4, 8)):
