@@ -5,6 +5,20 @@ from collections.abc import Iterator
 from lingvo_lite import lazy, wording
 
 _LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
+_STORED_CLASSES = {
+    "lingvo_lite.layers": """
+        ActivationLayer BaseConv2DLayer BaseLayer BatchNormLayer ChannelShuffleLayer ConcatLayer
+        Conv2DLayer ConvNN2DLayer DeconvLayer DepthwiseConv2DLayer DropoutLayer FCLayer
+        FeedForwardNet InnerProductLayer KerasLayer LConvLayer LayerNorm LinearLayer MaskLayer
+        PoolingLayer ProjectionLayer QDomain SeparableConv2DLayer SliceLayer""",
+    "lingvo_lite.models": "Block Branches Residual Sequence",
+    "lingvo_lite.training": """
+        Budget CsvFolder Data Datasets Digits Experiment FashionMnist ImageFolder Npz WavFolder""",
+}
+"""How stored text names our classes. It must not change when their code moves."""
+_STORED_MODULES = {
+    name: module for module, names in _STORED_CLASSES.items() for name in names.split()
+}
 _families: list[type] = []
 
 
@@ -19,14 +33,11 @@ def is_registered(cls: type) -> bool:
 
 def path_of(cls: type) -> str:
     """Returns `<module>/<Name>`, with a module that stays the same when files move."""
-    parts = cls.__module__.split(".")
-    if parts[:2] == ["lingvo_lite", "quant"]:
-        parts = ["lingvo_lite", "layers"]  # Stored text names QDomain and LinearLayer so.
-    elif parts[0] == "lingvo_lite":
-        parts = parts[:2]
-    elif parts[:2] == ["keras", "src"]:
-        parts = ["keras", parts[2]]
-    return f"{'.'.join(parts)}/{cls.__name__}"
+    package, *inner = cls.__module__.split(".")
+    if package == "lingvo_lite":
+        return f"{_STORED_MODULES.get(cls.__name__, package)}/{cls.__name__}"
+    is_of_keras = package == "keras" and inner[:1] == ["src"]
+    return f"{f'keras.{inner[1]}' if is_of_keras else cls.__module__}/{cls.__name__}"
 
 
 def find(path: str) -> type:

@@ -40,3 +40,10 @@ def test_a_params_text_opens_whole():
 def test_a_step_file_streams():
     got = ll.Stream(FORMAT_1 / "step.tflite", "micro")(RECORDED["x"][:1])
     assert_close(got, RECORDED["step"], 1e-6)
+
+
+def test_every_public_class_has_a_stored_name():
+    for module, classes in (("layers", [ll.QDomain]), ("models", []), ("training", [])):
+        public = [getattr(getattr(ll, module), name) for name in getattr(ll, module).__all__]
+        for cls in (cls for cls in classes + public if hasattr(cls, "Params")):
+            assert f"cls : type/lingvo_lite.{module}/{cls.__name__}\n" in cls.Params().ToText()
