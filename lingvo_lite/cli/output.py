@@ -41,7 +41,7 @@ def _port_data(port: Port) -> dict[str, object]:
         "name": port.name,
         "shape": port.shape,
         "stored_dtype": port.stored_dtype,
-        "grid": quant
+        "quantization": quant
         and {"scale": quant.scale, "zero_point": quant.zero_point, "bits": quant.bits},
     }
 

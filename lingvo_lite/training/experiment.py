@@ -1,7 +1,6 @@
 """Trains a model, exports it, and measures the file."""
 
 import contextlib
-import inspect
 from pathlib import Path
 
 import keras
@@ -21,7 +20,6 @@ from lingvo_lite.training.delivery import Delivery, Result
 from lingvo_lite.training.listening import limits_of_the_model
 from lingvo_lite.training.progress import Progress
 from lingvo_lite.training.rehearsal import rehearse
-from lingvo_lite.training.splits import Splits
 from lingvo_lite.training.tasks import task_of
 from lingvo_lite.training.trainer import Phase, Trainer
 
@@ -170,7 +168,7 @@ class Experiment(Checked):
         if p.target == "micro":
             micro.require_installed()  # Reading the data can take long.
         keras.utils.set_random_seed(p.seed)
-        splits = self._load()
+        splits = self._data.load(self.params.seed, self.params.validation_share)
         print(splits)
         limits = limits_of_the_model(self._budget, splits, p.stream_frames)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
@@ -223,11 +221,3 @@ class Experiment(Checked):
                 "which does not repeat the float epochs."
             )
         return None
-
-    def _load(self) -> Splits:
-        p = self.params
-        # A user's subclass of a source may have a `load` that takes only the seed.
-        takes_share = len(inspect.signature(self._data.load).parameters) > 1
-        return (
-            self._data.load(p.seed, p.validation_share) if takes_share else self._data.load(p.seed)
-        )

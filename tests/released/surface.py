@@ -9,8 +9,8 @@ from lingvo_lite import cli
 from lingvo_lite.caffe.plugins import CustomLayer
 from lingvo_lite.codegen.generating import Generated
 from lingvo_lite.hyperparams import values
-from lingvo_lite.tflite.comparison import Comparison, LayerError
-from lingvo_lite.tflite.report import Report
+from lingvo_lite.report.comparison import Comparison, LayerError
+from lingvo_lite.report.export import Report
 from lingvo_lite.training.experiment import Result
 
 RESULTS = (Comparison, CustomLayer, Generated, LayerError, Report, Result)
