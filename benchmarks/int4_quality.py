@@ -13,8 +13,8 @@ import numpy as np
 import lingvo_lite as ll
 from benchmarks.common import print_table, snr_db
 from benchmarks.int8_quality import SCORED, cpu_seconds, photos_for
-from lingvo_lite import model_files
-from lingvo_lite.exporting import four_bits
+from lingvo_lite.compiler.calibrate import int4
+from lingvo_lite.importers import model_files
 
 HEADINGS = "Model", "Rounding", "Agreement, %", "SNR, dB", "Bytes a weight", "CPU seconds"
 
@@ -39,7 +39,7 @@ def measure(model: keras.Model, photos: np.ndarray, count: int, path: Path) -> l
         return (title, *figures), report.weight_bits
 
     ours, widths = row("Compensated", 4)
-    with mock.patch.object(four_bits, "round_in_turn", nearest):
+    with mock.patch.object(int4, "round_in_turn", nearest):
         return [ours, row("Nearest, same widths", widths)[0]]
 
 

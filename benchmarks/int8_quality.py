@@ -16,7 +16,7 @@ from PIL import Image
 import lingvo_lite as ll
 from benchmarks import stock
 from benchmarks.common import print_table, snr_db
-from lingvo_lite import model_files
+from lingvo_lite.importers import model_files
 
 HEADINGS = (
     "Model", "Photos", "SNR, dB", "Stock's", "Least lead", "Report's largest miss", "CPU seconds",

@@ -16,7 +16,7 @@ from PIL import Image
 
 import lingvo_lite as ll
 from benchmarks.common import print_table
-from lingvo_lite import model_files
+from lingvo_lite.importers import model_files
 
 CALIBRATING, JUDGED = 32, 100
 EXACT_DB, SLACK_DB = 60, 1

@@ -17,7 +17,7 @@ from PIL import Image
 
 import lingvo_lite as ll
 from benchmarks.common import file_ms, print_table
-from lingvo_lite.report.grading import grade
+from lingvo_lite.metrics.grading import grade
 
 BLOCKS, WIDTH, HEADS, PATCH = 4, 384, 6, 14
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from lingvo_lite import model_files
+from lingvo_lite.importers import model_files
 
 MLPERF_TINY = ("pretrainedResnet", "ad01", "str_ww_ref_model")
 APPLICATIONS = ("MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "ResNet50", "DenseNet121")

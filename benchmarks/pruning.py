@@ -11,15 +11,15 @@ import tensorflow as tf
 import lingvo_lite as ll
 from benchmarks import small_mobilenet, stock
 from benchmarks.common import file_ms, print_table
-from lingvo_lite import user_code
 from lingvo_lite.codegen.emulation.profiling import profile
-from lingvo_lite.quant.linear_layer import LinearLayer
+from lingvo_lite.common import user_code
+from lingvo_lite.qat.linear_layer import LinearLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 from lingvo_lite.training import phases
-from lingvo_lite.training.progress import Progress
-from lingvo_lite.training.tasks import OneClass
-from lingvo_lite.training.trainer import Trainer
+from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.trainer import Trainer
+from lingvo_lite.training.tasks.tasks import OneClass
 
 
 def macs(path: Path) -> int:

@@ -12,7 +12,7 @@ from keras import layers
 import lingvo_lite as ll
 from benchmarks import small_mobilenet, stock
 from benchmarks.common import print_table, snr_db
-from lingvo_lite import user_code
+from lingvo_lite.common import user_code
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 

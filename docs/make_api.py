@@ -9,15 +9,15 @@ from typing import Any
 
 import lingvo_lite as ll
 from docs import make_layers
-from lingvo_lite.caffe.plugins import CustomLayer
-from lingvo_lite.codegen.generating import Generated
+from lingvo_lite.codegen.generate import Generated
 from lingvo_lite.hyperparams.params import Configurable
+from lingvo_lite.importers.caffe.plugins import CustomLayer
 from lingvo_lite.report.comparison import Comparison, LayerError
 from lingvo_lite.report.export import Report
 from lingvo_lite.report.kept_layers import KeptLayer
 from lingvo_lite.training.budget import Usage
-from lingvo_lite.training.delivery import Result
-from lingvo_lite.training.splits import Splits
+from lingvo_lite.training.results import Result
+from lingvo_lite.training.sources.splits import Splits
 
 INTRODUCTION = """\
 # API reference

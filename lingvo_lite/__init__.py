@@ -6,20 +6,21 @@ Each name is imported on first use, so running a file or generating C never load
 import importlib
 import typing
 
-from lingvo_lite import lazy
+from lingvo_lite.common import keras_hook
 
 if typing.TYPE_CHECKING:
-    from lingvo_lite import caffe, layers, models, training
-    from lingvo_lite.codegen.generating import generate_c
-    from lingvo_lite.exporting.comparison import compare
-    from lingvo_lite.exporting.export import export
+    from lingvo_lite import layers, models, training
+    from lingvo_lite.codegen.generate import generate_c
+    from lingvo_lite.compiler.export import export
+    from lingvo_lite.compiler.verify.per_layer import compare
     from lingvo_lite.hyperparams import Params, WeightInit, WeightParams
+    from lingvo_lite.importers import caffe
+    from lingvo_lite.importers.model_files import load_model
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
-    from lingvo_lite.model_files import load_model
     from lingvo_lite.pruning.shrinking import shrink
-    from lingvo_lite.quant.qdomain import QDomain
-    from lingvo_lite.quant.rebuilding import optimize
-    from lingvo_lite.quant.trainable import quantize
+    from lingvo_lite.qat.qdomain import QDomain
+    from lingvo_lite.qat.to_keras import optimize
+    from lingvo_lite.qat.trainable import quantize
     from lingvo_lite.runtime.runner import Runner
     from lingvo_lite.runtime.streams import Stream
 
@@ -44,30 +45,32 @@ __all__ = [
     "training",
 ]
 
-# The module that defines each public function and class. The other names are subpackages.
+# The module that defines each public function and class.
 _HOMES = {
     "Params": "hyperparams",
-    "QDomain": "quant.qdomain",
+    "QDomain": "qat.qdomain",
     "Runner": "runtime.runner",
     "Stream": "runtime.streams",
     "WeightInit": "hyperparams",
     "WeightParams": "hyperparams",
-    "compare": "exporting.comparison",
-    "export": "exporting.export",
-    "generate_c": "codegen.generating",
+    "compare": "compiler.verify.per_layer",
+    "export": "compiler.export",
+    "generate_c": "codegen.generate",
     "load_lingvo_checkpoint": "layers.checkpoint",
-    "load_model": "model_files",
-    "optimize": "quant.rebuilding",
-    "quantize": "quant.trainable",
+    "load_model": "importers.model_files",
+    "optimize": "qat.to_keras",
+    "quantize": "qat.trainable",
     "shrink": "pruning.shrinking",
 }
+# The other names are subpackages, and lie at the top unless they are listed here.
+_SUBPACKAGES = {"caffe": "importers.caffe"}
 
 if not typing.TYPE_CHECKING:  # A type checker that saw this function would accept any name.
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        module = importlib.import_module(f"{__name__}.{(_HOMES | _SUBPACKAGES).get(name, name)}")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]
 
@@ -76,4 +79,4 @@ def __dir__() -> list[str]:
     return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
 
 
-lazy.import_everything_with_keras()
+keras_hook.import_everything_with_keras()

@@ -16,8 +16,8 @@ from typing import Any
 import absl.logging
 from absl.flags import argparse_flags
 
-from lingvo_lite import mistakes, user_code
 from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, output, train
+from lingvo_lite.common import errors, user_code
 
 _COMMANDS = {
     "train": train,
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except Exception as error:
-            problem = _users_problem(mistakes.original(error))
+            problem = _users_problem(errors.original(error))
             if problem is None:
                 output.note(traceback.format_exc() + _INTERNAL_ERROR)
                 return _INTERNAL_ERROR_STATUS
@@ -71,9 +71,9 @@ def main(argv: Sequence[str]) -> int:
 
 def _users_problem(error: BaseException) -> str | None:
     """Returns what the user has to put right, or None if `error` is a bug of ours."""
-    if mistakes.is_refusal(error):
+    if errors.is_refusal(error):
         return str(error)
-    if place := mistakes.place_in_users_code(error):
+    if place := errors.place_in_users_code(error):
         return f"{place}: {type(error).__name__}: {error}"
     if isinstance(error, MemoryError):
         return "There is not enough memory. Use a smaller model, batch or set of samples."

@@ -5,9 +5,9 @@ import os
 
 from lingvo_lite.cli import output
 from lingvo_lite.codegen import emulation
-from lingvo_lite.codegen.cores import GOALS
 from lingvo_lite.codegen.emulation.profiling import profile
-from lingvo_lite.report.tables import facts_table, table
+from lingvo_lite.codegen.targets.cores import GOALS
+from lingvo_lite.common.tables import facts_table, table
 from lingvo_lite.runtime import timing
 from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
 

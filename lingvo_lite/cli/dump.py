@@ -3,8 +3,8 @@
 import argparse
 
 from lingvo_lite.cli import inputs, output, samples
+from lingvo_lite.common.tables import table
 from lingvo_lite.dumps import folder, writing
-from lingvo_lite.report.tables import table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

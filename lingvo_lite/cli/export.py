@@ -9,11 +9,12 @@ import warnings
 from pathlib import Path
 
 import lingvo_lite as ll
-from lingvo_lite import files, model_files, overwriting, run_folder
 from lingvo_lite.cli import inputs, output, samples
+from lingvo_lite.common import files, overwriting, run_folder
+from lingvo_lite.importers import model_files
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.app_metadata.reading import MOST_LABEL_BYTES
-from lingvo_lite.tflite.precisions import PRECISIONS
+from lingvo_lite.tflite.builtins import PRECISIONS
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

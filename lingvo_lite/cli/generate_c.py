@@ -4,8 +4,8 @@ import argparse
 
 import lingvo_lite as ll
 from lingvo_lite.cli import output
-from lingvo_lite.codegen.cores import CORES, GOALS
-from lingvo_lite.report.tables import facts_table
+from lingvo_lite.codegen.targets.cores import CORES, GOALS
+from lingvo_lite.common.tables import facts_table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

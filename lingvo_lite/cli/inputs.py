@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import model_files, overwriting
 from lingvo_lite.cli import samples
+from lingvo_lite.common import overwriting
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import FileReference, Reference
+from lingvo_lite.importers import model_files
 
 if TYPE_CHECKING:
     import keras
@@ -88,7 +89,7 @@ def is_untrained(args: argparse.Namespace, loaded: "keras.Model") -> bool:
     """Whether `loaded` has weights that came from a prototxt's fillers."""
     if args.weights or not is_caffe(args):
         return False
-    from lingvo_lite.caffe.transforms import SUFFIX
+    from lingvo_lite.importers.caffe.transforms import SUFFIX
 
     return any(layer.weights and not layer.name.endswith(SUFFIX) for layer in loaded.layers)
 

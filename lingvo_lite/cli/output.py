@@ -8,10 +8,10 @@ import sys
 
 import rich.console
 
-from lingvo_lite import files, overwriting
+from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.tables import plain_text, printable
 from lingvo_lite.report import page
 from lingvo_lite.report.export import Report
-from lingvo_lite.report.tables import plain_text, printable
 from lingvo_lite.tflite.ports import Port
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite import files, run_folder
+from lingvo_lite.common import files, run_folder
 from lingvo_lite.tflite import app_metadata
 from lingvo_lite.tflite.app_metadata import RAW_PIXELS, Normalization
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -34,7 +34,7 @@ def normalization(args: argparse.Namespace, model: Any) -> tuple[Normalization, 
             pixels = Normalization((image.quant.zero_point,), (1 / image.quant.scale,))
             return pixels, "the input's type"
     else:
-        from lingvo_lite.exporting.normalization import layer_that_scales_pixels
+        from lingvo_lite.compiler.apps.normalization import layer_that_scales_pixels
 
         if layer := layer_that_scales_pixels(getattr(model, "keras_model", model)):
             return RAW_PIXELS, f"layer {layer!r}"

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lingvo_lite import model_files, overwriting
 from lingvo_lite.cli import output, pixels
-from lingvo_lite.reading import csv_table, listing, logs, pictures
+from lingvo_lite.common import overwriting
+from lingvo_lite.data.files import csv_table, listing, pictures, sensor_logs
+from lingvo_lite.importers import model_files
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--columns",
         metavar="FILE",
         help=f"which columns of a CSV file the model takes, with their means and stds (default: "
-        f"{logs.COLUMNS_FILE} beside the model, or else all signals as they are)",
+        f"{sensor_logs.COLUMNS_FILE} beside the model, or else all signals as they are)",
     )
 
 
@@ -65,7 +66,7 @@ def sources(args: argparse.Namespace) -> list[overwriting.Named]:
 
 
 def _columns_file(args: argparse.Namespace) -> Path:
-    return Path(args.columns or Path(args.model).parent / logs.COLUMNS_FILE)
+    return Path(args.columns or Path(args.model).parent / sensor_logs.COLUMNS_FILE)
 
 
 def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndarray] | None:
@@ -96,7 +97,9 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
     most = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // int(np.prod(shape))))
     if images := [file for file in found if file.suffix.lower() in pictures.SUFFIXES]:
         return _pictures(args, _spread(images, most), shape, model)
-    return _windows(args, [file for file in found if file.name != logs.COLUMNS_FILE], shape, most)
+    return _windows(
+        args, [file for file in found if file.name != sensor_logs.COLUMNS_FILE], shape, most
+    )
 
 
 def _spread(items: Sequence[T], most: int) -> list[T]:
@@ -153,7 +156,7 @@ def _windows(
     """Cuts logs into examples: single rows for an input of one axis, and else windows of rows."""
     window, width = (1, shape[0]) if len(shape) == 1 else (shape[0], int(np.prod(shape[1:])))
     record = _columns_file(args)
-    columns = logs.Columns.read(record) if args.columns or record.exists() else None
+    columns = sensor_logs.Columns.read(record) if args.columns or record.exists() else None
     how = (
         f"standardized by '{record}'"
         if columns
@@ -168,8 +171,8 @@ def _windows(
             continue
         if not columns:
             is_plain = not table.has_header and len(table.names) == width
-            names = table.names if is_plain else logs.signals(table)
-            columns = logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
+            names = table.names if is_plain else sensor_logs.signals(table)
+            columns = sensor_logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
         if len(columns.names) != width:
             raise ValueError(
                 f"The model takes {shape}, which is {width} columns, but '{path}' gives "
@@ -177,7 +180,7 @@ def _windows(
             )
         values = (table.numbers(columns.names) - columns.mean) / columns.std
         runs = [is_whole or None for is_whole in ~np.isnan(values).any(1)]
-        starts = logs.window_starts(runs, window, max(1, window // 2))
+        starts = sensor_logs.window_starts(runs, window, max(1, window // 2))
         windows += [values[i : i + window].copy() for i in _spread(starts, most // len(paths))]
     if not (windows and columns):
         raise ValueError(

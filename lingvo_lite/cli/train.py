@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
-from lingvo_lite import files, mistakes, overwriting, run_folder, user_code
 from lingvo_lite.cli import output
+from lingvo_lite.common import errors, files, overwriting, run_folder, user_code
+from lingvo_lite.common.tables import facts_table
 from lingvo_lite.hyperparams import Params, lines, values
 from lingvo_lite.hyperparams.checks import builds
 from lingvo_lite.report.score_sections import HEADINGS, spelled
-from lingvo_lite.report.tables import facts_table
 
 if TYPE_CHECKING:
-    from lingvo_lite.training.delivery import Result
+    from lingvo_lite.training.results import Result
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lingvo_lite.training import callbacks, distribution
+    from lingvo_lite.training.loop import callbacks, distribution
 
     strategy = distribution.choose_strategy(args.devices)
     params = _read(Path(args.experiment))
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path) -> None:
-    from lingvo_lite.training import run_files
+    from lingvo_lite.training.run import run_files
 
     experiment = [("the experiment", args.experiment)]
     plugins = [("a plugin", path) for path in args.plugin]
@@ -137,6 +137,6 @@ def _assign(params: Params, assignment: str) -> None:
             raise ValueError("write it as key=value.")
         params.Set(**{key: values.read_as(text, params.Get(key))})
     except ValueError as error:
-        if mistakes.is_bug(error):
+        if errors.is_bug(error):
             raise
         raise ValueError(f"--set {assignment}: {error}") from None

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import rich.console
 
+from lingvo_lite.common.names import file_stems
+from lingvo_lite.common.tables import facts_table, table
 from lingvo_lite.dumps import folder as folders
 from lingvo_lite.dumps.references import Arrays, Reference
 from lingvo_lite.dumps.writing import first_batch
-from lingvo_lite.report.tables import facts_table, table
 
 TOLERANCE = 1e-4
 _LAST_DECIMAL = 1e-6  # This is the last digit that C's "%f" prints.
@@ -59,7 +60,7 @@ class Check:
         findings, weights = Findings(), self.reference.weights()
         batch = self._batch(findings)
         layers = self.reference.run(batch, {})
-        stems = folders.stems([*self.reference.interface.names, *layers, *weights])
+        stems = file_stems([*self.reference.interface.names, *layers, *weights])
         theirs = self._arrays(weights | layers, stems)
         taken = {
             name: theirs.pop(name) for name in weights if name in theirs and self.takes_weights
@@ -90,7 +91,7 @@ class Check:
     def _batch(self, findings: Findings) -> list[np.ndarray]:
         if self.samples is not None:
             return first_batch(self.reference, self.samples)
-        batch, stems = [], folders.stems(self.reference.interface.names)
+        batch, stems = [], file_stems(self.reference.interface.names)
         for stem, spec in zip(stems.values(), self.reference.inputs, strict=True):
             values = self.folder.read(stem)
             if values is None:

@@ -1,27 +1,16 @@
 """A folder with a file for each tensor, as `.npy` or as text that `numpy.loadtxt` reads."""
 
 import io
-import re
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite import files, model_files
-from lingvo_lite.naming import UniqueNames
+from lingvo_lite.common import files
+from lingvo_lite.importers import model_files
 
 LAYOUTS = ("chw", "hwc")
 FORMATS = ("txt", "npy")
-
-
-def stems(names: Iterable[str]) -> dict[str, str]:
-    """Returns a file name for each name, without a suffix. No two differ only in case."""
-    unique, found = UniqueNames(), {}
-    for name in names:
-        stem = re.sub(r"[^\w.-]|^[.-]", "_", name.replace("/", "."), flags=re.ASCII)[:120]
-        found[name] = stem + unique.claim(stem.lower())[len(stem) :]
-    return found
 
 
 def arranged(x: np.ndarray, layout: str) -> np.ndarray:

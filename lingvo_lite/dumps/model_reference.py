@@ -6,13 +6,13 @@ import keras
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.names import UniqueNames
+from lingvo_lite.compiler.evaluate.in_float import Simulation
+from lingvo_lite.compiler.rewrites.settle_quantization import settle_quantization
+from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.dumps.references import Arrays
-from lingvo_lite.graph import tracing
-from lingvo_lite.graph.ir import Node, Tensor
-from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.rewrites.settle_quantization import settle_quantization
-from lingvo_lite.naming import UniqueNames
-from lingvo_lite.quant.simulation import Simulation
+from lingvo_lite.ir.graph import Node, Tensor
 
 
 class ModelReference:
@@ -21,7 +21,7 @@ class ModelReference:
     def __init__(self, model: keras.Model) -> None:
         self.keras_model = model
         with float32_compute(model):
-            self._graph = tracing.trace(model)
+            self._graph = tracer.trace(model)
         settle_quantization(self._graph)
         self.interface, self.inputs = self._graph.input_interface, self._graph.inputs
         quant_params = {tensor: tensor.quant for tensor in self._graph.tensors() if tensor.quant}

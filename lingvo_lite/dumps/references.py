@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lingvo_lite import files
-from lingvo_lite.interface import Interface
+from lingvo_lite.common import files
+from lingvo_lite.common.nests import Interface
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite import files, overwriting
+from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.names import file_stems
+from lingvo_lite.common.nests import conform
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import Reference
-from lingvo_lite.interface import conform
 
 
 def first_batch(reference: Reference, samples: Any) -> list[np.ndarray]:
@@ -43,7 +44,7 @@ def dump(
     arrays = dict(zip(reference.interface.names, batch, strict=True))
     arrays |= reference.run(batch, {}) | reference.weights()
     contents, written = {}, []
-    for name, stem in folder.stems(arrays).items():
+    for name, stem in file_stems(arrays).items():
         x = folder.arranged(arrays[name], layout)
         if per_filter and name.endswith(".weights") and x.ndim > 1:
             for index, part in enumerate(x):

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeGuard
 
-from lingvo_lite import wording
+from lingvo_lite.common import wording
 from lingvo_lite.hyperparams.params import Configurable
 from lingvo_lite.hyperparams.params import Params as _Params
 

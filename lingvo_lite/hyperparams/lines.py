@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lingvo_lite import mistakes
+from lingvo_lite.common import errors
 from lingvo_lite.hyperparams import keys
 
 MAX_CHARACTERS = 4_000_000
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
         try:
             yield
         except ValueError as error:
-            if mistakes.is_bug(error):
+            if errors.is_bug(error):
                 raise
             kind = keys.UnknownKeyError if isinstance(error, AttributeError) else ValueError
             raise kind(f"line {self.line}, {self.key:.80}: {error}") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lingvo_lite import lazy, wording
+from lingvo_lite.common import keras_hook, wording
 
 _LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
 _STORED_CLASSES = {
@@ -44,7 +44,7 @@ def find(path: str) -> type:
     module, _, name = path.rpartition("/")
     wanted = f"lingvo_lite.layers/{name}" if module in _LINGVO_MODULES else path
     if wanted not in _known():
-        lazy.import_everything()
+        keras_hook.import_everything()
     if wanted not in (known := _known()):
         raise ValueError(
             f"{path!r} is not a registered class. If it is your own layer, import its module "

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lingvo_lite import wording
+from lingvo_lite.common import wording
 from lingvo_lite.hyperparams import keys, registry
 
 Self = TypeVar("Self", bound="Tree")

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lingvo_lite import wording
+from lingvo_lite.common import wording
 from lingvo_lite.hyperparams.params import Params
 
 

@@ -13,7 +13,7 @@ from lingvo_lite.layers.fprop import FPropLayer
 from lingvo_lite.layers.initializers import initializer
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.quantizable import qdomain_of
-from lingvo_lite.layers.wiring import LinkedLayer
+from lingvo_lite.layers.scale_links import LinkedLayer
 
 FORMAT_VERSION = 1
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import keras
 
-from lingvo_lite import wording
-from lingvo_lite.layers.wiring import LinkedLayer
+from lingvo_lite.common import wording
+from lingvo_lite.layers.scale_links import LinkedLayer
 
 _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
 from lingvo_lite.hyperparams.checks import Checked, builds
-from lingvo_lite.tflite.quant_params import QuantParams
+from lingvo_lite.ir.quant_params import QuantParams
 
 Weights = tuple[tf.Tensor, tf.Tensor | None]
 """A kernel, and its bias if there is one."""

@@ -5,7 +5,8 @@ import zlib
 
 import keras
 
-from lingvo_lite import hyperparams, wording
+from lingvo_lite import hyperparams
+from lingvo_lite.common import wording
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.layers.base import define_inherited, inherit, policy_name
 

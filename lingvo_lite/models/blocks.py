@@ -5,10 +5,11 @@ from typing import Any
 import keras
 
 from lingvo_lite import hyperparams, layers
+from lingvo_lite.compiler.placement import float_layers
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.base import define_inherited, inherit
 from lingvo_lite.layers.quantizable import define_qdomain, qdomain_of
-from lingvo_lite.quant import float_layers, trainable
+from lingvo_lite.qat import trainable
 
 
 class Block(Checked):

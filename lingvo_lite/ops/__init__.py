@@ -1,7 +1,8 @@
 """Primitive operations. Each states in one place how it computes, converts and shapes tensors."""
 
+from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.attention import Attention
-from lingvo_lite.ops.base import Op, Shape
 from lingvo_lite.ops.composite import Composite
 from lingvo_lite.ops.elementwise import (
     ACTIVATIONS,
@@ -25,7 +26,6 @@ from lingvo_lite.ops.normalization import Normalize
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, is_masking, mask
 from lingvo_lite.ops.pooling import ArgExtreme, Pool, Reduce, Resize, Upsample
 from lingvo_lite.ops.recurrent import GRU, LSTM, Recurrent, SimpleRNN
-from lingvo_lite.tflite.window import Window
 
 __all__ = [
     "ACTIVATIONS",

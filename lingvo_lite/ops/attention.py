@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ir.op import Op, Shape
 from lingvo_lite.ops.composite import Calculator, Composite, V
 from lingvo_lite.ops.layout import Reshape, Transpose
 

@@ -11,13 +11,13 @@ from typing import Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ops.elementwise import Activation, Binary
 from lingvo_lite.ops.layout import Slice
 from lingvo_lite.ops.linear import Linear
 from lingvo_lite.ops.paddings import LOWEST
 from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.quant_params import QuantParams
 
 V = TypeVar("V")
 LinearT = TypeVar("LinearT", bound=Linear)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ir.op import Op, Shape
 from lingvo_lite.ops.folding import batch_norm_as_affine
 
 

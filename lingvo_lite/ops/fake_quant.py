@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.tflite.quant_params import NARROWEST_RANGE, QuantParams
+from lingvo_lite.ir.quant_params import NARROWEST_RANGE, QuantParams
 
 Value: TypeAlias = tf.Tensor | np.ndarray
 

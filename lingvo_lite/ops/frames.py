@@ -4,7 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ir.op import Op, Shape
 from lingvo_lite.ops.linear import sizes_of
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape, spread_over
+from lingvo_lite.ir.op import Op, Shape, spread_over
+from lingvo_lite.ir.window import Pads
 from lingvo_lite.ops.linear import reshape, sizes_of
-from lingvo_lite.tflite.window import Pads
 
 Bounds = tuple[int | None, int | None, int | None]
 _WHOLE: Bounds = (None, None, None)

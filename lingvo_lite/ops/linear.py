@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape, is_lifting
+from lingvo_lite.ir.op import Op, Shape, is_lifting
+from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.elementwise import activate
 from lingvo_lite.ops.folding import fold_affine
-from lingvo_lite.tflite.window import Window
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

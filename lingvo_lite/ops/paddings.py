@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape
+from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.linear import pad_for, sizes_of
 from lingvo_lite.ops.pooling import Pool
-from lingvo_lite.tflite.window import Window
 
 LOWEST = -3.0e38
 """Stands for minus infinity ahead of a maximum. Quantization ranges leave it out."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from lingvo_lite.ops.base import Op, Shape, is_lifting
+from lingvo_lite.ir.op import Op, Shape, is_lifting
+from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.linear import sizes_of
-from lingvo_lite.tflite.window import Window
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lingvo_lite.ops.base import Shape
+from lingvo_lite.ir.op import Shape
 from lingvo_lite.ops.composite import Calculator, Composite, Step, V
 from lingvo_lite.ops.layout import Reshape
 from lingvo_lite.ops.linear import Dense

@@ -4,13 +4,13 @@ import dataclasses
 
 import keras
 
-from lingvo_lite.codegen import generating
-from lingvo_lite.exporting.holdout import Holdout
-from lingvo_lite.exporting.options import Options
-from lingvo_lite.exporting.pipeline import Pipeline
-from lingvo_lite.graph import tracing
-from lingvo_lite.graph.samples import Samples
-from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.codegen import generate
+from lingvo_lite.compiler.compile import Pipeline
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.streaming.timeline import Timeline
+from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.compiler.verify.holdout import Holdout
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
@@ -52,7 +52,7 @@ class Budget:
             is_count = is_whole(limit, 1) or (isinstance(limit, float) and limit >= 1)
             if not is_count:
                 raise ValueError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
-        generating.require_choices(self.cpu, self.optimize)
+        generate.require_choices(self.cpu, self.optimize)
         self._options()
 
     @property
@@ -88,7 +88,7 @@ class Budget:
     def measure(self, model: keras.Model, samples: Samples) -> Cost:
         """Writes the file as `export` does, but without its checks, and then the C."""
         options, frames = self._options(), self.stream_frames
-        graph = tracing.trace(model, is_streamed=bool(frames))
+        graph = tracer.trace(model, is_streamed=bool(frames))
         pipeline = Pipeline(graph, options, Holdout.of(samples, graph, options).calibrating)
         pipeline.prepare()
         if frames:
@@ -108,7 +108,7 @@ class Budget:
 
 def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
     """Returns the flash and the RAM that it takes to run the C, with its inputs and outputs."""
-    flash_bytes, ram_bytes = generating.footprint(file, cpu, optimize)
+    flash_bytes, ram_bytes = generate.footprint(file, cpu, optimize)
     return flash_bytes, ram_bytes + _port_bytes(file)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph
-from lingvo_lite.graph.samples import Samples
+from lingvo_lite.common import tables
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.ir.graph import Graph
+from lingvo_lite.metrics import grading
 from lingvo_lite.pruning.budget import TITLES, Cost
-from lingvo_lite.report import grading, tables
 
 
 def table(graph: Graph, narrow: Graph, before: Cost, after: Cost) -> str:

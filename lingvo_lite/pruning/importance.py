@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.interface import Batch
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.pruning.ties import Group, mixes_channels
 
 _COVARIANCE_ROWS = 20_000

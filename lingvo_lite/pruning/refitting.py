@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Node, Tensor
-from lingvo_lite.graph.sweep import Sweep
-from lingvo_lite.interface import Batch
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.calibrate.patches import patches
+from lingvo_lite.compiler.evaluate.sweep import Sweep
+from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.pruning.ties import Kept, channels_of, narrowed_op, shared_nodes
-from lingvo_lite.quant.patches import patches
 
 _MOST_ROWS = 24_000
 _MOST_VALUES = 1 << 26

@@ -5,12 +5,12 @@ import math
 
 import keras
 
-from lingvo_lite.graph.ir import Graph
-from lingvo_lite.graph.samples import Samples
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.ir.graph import Graph
 from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.budget import Budget, Cost
 from lingvo_lite.pruning.widths import Planner, Widths
-from lingvo_lite.quant.trainable import float_model
+from lingvo_lite.qat.trainable import float_model
 
 _SAMPLES_FOR_A_TRIAL = 4
 _FEWEST_FITTED = 8

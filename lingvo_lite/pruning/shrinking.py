@@ -4,15 +4,16 @@ import warnings
 
 import keras
 
-from lingvo_lite.graph import masks, rewrites, tracing
-from lingvo_lite.graph.precision import float32_compute
-from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.tracing import masks, tracer
+from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.pruning import changes
 from lingvo_lite.pruning.budget import Budget
 from lingvo_lite.pruning.search import Search
-from lingvo_lite.quant.lost_rules import lost_training_rules
-from lingvo_lite.quant.trainable import float_model
+from lingvo_lite.qat.lost_rules import lost_training_rules
+from lingvo_lite.qat.trainable import float_model
 
 _UNSEEN_SHARE, _MOST_UNSEEN = 0.1, 100
 
@@ -50,12 +51,12 @@ def shrink(
         ValueError: If the budget cannot be met. The message gives the least that can be reached.
     """
     budget = Budget(macs, flash_bytes, ram_bytes, cpu, optimize, stream_frames)
-    tracing.require_model(model)
+    tracer.require_model(model)
     given = gather(samples)
     if not given:
         raise ValueError("`samples` is empty. Give a few hundred real inputs of the model.")
     with float32_compute(model), rounding(False):
-        graph = tracing.trace(model, given[0], for_training=True)
+        graph = tracer.trace(model, given[0], for_training=True)
         for note in lost_training_rules(model, graph):
             warnings.warn(note, stacklevel=3)
         rewrites.apply(graph, [rewrites.cancel_layouts, rewrites.cancel_slices])

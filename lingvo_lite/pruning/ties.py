@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 
 from lingvo_lite import layers, ops
-from lingvo_lite.graph.ir import Graph, Node, Tensor
-from lingvo_lite.graph.opaque import TrainingOnly
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ops.opaque import TrainingOnly
 
 Kept = dict[Tensor, np.ndarray]
 """The indices of the channels that stay, for each tensor that loses some."""

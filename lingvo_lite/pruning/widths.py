@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.graph.ir import Graph, Tensor
+from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.pruning.importance import Ranking
 from lingvo_lite.pruning.ties import Group, channel_count
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lingvo_lite import wording
+from lingvo_lite.common import wording
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.summary import Summary
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import rich.console
 
-from lingvo_lite.report.tables import facts_table, percentage, plain_text, table
+from lingvo_lite.common.tables import facts_table, percentage, plain_text, table
 
 
 @dataclasses.dataclass(frozen=True)

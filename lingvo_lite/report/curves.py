@@ -5,9 +5,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lingvo_lite.common.tables import table
 from lingvo_lite.report import page
 from lingvo_lite.report.sections import Section
-from lingvo_lite.report.tables import table
 
 History = Mapping[str, Sequence[float]]
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import rich.table
 
-from lingvo_lite import wording
-from lingvo_lite.naming import unexpanded
+from lingvo_lite.common import wording
+from lingvo_lite.common.names import unexpanded
+from lingvo_lite.common.tables import facts_table, plain_text
+from lingvo_lite.metrics.detections import Matches
+from lingvo_lite.metrics.grading import Grade
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
-from lingvo_lite.report.detections import Matches
-from lingvo_lite.report.grading import Grade
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
 from lingvo_lite.report.sections import Section
-from lingvo_lite.report.tables import facts_table, plain_text
 from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.ports import Port

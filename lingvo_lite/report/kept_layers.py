@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from lingvo_lite.naming import whole_layer
+from lingvo_lite.common.names import whole_layer
 from lingvo_lite.tflite.summary import Summary
 
 _MOST_ROWS = 12

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from lingvo_lite.report import tables
+from lingvo_lite.common import tables
 from lingvo_lite.report.sections import Section
 from lingvo_lite.sound.trial import SNR_DB, Trial
 

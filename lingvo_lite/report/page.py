@@ -10,9 +10,9 @@ from typing import Any
 
 import rich.table
 
+from lingvo_lite.common.tables import percentage
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.sections import Section
-from lingvo_lite.report.tables import percentage
 from lingvo_lite.tflite.summary import Summary
 
 _STYLE = """<style>

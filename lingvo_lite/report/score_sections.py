@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import rich.table
 
-from lingvo_lite.report.scores import Scores
+from lingvo_lite.common.tables import facts_table, table
+from lingvo_lite.metrics.scores import Scores
 from lingvo_lite.report.sections import Section
-from lingvo_lite.report.tables import facts_table, table
 
 HEADINGS = {
     "accuracy": "Accuracy", "exact_match": "Exact match", "macro_f1": "Macro F1",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingvo_lite.interface import Batch
+from lingvo_lite.common.nests import Batch
 
 
 def are_independent(run: Callable[[Batch], Batch], batch: Batch, outputs: Batch) -> bool:

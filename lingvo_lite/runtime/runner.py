@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lingvo_lite import files
+from lingvo_lite.common import files
+from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.interface import Batch, Interface, conform
 from lingvo_lite.runtime import independence, isolated, litert, micro, worker
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile

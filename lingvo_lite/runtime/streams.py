@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite import files
-from lingvo_lite.interface import Batch, Interface, conform
+from lingvo_lite.common import files
+from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.runtime import worker
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port

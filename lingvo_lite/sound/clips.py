@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from lingvo_lite.reading.spool import Spool
+from lingvo_lite.data.files.spool import Spool
 from lingvo_lite.sound.features import from_pcm
 
 _SAMPLE_BYTES = 2

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lingvo_lite.data.folders.class_names import SILENCE, UNKNOWN
 from lingvo_lite.sound.clips import Clip
-
-NOISE, SILENCE, UNKNOWN = "_background_noise_", "_silence_", "_unknown_"
 
 
 class Example(NamedTuple):

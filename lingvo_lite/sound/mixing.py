@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from lingvo_lite.data.folders.class_names import SILENCE, UNKNOWN
 from lingvo_lite.sound.clips import Clip, amplitude, at_level
-from lingvo_lite.sound.corpus import SILENCE, UNKNOWN, Corpus, Example
+from lingvo_lite.sound.corpus import Corpus, Example
 from lingvo_lite.sound.features import from_pcm, to_pcm
 
 # The shares of a word that a clip holds. A keyword is never shown between these two, where

@@ -5,6 +5,9 @@ An op without a row can still come from the converter, and then stays in float.
 
 from lingvo_lite.tflite.rules import Builtin, PortLimit, Scaling, Weights
 
+PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
+"""Those that a file can be written in."""
+
 NONE, FREE, SAME, FIXED, BELOW_ONE = Scaling
 FLOAT = ("float32",)
 TO_INT8 = ("float32", "int8")

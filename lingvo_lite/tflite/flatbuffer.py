@@ -10,13 +10,13 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite import files
-from lingvo_lite.interface import Shape
-from lingvo_lite.naming import UniqueNames
+from lingvo_lite.common import files
+from lingvo_lite.common.names import UniqueNames
+from lingvo_lite.common.nests import Shape
+from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite import enums, own_metadata, validation
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
-from lingvo_lite.tflite.quant_params import QuantParams
 
 METADATA_NAME = b"lingvo_lite"
 RELEASE_NAME = b"min_runtime_version"
@@ -29,6 +29,12 @@ _CONTROL_OPTIONS = {
 def items(vector: Any) -> list[Any]:
     """Returns a flatbuffer vector, which may be an array or absent, as a list."""
     return [] if vector is None else vector.tolist() if hasattr(vector, "tolist") else list(vector)
+
+
+def pack_int4(values: np.ndarray) -> np.ndarray:
+    """Returns bytes that hold two values each, the first in the low half."""
+    halves = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.int8) & 15
+    return np.asarray(halves[::2] | halves[1::2] << 4, np.int8)
 
 
 def _unpack(content: bytes) -> Any:

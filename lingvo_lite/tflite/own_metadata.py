@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from lingvo_lite.common.nests import Shape, leaves
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.interface import Shape, leaves
 
 FORMAT_VERSION = 1
 _MOST_LEVELS = 64

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingvo_lite.interface import Shape
+from lingvo_lite.common.nests import Shape
+from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
-from lingvo_lite.tflite.quant_params import QuantParams
 
 
 class Port(NamedTuple):

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lingvo_lite.tflite.quant_params import QuantParams
+from lingvo_lite.ir.quant_params import QuantParams
 
 Version = tuple[int, str]
 """An op's version, and the first TFLite release that runs it."""

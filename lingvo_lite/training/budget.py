@@ -9,8 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from lingvo_lite import files, hyperparams, mistakes
-from lingvo_lite.codegen.cores import CORES, GOALS
+from lingvo_lite import hyperparams
+from lingvo_lite.codegen.targets.cores import CORES, GOALS
+from lingvo_lite.common import errors, files
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.pruning.budget import footprint
 from lingvo_lite.pruning.shrinking import shrink
@@ -125,7 +126,7 @@ class Budget(Checked):
                         (shrink(model, iter(samples), optimize=goal, **options), table)
                     )
             except ValueError as refusal:
-                if not mistakes.is_refusal(refusal):
+                if not errors.is_refusal(refusal):
                     raise
                 refusals.append(refusal)
         if not candidates:

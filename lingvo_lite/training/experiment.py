@@ -7,21 +7,24 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import files, hyperparams
-from lingvo_lite.exporting.options import Options
+from lingvo_lite import hyperparams
+from lingvo_lite.common import files
+from lingvo_lite.compiler.placement import float_layers
+from lingvo_lite.compiler.recipe import Options
 from lingvo_lite.hyperparams.checks import Checked, builds
-from lingvo_lite.quant import float_layers
-from lingvo_lite.quant.qdomain import QDomain
+from lingvo_lite.qat.qdomain import QDomain
 from lingvo_lite.runtime import micro
-from lingvo_lite.training import callbacks, distribution, networks, phases, run_files
+from lingvo_lite.training import networks, phases
 from lingvo_lite.training.budget import Budget, tightened
-from lingvo_lite.training.data import Data
-from lingvo_lite.training.delivery import Delivery, Result
-from lingvo_lite.training.listening import limits_of_the_model
-from lingvo_lite.training.progress import Progress
+from lingvo_lite.training.loop import callbacks, distribution
+from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.trainer import Phase, Trainer
 from lingvo_lite.training.rehearsal import rehearse
-from lingvo_lite.training.tasks import task_of
-from lingvo_lite.training.trainer import Phase, Trainer
+from lingvo_lite.training.results import Delivery, Result
+from lingvo_lite.training.run import run_files
+from lingvo_lite.training.sources.data import Data
+from lingvo_lite.training.tasks.keywords import limits_of_the_model
+from lingvo_lite.training.tasks.tasks import task_of
 
 _SAMPLES = 512
 _ATTEMPTS_TO_FIT = 3

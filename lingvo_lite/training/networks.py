@@ -6,11 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite import hyperparams, ops, user_code
-from lingvo_lite.graph import tracing
+from lingvo_lite import hyperparams, ops
+from lingvo_lite.common import user_code
+from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.hyperparams.checks import Fail, builds
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.training.splits import Splits
+from lingvo_lite.training.sources.splits import Splits
 
 _EXAMPLES_TO_TRY = 8
 # After any of these TensorFlow ops, probabilities are still probabilities.
@@ -94,5 +95,5 @@ def _last_op(network: keras.Model, examples: np.ndarray) -> str:
 
 
 def _last_activation(network: keras.Model, example: Any) -> str:
-    op = tracing.trace(network, example).outputs[0].op
+    op = tracer.trace(network, example).outputs[0].op
     return str(op.name if isinstance(op, ops.Activation) else getattr(op, "activation", "NONE"))

@@ -6,11 +6,11 @@ import keras
 import tensorflow as tf
 
 from lingvo_lite import hyperparams
-from lingvo_lite.quant import trainable
-from lingvo_lite.training import distribution
+from lingvo_lite.qat import trainable
 from lingvo_lite.training.budget import Budget
-from lingvo_lite.training.distillation import Teacher
-from lingvo_lite.training.trainer import Phase
+from lingvo_lite.training.loop import distribution
+from lingvo_lite.training.loop.distillation import Teacher
+from lingvo_lite.training.loop.trainer import Phase
 
 
 def after_float(

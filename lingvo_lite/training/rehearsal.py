@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import keras
 
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.training.batch_norms import BatchNorms
-from lingvo_lite.training.delivery import Delivery
-from lingvo_lite.training.trainer import Phase
+from lingvo_lite.training.loop.batch_norms import BatchNorms
+from lingvo_lite.training.loop.trainer import Phase
+from lingvo_lite.training.results import Delivery
 
 _EXAMPLES = 32
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.exporting.pipeline import Pipeline
-from lingvo_lite.graph import writing
-from lingvo_lite.report.detections import match
+from lingvo_lite.compiler import to_builtins
+from lingvo_lite.compiler.compile import Pipeline
+from lingvo_lite.metrics.detections import match
 from tests.caffe.cases import Case, layer, net, nhwc
 from tests.helpers import RECORDINGS, ROOT, assert_close
 
@@ -146,7 +146,7 @@ def test_a_corrupted_file_is_refused(fault, usual, path, monkeypatch):
 
 
 def test_the_decoding_is_checked_even_if_nothing_is_detected(tmp_path, path, monkeypatch):
-    model, write = Detector("nothing_found", tmp_path).load(), writing.write
+    model, write = Detector("nothing_found", tmp_path).load(), to_builtins.write
 
     def faulty(graph, *others):
         written = write(graph, *others)
@@ -154,7 +154,7 @@ def test_the_decoding_is_checked_even_if_nothing_is_detected(tmp_path, path, mon
             return written
         return written._replace(content=replaced(written.content, 0.45, 0.01))
 
-    monkeypatch.setattr(writing, "write", faulty)
+    monkeypatch.setattr(to_builtins, "write", faulty)
     with pytest.raises(ValueError, match="'found' is wrong on LiteRT"):
         ll.export(model, path)
 

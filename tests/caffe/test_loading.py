@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.caffe.converters import CONVERTERS
+from lingvo_lite.importers.caffe.converters import CONVERTERS
 from tests.caffe.cases import Case, layer, names, net
 from tests.helpers import assert_close, assert_exports, noise
 

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import pytest
 
-from lingvo_lite import files
-from lingvo_lite.caffe.call import Call
+from lingvo_lite.common import files
 from lingvo_lite.hyperparams import values
+from lingvo_lite.importers.caffe.call import Call
 from lingvo_lite.runtime import timing
 from tests.helpers import ROOT
 

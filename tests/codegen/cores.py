@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lingvo_lite.codegen import emulation
-from lingvo_lite.codegen.cores import CORES
-from lingvo_lite.codegen.generating import write_c
+from lingvo_lite.codegen.generate import write_c
+from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.runtime.runner import LoadedFile
 
 STRICT = ("-O2", "-std=c99", "-Wall", "-Wextra", "-Werror")

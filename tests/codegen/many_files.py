@@ -5,8 +5,8 @@ import subprocess
 
 import numpy as np
 
-from lingvo_lite import c_text
-from lingvo_lite.codegen.generating import write_c
+from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.generate import write_c
 from lingvo_lite.runtime.runner import LoadedFile
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]

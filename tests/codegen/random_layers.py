@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingvo_lite.tflite.builder import FileBuilder, make_options
-from lingvo_lite.tflite.quant_params import QuantParams
-from lingvo_lite.tflite.window import Window
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
+from lingvo_lite.tflite.write import FileBuilder, make_options
 
 KINDS = ("conv", "pointwise", "depthwise", "dense", "add", "pool", "global_pool", "look_up")
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.codegen import layers
-from lingvo_lite.codegen.channels import Channels
-from lingvo_lite.codegen.cores import CORES, choose_kernel
-from lingvo_lite.codegen.dsp.convolution import Convolve
-from lingvo_lite.tflite.quant_params import QuantParams
-from lingvo_lite.tflite.window import Window
+from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.channels import Channels
+from lingvo_lite.codegen.targets.arm_dsp.convolution import Convolve
+from lingvo_lite.codegen.targets.cores import CORES, choose_kernel
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
 from tests.codegen.cores import STRICT, assert_equals_micro, needs_tools
 from tests.codegen.random_layers import RandomFile
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from lingvo_lite.codegen import cores, tasks
-from lingvo_lite.codegen.dsp import (
+from lingvo_lite.codegen.lower import recognize
+from lingvo_lite.codegen.targets import cores
+from lingvo_lite.codegen.targets.arm_dsp import (
     addition,
     depthwise,
     depthwise_sliding,
@@ -11,8 +12,8 @@ from lingvo_lite.codegen.dsp import (
     pooling,
     scaling,
 )
+from lingvo_lite.ir.window import Window
 from lingvo_lite.runtime.runner import LoadedFile
-from lingvo_lite.tflite.window import Window
 from tests.codegen.cores import assert_equals_micro, needs_tools
 from tests.codegen.random_layers import RandomFile, sliding
 
@@ -72,7 +73,7 @@ class FixedWidthFile(RandomFile):
 def chosen_families(content):
     families = cores.CORES["cortex-m4"].families
     file = LoadedFile(content, "the file", runtime="micro").file
-    layers = [task.layer for task in tasks.list_tasks(file)]
+    layers = [task.layer for task in recognize.list_tasks(file)]
     return {type(cores.choose_kernel(layer, families, False)) for layer in layers}
 
 

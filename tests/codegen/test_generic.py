@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.tflite.builder import FileBuilder, make_options
+from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.quant_params import QuantParams
+from lingvo_lite.tflite.write import FileBuilder, make_options
 from tests.codegen.many_files import WARNINGS, differences_from_micro, generate_all
 
 BLOCKS = [2, 3], [[1, 0], [4, 1]]

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.codegen import helium
-from lingvo_lite.codegen.cores import CORES, choose_kernel
-from lingvo_lite.codegen.tasks import list_tasks
+from lingvo_lite.codegen.lower.recognize import list_tasks
+from lingvo_lite.codegen.targets import arm_helium
+from lingvo_lite.codegen.targets.cores import CORES, choose_kernel
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.quant_params import QuantParams
-from lingvo_lite.tflite.window import Window
 from tests.codegen import random_layers
 from tests.codegen.cores import STRICT, assert_equals_micro, needs_tools
 
@@ -28,7 +28,7 @@ def test_every_family_is_chosen_and_no_layer_is_left_to_others():
         file = ModelFile(random_layers.separate_layers(kind, 7, 20), "the file")
         layers = [task.layer for task in list_tasks(file) if task.layer]
         chosen |= {type(choose_kernel(layer, CORES[CPU].families, False)) for layer in layers}
-    assert chosen == set(helium.FAMILIES)
+    assert chosen == set(arm_helium.FAMILIES)
 
 
 @needs_tools

@@ -9,12 +9,12 @@ import pytest
 import tensorflow as tf
 
 import lingvo_lite as ll
-from lingvo_lite import c_text
-from lingvo_lite.codegen import schedule
-from lingvo_lite.codegen.generating import footprint
+from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.generate import footprint
+from lingvo_lite.codegen.plan import schedule
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.quant_params import QuantParams
-from lingvo_lite.tflite.window import Window
 from tests.codegen import random_layers
 from tests.codegen.cores import assert_equals_micro, needs_tools
 

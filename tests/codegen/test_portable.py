@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.codegen.portable import weights
-from lingvo_lite.tflite.quant_params import QuantParams
-from lingvo_lite.tflite.window import Window
+from lingvo_lite.codegen.targets.portable import weights
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
 from tests.codegen import random_layers
 from tests.codegen.cores import assert_equals_micro, needs_tools
 

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite import files
+from lingvo_lite.common import files
 from tests.helpers import ROOT, chain
 
 KEYWORDS = ROOT / "tests/released/format_1_additions/keywords.tflite"

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.exporting.four_bits import worth_keeping
+from lingvo_lite.compiler.calibrate.int4 import worth_keeping
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.exporting.test_micro_ports import port_faults

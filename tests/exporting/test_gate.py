@@ -5,7 +5,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.graph import writing
+from lingvo_lite.compiler import to_builtins
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import chain, noise
 
@@ -45,8 +45,8 @@ def export_corrupted(monkeypatch, path):
             corrupt(file := ModelFile(written.content))
             return written._replace(content=file.to_bytes())
 
-        real_write = writing.write
-        monkeypatch.setattr(writing, "write", write)
+        real_write = to_builtins.write
+        monkeypatch.setattr(to_builtins, "write", write)
         names = ("first", "middle", "last")
         model = chain(X.shape[1:], *(layers.Conv2D(12, 2, name=name) for name in names))
         with pytest.raises(ValueError) as refusal:

@@ -7,7 +7,7 @@ from keras import layers as L
 
 import lingvo_lite as ll
 from lingvo_lite.cli import main
-from lingvo_lite.exporting import mixed_precision
+from lingvo_lite.compiler.calibrate import mixed_precision
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 from tests.helpers import chain, noise, randomized, snr_db

@@ -6,7 +6,7 @@ import pytest
 from keras import layers, ops
 
 import lingvo_lite as ll
-from lingvo_lite.exporting.verdict import RUINED_DB, agreement_db
+from lingvo_lite.compiler.verify.limits import RUINED_DB, agreement_db
 from tests.helpers import chain, noise, snr_db
 
 X, FRESH = noise(256, 8), noise(256, 8, seed=1)

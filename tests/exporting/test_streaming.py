@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.graph.timeline import Timeline
+from lingvo_lite.compiler.streaming.timeline import Timeline
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import assert_close, assert_exports, chain, make, noise, randomized, snr_db
 

@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.graph import rewrites
-from lingvo_lite.graph.ir import Graph, Tensor
-from lingvo_lite.graph.timeline import Timeline
-from lingvo_lite.interface import Interface
+from lingvo_lite.common.nests import Interface
+from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler.streaming.timeline import Timeline
+from lingvo_lite.ir.graph import Graph, Tensor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

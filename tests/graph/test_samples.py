@@ -8,9 +8,10 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from lingvo_lite.graph import gathering, tracing
-from lingvo_lite.graph.sample_checks import sample_warnings
-from lingvo_lite.graph.samples import Samples, gather
+from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
+from lingvo_lite.compiler.evaluate import sampling
+from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.tracing import tracer
 from tests.helpers import chain, noise
 
 SORTED = np.arange(20_000)[:, None]
@@ -46,13 +47,13 @@ def test_short_data_is_kept_whole_with_its_nesting():
 
 
 def test_endless_data_is_read_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(gathering, "_MOST_BATCHES", 500)
+    monkeypatch.setattr(sampling, "_MOST_BATCHES", 500)
     drawn = np.concatenate(gather(np.full((8, 1), index) for index in itertools.count()))
     assert (len(drawn), drawn.min(), drawn.max() // 5) == (1024, 0, 99)
 
 
 def notes(model, x):
-    graph = tracing.trace(model)
+    graph = tracer.trace(model)
     return " ".join(sample_warnings(model, graph, Samples([x], graph), insists=True))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.keras2 import activations, functions, graph_ops, layers
+from lingvo_lite.importers.keras2 import activations, functions, graph_ops, layers
 from tests.helpers import ROOT, assert_close, noise, snr_db
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lingvo_lite import ops
-from lingvo_lite.graph import op_schema
-from lingvo_lite.graph.op_layer import OpLayer
-from lingvo_lite.graph.op_schema import STORED_OPS, StoredOp
+from lingvo_lite.layers.rebuilt import op_schema
+from lingvo_lite.layers.rebuilt.op_layer import OpLayer
+from lingvo_lite.layers.rebuilt.op_schema import STORED_OPS, StoredOp
 from tests.helpers import ROOT, assert_close, noise
 
 SCALE = {"op": "ChannelScale", "kernel": {"array": [3]}, "bias": {"array": [3]}}

@@ -7,10 +7,10 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.graph import tracing
+from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.widths import Planner, next_width
-from lingvo_lite.quant.trainable import float_model
+from lingvo_lite.qat.trainable import float_model
 from tests.graph.random_models import random_model
 from tests.helpers import assert_close, chain, inputs_for, noise, randomized, snr_db
 
@@ -153,7 +153,7 @@ def test_a_caffe_model_shrinks(path, tmp_path):
 @pytest.mark.parametrize("seed", range(12))
 def test_removing_channels_equals_not_reading_them(seed):
     model, rng = random_model(seed), np.random.default_rng(seed)
-    graph = tracing.trace(model, for_training=True)
+    graph = tracer.trace(model, for_training=True)
     groups = ties.find_groups(graph)
     kept = ties.kept_channels(groups, [rng.permutation(g.width)[: g.width // 2] for g in groups])
     small = float_model(refitting.narrowed(graph, kept))
@@ -166,7 +166,7 @@ def test_removing_channels_equals_not_reading_them(seed):
 
 def test_losing_any_whole_layer_of_a_chain_does_the_same_damage():
     stack = [layers.Dense(n, use_bias=False, kernel_initializer="ones") for n in (32, 4, 1)]
-    graph = tracing.trace(chain((3,), *stack), for_training=True)
+    graph = tracer.trace(chain((3,), *stack), for_training=True)
     wide, narrow = importance.rank_channels(graph, ties.find_groups(graph), [[noise(64, 3)]])
     assert wide.damage[0] == pytest.approx(narrow.damage[0], 1e-3)
 
@@ -181,7 +181,7 @@ def test_widths_fill_the_kernels_vectors(resource, fourth):
 
 def test_among_equal_channels_a_limit_on_macs_frees_a_whole_tile_first():
     image = keras.Input(X.shape[1:])
-    graph = tracing.trace(keras.Model(image, [conv(16)(conv(n)(image)) for n in (32, 24)]))
+    graph = tracer.trace(keras.Model(image, [conv(16)(conv(n)(image)) for n in (32, 24)]))
     groups = ties.find_groups(graph)
     rankings = [SimpleNamespace(damage=np.arange(group.width, -1, -1)) for group in groups]
     shapes = {tensor: value.shape for tensor, value in graph.values([X[:1]]).items()}

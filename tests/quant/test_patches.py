@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.quant.patches import patches
+from lingvo_lite.compiler.calibrate.patches import patches
 
 WINDOWS = [
     None,

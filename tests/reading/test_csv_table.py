@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.reading import csv_table, logs
+from lingvo_lite.data.files import csv_table, sensor_logs
 
 CLEAN = "time,x,y\n0,1.5,-2\n1,2.5,-3\n2,3.5,-4\n"
 VALUES = [[1.5, -2], [2.5, -3], [3.5, -4]]
@@ -32,7 +32,7 @@ SAVED = {
 def signals(tmp_path, content):
     (tmp_path / "log.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     table = csv_table.read(tmp_path / "log.csv")
-    return table.numbers(logs.signals(table))
+    return table.numbers(sensor_logs.signals(table))
 
 
 @pytest.mark.parametrize("form", SAVED)

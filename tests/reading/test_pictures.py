@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lingvo_lite.reading import pictures
-from lingvo_lite.reading.listing import UnreadableError
+from lingvo_lite.data.files import pictures
+from lingvo_lite.data.files.listing import UnreadableError
 
 # Six patches of colour, so that every turn and mirror image differs.
 PATCHES = np.uint8([[[250, 0, 0], [0, 250, 0], [0, 0, 250]], [[0] * 3, [250] * 3, [250, 250, 0]]])

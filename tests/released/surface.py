@@ -6,9 +6,9 @@ import re
 
 import lingvo_lite as ll
 from lingvo_lite import cli
-from lingvo_lite.caffe.plugins import CustomLayer
-from lingvo_lite.codegen.generating import Generated
+from lingvo_lite.codegen.generate import Generated
 from lingvo_lite.hyperparams import values
+from lingvo_lite.importers.caffe.plugins import CustomLayer
 from lingvo_lite.report.comparison import Comparison, LayerError
 from lingvo_lite.report.export import Report
 from lingvo_lite.training.experiment import Result

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.report.grading import grade
+from lingvo_lite.metrics.grading import grade
 
 
 def normal(*shape, seed=0):

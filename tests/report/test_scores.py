@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from lingvo_lite.report import page, score_sections, scores
-from lingvo_lite.report.tables import plain_text
+from lingvo_lite.common.tables import plain_text
+from lingvo_lite.metrics import scores
+from lingvo_lite.report import page, score_sections
 
 NAMES = ["[bold]cat", "<b>&dog", r"$\frac$", "猫"]
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from lingvo_lite.exporting.export import export_with
-from lingvo_lite.exporting.options import Options
+from lingvo_lite.compiler.export import export_with
+from lingvo_lite.compiler.recipe import Options
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.sound.detector import Detector
 from lingvo_lite.sound.features import SILENT, LogMel

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.reading import sounds
-from lingvo_lite.reading.listing import UnreadableError
+from lingvo_lite.data.files import sounds
+from lingvo_lite.data.files.listing import UnreadableError
 from tests.sound.words import RATE, glide, hiss, write
 
 

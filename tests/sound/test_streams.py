@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.reading.spool import Spool
+from lingvo_lite.data.files.spool import Spool
 from lingvo_lite.sound import trial
 from lingvo_lite.sound.clips import Clip
 from lingvo_lite.sound.corpus import Corpus, Example

@@ -8,11 +8,13 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.exporting import backend
-from lingvo_lite.exporting.options import Options
-from lingvo_lite.exporting.probe import Probe
-from lingvo_lite.graph import tracing, writing
-from lingvo_lite.quant import calibration, placement
+from lingvo_lite.compiler import to_builtins
+from lingvo_lite.compiler.calibrate import ranges
+from lingvo_lite.compiler.calibrate.trial_file import Probe
+from lingvo_lite.compiler.legalize import stage
+from lingvo_lite.compiler.placement import scale_groups
+from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.tracing import tracer
 from tests.helpers import chain, make, noise
 
 SHAPE = (4, 6, 4)
@@ -138,7 +140,7 @@ def model_with(builtin):
 def traced(builtin):
     """Returns an input, the model's result for it, and the model's graph."""
     model, x = model_with(builtin), noise(1, *SHAPE)
-    return x, np.asarray(model(x)), tracing.trace(model)
+    return x, np.asarray(model(x)), tracer.trace(model)
 
 
 @functools.cache
@@ -146,12 +148,12 @@ def exported(builtin, dtype, target):
     """Returns the compiled graph, and the file that is written from it."""
     x, _, original = traced(builtin)
     options, (graph, _) = Options(PRECISIONS[dtype], target=target), original.copy()
-    backend.open_up(graph, options)
+    stage.open_up(graph, options)
     if options.bits:
         tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-        found = calibration.observe(Probe(graph, tensors, Options("float32")).values([[x]]))
-        groups = placement.place(graph, options.bits)
-        for tensor, quant in calibration.choose_params(groups, found, options.bits).items():
+        found = ranges.observe(Probe(graph, tensors, Options("float32")).values([[x]]))
+        groups = scale_groups.place(graph, options.bits)
+        for tensor, quant in ranges.choose_params(groups, found, options.bits).items():
             tensor.quant = quant
-    backend.compile_graph(graph, options)
-    return graph, writing.write(graph)
+    stage.compile_graph(graph, options)
+    return graph, to_builtins.write(graph)

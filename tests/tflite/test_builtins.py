@@ -6,8 +6,8 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.codegen import source
-from lingvo_lite.exporting.gate import Gate
+from lingvo_lite.codegen.emit import source
+from lingvo_lite.compiler.verify.per_op import Gate
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile

@@ -5,7 +5,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite import mistakes
+from lingvo_lite.common import errors
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
 from lingvo_lite.tflite.summary import Summary
 from tests.helpers import ROOT, chain, noise
@@ -116,6 +116,6 @@ def test_random_damage_is_read_or_refused(exported, is_streaming):
             for tensor in range(len(file.main.tensors)):
                 file.quant(tensor), file.open_shape(tensor), file.byte_size(tensor)
         except ValueError as error:
-            assert mistakes.is_refusal(error), seed
+            assert errors.is_refusal(error), seed
             refused += 1
     assert 40 < refused < 160

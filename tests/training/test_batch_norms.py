@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.training.batch_norms import BatchNorms
+from lingvo_lite.training.loop.batch_norms import BatchNorms
 from tests.helpers import assert_close, chain, make, noise
 
 X = noise(64, 3) * np.float32([5, 1, 0.01]) + np.float32([100, 0, -1])

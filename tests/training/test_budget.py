@@ -8,8 +8,8 @@ import pytest
 
 import lingvo_lite as ll
 from lingvo_lite.training import budget
-from lingvo_lite.training.distillation import Learner, Teacher
-from lingvo_lite.training.tasks import OneClass
+from lingvo_lite.training.loop.distillation import Learner, Teacher
+from lingvo_lite.training.tasks.tasks import OneClass
 from tests.helpers import assert_close, chain, noise
 
 

@@ -8,10 +8,10 @@ import pytest
 from keras import callbacks
 
 import lingvo_lite as ll
-from lingvo_lite.training import class_weights
-from lingvo_lite.training.monitor import Monitor
-from lingvo_lite.training.progress import Progress
-from lingvo_lite.training.splits import Splits
+from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.monitor import Monitor
+from lingvo_lite.training.sources.splits import Splits
+from lingvo_lite.training.tasks import class_weights
 from tests.helpers import assert_close, chain, noise
 
 X = noise(60, 4)

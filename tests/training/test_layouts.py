@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import lingvo_lite as ll
-from lingvo_lite.training import layout, store
+from lingvo_lite.data.folders import layout
+from lingvo_lite.training.sources import store
 
 COMPOSED, DECOMPOSED = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
 

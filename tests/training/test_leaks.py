@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import lingvo_lite as ll
-from lingvo_lite.training import subjects
+from lingvo_lite.data.folders import subjects
 from tests.helpers import noise
 from tests.sound import words
 

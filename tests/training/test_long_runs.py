@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite import user_code
-from lingvo_lite.training.progress import Progress
+from lingvo_lite.common import user_code
+from lingvo_lite.training.loop.checkpoint import Progress
 from tests.helpers import assert_close, noise
 
 

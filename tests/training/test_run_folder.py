@@ -13,8 +13,8 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite import run_folder
-from lingvo_lite.training import run_files
+from lingvo_lite.common import run_folder
+from lingvo_lite.training.run import run_files
 from tests.helpers import chain, noise
 
 X, Y = noise(60, 6, 2), np.array(["cat", "dog"] * 30)

@@ -10,7 +10,7 @@ import pytest
 import lingvo_lite as ll
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.training import listening
+from lingvo_lite.training.tasks import keywords
 from tests.sound.words import GLIDES, RATE, fill, glide, hiss, write
 
 
@@ -114,9 +114,9 @@ def experiment(folder):
 
 
 def test_a_run_ends_with_c_that_hears(command, tmp_path, monkeypatch):
-    judged, choose = [], listening.best_threshold
+    judged, choose = [], keywords.best_threshold
     monkeypatch.setattr(
-        listening, "best_threshold", lambda *given: judged.append(given[0]) or choose(*given)
+        keywords, "best_threshold", lambda *given: judged.append(given[0]) or choose(*given)
     )
     (tmp_path / "mine.txt").write_text(experiment(tmp_path).ToText())
     result = json.loads(command("train", tmp_path / "mine.txt", "-o", tmp_path, "--json"))
@@ -141,7 +141,7 @@ def test_a_run_ends_with_c_that_hears(command, tmp_path, monkeypatch):
 def test_listening_takes_its_share_of_a_budget_before_training(tmp_path):
     p = experiment(tmp_path).Set(**{"budget.ram_bytes": 2000, "budget.macs": 50})
     splits = p.data.Instantiate().load()
-    limits = listening.limits_of_the_model(p.budget.Instantiate(), splits, 2)
+    limits = keywords.limits_of_the_model(p.budget.Instantiate(), splits, 2)
     # A frame of samples alone takes 512 bytes.
     assert limits["macs"] == 50 and 1000 < limits["ram_bytes"] < 2000 - 512
     with pytest.raises(ValueError, match="ram_bytes=500 leaves nothing for the model"):

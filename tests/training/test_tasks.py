@@ -9,8 +9,8 @@ import tensorflow as tf
 from sklearn import metrics
 
 import lingvo_lite as ll
-from lingvo_lite.training import tasks
-from lingvo_lite.training.distillation import Teacher
+from lingvo_lite.training.loop.distillation import Teacher
+from lingvo_lite.training.tasks import tasks
 from tests.helpers import assert_close, chain, noise
 
 X = noise(300, 4)

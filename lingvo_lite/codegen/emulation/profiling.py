@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite import files
-from lingvo_lite.codegen import cores
 from lingvo_lite.codegen.emulation import running
-from lingvo_lite.codegen.generating import write_c
+from lingvo_lite.codegen.generate import write_c
+from lingvo_lite.codegen.targets import cores
+from lingvo_lite.common import files
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.ports import Port
 

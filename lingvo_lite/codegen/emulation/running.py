@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingvo_lite.codegen.emulation.boards import CORES
-from lingvo_lite.interface import Batch
+from lingvo_lite.common.nests import Batch
 
 _GCC, _QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
 _PACKAGES = "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"

@@ -1,0 +1,306 @@
+"""Puts the source file together: kernels, constants, the arena, and a call for each op."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.emit.header import Header
+from lingvo_lite.codegen.emit.program import (
+    EMITTERS,
+    IN_PLACE,
+    Emitter,
+    Program,
+    braced,
+    prefix_of,
+    wrapped,
+)
+from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.emit.stages import call_fields, write_stage
+from lingvo_lite.codegen.keywords import listen
+from lingvo_lite.codegen.lower import variables
+from lingvo_lite.codegen.lower.constant_channels import narrow
+from lingvo_lite.codegen.lower.recognize import list_tasks
+from lingvo_lite.codegen.plan.fusion import fuse
+from lingvo_lite.codegen.plan.lifetimes import Lifetimes
+from lingvo_lite.codegen.plan.memory import Memory
+from lingvo_lite.codegen.plan.schedule import Stage
+from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
+from lingvo_lite.codegen.targets.cores import Core, choose_kernel
+from lingvo_lite.common import wording
+from lingvo_lite.common.names import file_stems
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.ports import ports
+
+# The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
+_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
+_STACK_A_PORT = 8
+_TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
+_PREAMBLE = """\
+#include "{name}.h"
+
+#include <math.h>
+#include <stddef.h>
+#include <string.h>
+
+#if PTRDIFF_MAX < {largest}
+#error "This model has an object of {largest} bytes, which is too large for this target."
+#endif
+
+/* This also keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can
+   take such a copy for a function without effects, and drop the call. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define NOINLINE __attribute__((noipa))
+#elif defined(__GNUC__)
+#define NOINLINE __attribute__((noinline))
+#else
+#define NOINLINE
+#endif
+
+/* Define this to be called after each layer, for example to read a timer. */
+#ifndef {macro}_MARK
+#define {macro}_MARK()
+#endif
+
+#ifdef {macro}_DUMP
+#include <stdio.h>
+
+{dump}#define DUMP dump
+#else
+#define DUMP(...)
+#endif
+"""
+
+
+def _unsupported_types(file: ModelFile, op: str, tensors: list[int]) -> set[str]:
+    """Plain integers and truth values pass. Each op's emitter refuses those it cannot take."""
+    if op in ("QUANTIZE", "DEQUANTIZE"):
+        return set(map(file.dtype, tensors)) - _TENSOR_TYPES
+    computed = [tensor for tensor in tensors if file.raw(tensor) is None]
+    quantized = {file.dtype(tensor) for tensor in computed if file.quant(tensor)}
+    return (set(map(file.dtype, computed)) - _TENSOR_TYPES) | (quantized - set(BUILTINS[op].c))
+
+
+def require_kernels(file: ModelFile) -> None:
+    """Raises a ValueError that names the first few layers that cannot be written as C."""
+    file.require_fixed_sizes("C")
+    variables.handles(file)
+    names, lacking = file.result_names(), []
+    for operator in (op for op in file.operators if file.op_name(op) not in variables.OPS):
+        op, tensors = (
+            file.op_name(operator),
+            [t for t in operator.inputs + operator.outputs if t >= 0],
+        )
+        types = sorted(_unsupported_types(file, op, tensors)) if op in EMITTERS else []
+        if op not in EMITTERS or types:
+            layer = names.get((operator.outputs or [-1])[0], "")
+            lacking.append(f"{' '.join([*types, op])} in layer {layer!r}")
+    if lacking:
+        raise ValueError(
+            f"{file.source} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
+            "with target='micro', and change such layers, or run the file on TFLite Micro."
+        )
+
+
+class Source:
+    """The sizes are known once `parts` has been called."""
+
+    def __init__(
+        self,
+        file: ModelFile,
+        header: Header,
+        core: Core,
+        is_frugal: bool,
+        first_states: Sequence[np.ndarray | None],
+    ) -> None:
+        self._first_states = first_states
+        self._file, self.header, self._inputs = file, header, ports(file, "inputs")
+        self._core, self._state_tensors = core, file.main.inputs[len(header.inputs) :]
+        states = [f"arena.state{index}" for index in range(header.states)]
+        inputs, outputs = (
+            [argument.pointer for argument in side] + states
+            for side in (header.inputs, header.outputs)
+        )
+        tasks = list_tasks(file)
+        self._narrowed = narrow(file, tasks)
+        for task in tasks:
+            if task.layer:
+                task.kernel = choose_kernel(task.layer, core.families, is_frugal)
+        self._lifetimes = Lifetimes(file, tasks, IN_PLACE)
+        self.stages = fuse(tasks, self._lifetimes) if is_frugal else [Stage([t]) for t in tasks]
+        self._program = Program(file, Memory(self.stages, self._lifetimes, inputs, outputs))
+        self._layers = file.result_names()
+        self._stems = file_stems([*(port.name for port in self._inputs), *self._layers.values()])
+        self._kernels = {task: task.kernel for task in tasks if task.kernel}
+        self._names = {t: prefix_of(t.place, self._layers[t.outputs[0]]) for t in self._kernels}
+        self._tuned = Section(self._program.section)
+        fields = (call_fields(stage, call) for stage in self.stages for call in stage.calls)
+        self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
+
+    def parts(self) -> list[str]:
+        """Returns the file in pieces, since one string of a large model would be a second copy."""
+        file, name, program = self._file, self.header.name, self._program
+        for tensor, port in zip(file.main.inputs, self._inputs, strict=True):
+            self._dump(tensor, port.name)
+        for stage in self.stages:
+            self._write(stage)
+        sources = [program.pointer(tensor) for tensor, _ in program.memory.copies]
+        for function, *arguments in program.memory.last_moves(sources):
+            program.call(program.use(function) if function == "swap" else function, *arguments)
+        if self.header.listening:
+            self.header.listening.emit(program.section, self._core.has_fpu)
+        reset, dump = self._reset(), Section()
+        dump.include("dump")
+        start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
+        start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
+        sizes = [file.byte_size(tensor) for tensor in file.main.inputs + file.main.outputs]
+        kernel_parts = self._kernel_parts()
+        largest = max(self.static_bytes, program.section.largest_array, *sizes)
+        parts = [
+            _PREAMBLE.format(
+                name=name, largest=largest, macro=name.upper(), dump=dump.files["dump"]
+            ),
+            f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
+            self._arena(),
+            *program.section.parts(),
+            *kernel_parts,
+            reset,
+            f"{self.header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
+        ]
+        return list(filter(None, parts))
+
+    def _write(self, stage: Stage) -> None:
+        file, program = self._file, self._program
+        layers = [self._layers.get((task.outputs or [-1])[0], "") for task in stage.tasks]
+        program.statements.append("")
+        for task, layer in zip(stage.tasks, layers, strict=True):
+            label = f"{file.op_name(task.operator)}: {layer:.70}"
+            program.statements.append(f"  {c_text.comment(label)}")
+        if stage.calls:
+            program.use("band")
+            write_stage(program, stage, self._names, self._field_bytes)
+        else:
+            (task,) = stage.tasks
+            EMITTERS[file.op_name(task.operator)](
+                Emitter(program, task.operator, task.place, layers[0])
+            )
+        program.statements.append(f"  {self.header.name.upper()}_MARK();")
+        for tensor in (tensor for task in stage.tasks for tensor in task.outputs):
+            if self._lifetimes.roots[tensor] not in stage.lines and tensor not in self._narrowed:
+                self._dump(tensor, self._layers[tensor])
+
+    def _kernel_parts(self) -> list[str]:
+        """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
+        plain = Section(self._program.section)
+        for task, kernel in self._kernels.items():
+            kernel.emit(self._tuned, self._names[task])
+            if self._core.condition:
+                choose_kernel(kernel.layer, (), kernel.is_frugal).emit(plain, self._names[task])
+        if not self._core.condition or not self._kernels:
+            return self._tuned.parts()
+        tuned = f"#if {self._core.condition}\n", *self._tuned.parts()
+        return [*tuned, "#else /* The same results, on any core. */\n", *plain.parts(), "#endif\n"]
+
+    def _unread(self) -> list[str]:
+        unread = [tensor for tensor in self._file.main.inputs if self._lifetimes.last[tensor] < 0]
+        return list(map(self._program.pointer, unread))
+
+    def _dump(self, tensor: int, layer: str) -> None:
+        shape, quant = self._file.shape(tensor), self._file.quant(tensor)
+        sizes = [1, 1, math.prod(shape), 1]
+        if len(shape) > 2:
+            sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
+        letter = f"'{np.dtype(self._file.dtype(tensor)).char}'"
+        scale = (letter, quant.scale, quant.zero_point) if quant else (letter, 1, 0)
+        path = f'"{self._stems[layer]}.txt"'
+        arguments = ", ".join(map(braced, (path, self._program.pointer(tensor), *scale, *sizes)))
+        self._program.statements.append(wrapped(f"DUMP({arguments});", "  "))
+
+    def _members(self) -> list[tuple[str, str, int]]:
+        """Returns the name, type and length of each array beside the tensors, the widest first."""
+        file = self._file
+        members = [
+            (f"state{index}", file.dtype(tensor), math.prod(file.shape(tensor)))
+            for index, tensor in enumerate(self._state_tensors)
+        ]
+        members += [("has_started", "int8", 0)] * bool(self.header.states)
+        return sorted(members, key=lambda member: -np.dtype(member[1]).itemsize)
+
+    def stage_names(self) -> list[tuple[str, str]]:
+        """Returns the layer and the op of each stage."""
+        names = []
+        for first, *others in (stage.tasks for stage in self.stages):
+            layer, op = self._layers[first.outputs[0]], self._file.op_name(first.operator)
+            if others:
+                layer, op = (
+                    f"{layer} to {self._layers[others[-1].outputs[0]]}",
+                    f"{len(others) + 1} ops",
+                )
+            names.append((layer, op))
+        return names
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.code_bytes + self._program.section.constant_bytes + self._tuned.constant_bytes
+
+    @property
+    def code_bytes(self) -> int:
+        return self._program.section.code_bytes + self._tuned.code_bytes
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.static_bytes + self.stack_bytes
+
+    @property
+    def stack_bytes(self) -> int:
+        stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
+        has_generic_ops = any(not stage.calls for stage in self.stages)
+        arguments = _STACK_A_PORT * (len(self.header.inputs) + len(self.header.outputs))
+        run = _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
+        if self.header.listening:
+            return listen.STACK_BYTES + max(run, listen.FEATURES_STACK_BYTES)
+        return run
+
+    @property
+    def static_bytes(self) -> int:
+        sizes = [np.dtype(dtype).itemsize * (count or 1) for _, dtype, count in self._members()]
+        listener = self.header.listening.static_bytes if self.header.listening else 0
+        return self._tensor_bytes + -(-sum(sizes) // 4) * 4 + listener
+
+    @property
+    def _tensor_bytes(self) -> int:
+        borrowed = self.header.listening.scratch_bytes if self.header.listening else 0
+        return max(self._program.memory.arena_bytes, borrowed)
+
+    def _arena(self) -> str:
+        size = self._tensor_bytes
+        lines = [
+            f"  union {{\n    int8_t bytes[{size}];\n    int32_t words[{size // 4}];\n"
+            f"    float floats[{size // 4}];\n  }} tensors;\n"
+        ] * bool(size)
+        lines += [
+            f"  {c_text.TYPES[dtype]} {name}{f'[{count}]' if count else ''};\n"
+            for name, dtype, count in self._members()
+        ]
+        return f"static struct {{\n{''.join(lines)}}} arena;\n" if lines else ""
+
+    def _reset(self) -> str:
+        lines = []
+        for index, (tensor, first) in enumerate(
+            zip_longest(self._state_tensors, self._first_states)
+        ):
+            state, quant = f"arena.state{index}", self._file.quant(tensor)
+            if first is None or (first.itemsize == 1 and (first == first.flat[0]).all()):
+                byte = (quant.zero_point if quant else 0) if first is None else first.flat[0]
+                lines.append(f"  memset({state}, {byte}, sizeof {state});\n")
+            else:
+                values = self._program.array(f"first_state{index}", first)
+                lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
+        self._program.section.count("".join(lines), 24 * len(lines))
+        lines += ["  arena.has_started = 1;\n"] * bool(lines)
+        lines += ["  listener.has_started = 0;\n"] * bool(self.header.listening)
+        definition = f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"
+        return definition if self.header.has_reset else ""

@@ -1,0 +1,139 @@
+"""Writes the C files for a model."""
+
+import contextlib
+import dataclasses
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from lingvo_lite.codegen.emit.header import Header
+from lingvo_lite.codegen.emit.source import Source, require_kernels
+from lingvo_lite.codegen.lower.shapes import mend
+from lingvo_lite.codegen.lower.variables import make_states
+from lingvo_lite.codegen.targets.cores import CORES, GOALS
+from lingvo_lite.codegen.verify.checking import check
+from lingvo_lite.codegen.verify.self_test import self_test
+from lingvo_lite.codegen.verify.trial import Trial
+from lingvo_lite.common import files, overwriting
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+
+@dataclasses.dataclass(frozen=True)
+class Generated:
+    """The result of `generate_c`.
+
+    The sizes of the code and the stack are upper estimates for a Cortex-M at -O2. All other sizes
+    are exact.
+
+    Attributes:
+        files: The paths of the source, the header, the self-test and any example program.
+        ram_bytes: The static memory, the states and the stack. It does not include your own
+            arrays for the inputs and outputs.
+        flash_bytes: The constants and the code.
+        stack_bytes: The part of `ram_bytes` that is stack.
+        checked: What the C was held to and where it ran, or why it is unchecked.
+    """
+
+    files: list[str]
+    ram_bytes: int
+    flash_bytes: int
+    stack_bytes: int
+    checked: str
+
+
+def generate_c(
+    tflite_path: files.PathLike,
+    folder: files.PathLike,
+    name: str = "net",
+    *,
+    cpu: str | None = None,
+    optimize: str = "speed",
+) -> Generated:
+    """Writes a TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
+
+    The code needs only the C library, and no heap. Integer results equal TFLite Micro's bit for
+    bit, except for the few ops that the manual lists under "Generated C".
+
+    Before any file is put in place, the C is built and held to the file on several inputs: on this
+    computer, and for a `cpu` under QEMU. Without a compiler, a warning says that it is unchecked.
+
+    The file of a sound experiment also gets `<name>_listen`, which hears keywords in PCM samples,
+    and `examples/<name>_wav.c`, a program that gives it a WAV file.
+
+    Args:
+        tflite_path: A float32, int8 or int16x8 file, from any tool.
+        folder: The folder in which the files are written.
+        name: The name of the files, which is also the prefix of the C functions.
+        cpu: "cortex-m4", "cortex-m7", "cortex-m33" or "cortex-m55", for kernels in that processor's
+            assembly. The source still builds for any other processor. None gives portable C.
+        optimize: "speed", or "ram" to save memory by running layers a few rows at a time.
+
+    Raises:
+        ValueError: If an op cannot be written as C, if the C fails its check, or if it would
+            replace a file that it did not write or that was edited. No file is then changed.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
+        raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
+    with tempfile.TemporaryDirectory() as scratch:
+        source, content = write_c(tflite_path, scratch, name, cpu, optimize)
+        names = [f"{name}.c", f"{name}.h", f"{name}_test.c"]
+        if source.header.listening:
+            # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
+            names.append(f"examples/{name}_wav.c")
+            _write(Path(scratch, names[-1]), [source.header.listening.example()])
+        paths = [str(files.path_of(folder) / each) for each in names]
+        overwriting.require_apart(paths, [("the model", tflite_path)])
+        for path in paths:
+            overwriting.require_own_c(overwriting.GENERATED_C, path)
+        trial = Trial(content, f"'{tflite_path}'")
+        checked = check(Path(scratch), source, trial, cpu)
+        _write(Path(scratch, names[2]), [self_test(name, trial)])
+        with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
+            for each, path in zip(names, paths, strict=True):
+                shutil.copyfile(Path(scratch, each), stack.enter_context(files.replacing(path)))
+    return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes, checked)
+
+
+def write_c(
+    tflite_path: files.PathLike, folder: files.PathLike, name: str, cpu: str | None, optimize: str
+) -> tuple[Source, bytes]:
+    """Writes an unchecked source and header into a scratch folder.
+
+    Returns the source, and the bytes of the file with its true shapes.
+    """
+    require_choices(cpu, optimize)
+    content = files.read(tflite_path)
+    file = ModelFile(content, f"'{tflite_path}'")
+    require_kernels(file)
+    content = mend(file, content)
+    source = _source(file, name, cpu, optimize)
+    _write(Path(folder, f"{name}.c"), source.parts())
+    _write(Path(folder, f"{name}.h"), [source.header.text(source.static_bytes, source.stack_bytes)])
+    return source, content
+
+
+def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
+    """Returns the flash and the RAM of the C for one of our own files, without writing it."""
+    require_kernels(file)
+    source = _source(file, "net", cpu, optimize)
+    source.parts()
+    return source.flash_bytes, source.ram_bytes
+
+
+def require_choices(cpu: str | None, optimize: str) -> None:
+    for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
+        if value not in choices:
+            raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
+
+
+def _source(file: ModelFile, name: str, cpu: str | None, optimize: str) -> Source:
+    first_states = make_states(file)
+    header = Header(file, name, len(first_states))
+    return Source(file, header, CORES[cpu], optimize == "ram", first_states)
+
+
+def _write(path: Path, pieces: list[str]) -> None:
+    with files.replacing(path) as scratch, scratch.open("w", encoding="ascii") as output:
+        seal = overwriting.seal(overwriting.GENERATED_C, pieces)
+        print(seal, *pieces, sep="\n", end="", file=output)

@@ -1,0 +1,1 @@
+"""The C that turns sound into features, and scores into keywords."""

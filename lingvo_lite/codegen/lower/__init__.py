@@ -1,0 +1,1 @@
+"""Turns the ops of a file into the layers that kernels compute."""

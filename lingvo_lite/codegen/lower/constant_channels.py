@@ -1,0 +1,173 @@
+"""Drops the channels that are constant for every input, and those that no weight reads.
+
+Training often leaves many such channels. A constant one moves into the next layer's bias, so every
+output byte stays the same.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.fixed_point import rescale_by
+from lingvo_lite.codegen.lower.recognize import Task
+from lingvo_lite.codegen.plan.lifetimes import VIEWS
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+Bounds = np.ndarray
+"""The least and the greatest stored value of each channel, as `[2, channels]`."""
+
+_CHANNELS_A_WORD = 4
+
+
+def narrow(file: ModelFile, tasks: Sequence[Task]) -> set[int]:
+    """Changes the tasks' layers and the file's shapes. Returns the tensors that lost channels."""
+    bounds: dict[int, Bounds] = {}
+    readers = collections.defaultdict(list)
+    for task in tasks:
+        for tensor in task.inputs:
+            readers[tensor].append(task)
+        if (found := _bounds(file, task, bounds)) is not None:
+            bounds[task.outputs[0]] = found
+    narrowed: set[int] = set()
+    # Going backwards, a layer that has lost outputs may stop reading some of its inputs.
+    for source in filter(_mixes_channels, reversed(tasks)):
+        carriers = [source]
+        sinks: list[Task] = []
+        for carrier in carriers:
+            for reader in readers[carrier.outputs[0]]:
+                (carriers if _keeps_channels(file, reader) else sinks).append(reader)
+        tensors = {carrier.outputs[0] for carrier in carriers}
+        if not sinks or tensors & set(file.main.outputs) or not all(map(_mixes_channels, sinks)):
+            continue
+        if any(
+            _layer(sink).geometry.in_channels != file.shape(source.outputs[0])[-1] for sink in sinks
+        ):
+            continue  # A dense layer that flattens its input.
+        kept = _whole_words(np.any([_needed(sink, bounds[sink.inputs[0]]) for sink in sinks], 0))
+        if not kept.all():
+            for sink in sinks:
+                sink.layer = _without_inputs(_layer(sink), kept, bounds[sink.inputs[0]][0])
+            for carrier in carriers:
+                carrier.layer = carrier.layer and _with_outputs(
+                    carrier.layer, kept, carrier is source
+                )
+                shape = (*file.shape(carrier.outputs[0])[:-1], kept.sum())
+                file.main.tensors[carrier.outputs[0]].shape = np.array(shape, np.int32)
+            narrowed |= tensors
+    return narrowed
+
+
+def _layer(task: Task) -> layers.Convolution:
+    if not isinstance(task.layer, layers.Convolution):
+        raise TypeError(f"Op {task.place} is no convolution.")
+    return task.layer
+
+
+def _mixes_channels(task: Task) -> bool:
+    return isinstance(task.layer, layers.Convolution) and task.layer.groups == 1
+
+
+def _keeps_channels(file: ModelFile, task: Task) -> bool:
+    """Whether each output channel depends on the input channel of the same number alone."""
+    layer = task.layer
+    if not task.outputs or file.shape(task.inputs[0])[-1:] != file.shape(task.outputs[0])[-1:]:
+        return False
+    if isinstance(layer, layers.Convolution):
+        return layer.is_depthwise
+    if layer is None:
+        return file.op_name(task.operator) in VIEWS
+    return not isinstance(layer, layers.Addition)
+
+
+def _bounds(file: ModelFile, task: Task, known: dict[int, Bounds]) -> Bounds | None:
+    layer = task.layer
+    if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, task):
+        return None
+    channels = layer.geometry.in_channels if layer else (file.shape(task.inputs[0]) or (1,))[-1]
+    anything = np.repeat([[-128], [127]], channels, 1)
+    x = known.get(task.inputs[0], anything)
+    x = x if x.shape == anything.shape else anything
+    if isinstance(layer, layers.Convolution):
+        return _convolved(layer, x)
+    if isinstance(layer, layers.Lookup):
+        return np.where(x[0] == x[1], layer.table[x + 128], anything)
+    if isinstance(layer, layers.GlobalPooling) and layer.mean_factor:
+        count = layer.geometry.in_height * layer.geometry.in_width
+        return _requantized((x - layer.input_zero_point) * count, *layer.mean_factor, layer.output)
+    if isinstance(layer, layers.Pooling | layers.GlobalPooling):
+        return x.clip(layer.output.low, layer.output.high)
+    return x
+
+
+def _convolved(layer: layers.Convolution, x: Bounds) -> Bounds:
+    low, high = x - layer.input_zero_point
+    if layer.geometry.reads_padding:
+        low, high = np.minimum(low, 0), np.maximum(high, 0)
+    filters, depth = len(layer.weights), layer.weights.shape[-1]
+    up, down = (
+        part(layer.weights, 0).sum((1, 2), np.int32).reshape(layer.groups, -1, depth)
+        for part in (np.maximum, np.minimum)
+    )
+
+    def dot(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        grouped = values.reshape(layer.groups, depth)
+        return np.asarray(np.einsum("gfd,gd->gf", weights, grouped).reshape(filters))
+
+    sums = np.array([dot(up, low) + dot(down, high), dot(up, high) + dot(down, low)]) + layer.bias
+    return _requantized(sums, layer.multipliers, layer.shifts, layer.output)
+
+
+def _requantized(
+    sums: Bounds, multiplier: np.ndarray | int, shift: np.ndarray | int, output: layers.OutputRange
+) -> Bounds:
+    """Requantizing never reverses an order, unless the shifted sum overflows."""
+    shifted = sums.clip(-(2**31), 2**31) << np.maximum(shift, 0)
+    overflows = (np.abs(shifted) >= 2**31).any(0)
+    steps = rescale_by(np.where(overflows, 0, sums), multiplier, shift)
+    limits = np.array([[output.low], [output.high]])
+    return np.where(overflows, limits, (steps + output.zero_point).clip(*limits))
+
+
+def _needed(sink: Task, x: Bounds) -> np.ndarray:
+    layer = _layer(sink)
+    # Next to padding, only a constant that equals the padding has one effect on every output.
+    is_even = x[0] == layer.input_zero_point if layer.geometry.reads_padding else True
+    return np.asarray(layer.weights.any((0, 1, 2)) & ~((x[0] == x[1]) & is_even))
+
+
+def _whole_words(kept: np.ndarray) -> np.ndarray:
+    """Keeps a few more channels, since kernels are fastest on multiples of four."""
+    missing = -kept.sum() % _CHANNELS_A_WORD if kept.any() else _CHANNELS_A_WORD
+    kept[np.flatnonzero(~kept)[:missing]] = True
+    return kept
+
+
+def _without_inputs(
+    layer: layers.Convolution, kept: np.ndarray, values: np.ndarray
+) -> layers.Layer:
+    effect = (
+        layer.weights[..., ~kept].sum((1, 2), np.int64) @ (values - layer.input_zero_point)[~kept]
+    )
+    return dataclasses.replace(
+        layer,
+        geometry=dataclasses.replace(layer.geometry, in_channels=int(kept.sum())),
+        weights=layer.weights[..., kept],
+        bias=layer.bias + effect,
+    )
+
+
+def _with_outputs(layer: layers.Layer, kept: np.ndarray, is_source: bool) -> layers.Layer:
+    count = int(kept.sum())
+    inputs = layer.geometry.in_channels if is_source else count
+    geometry = dataclasses.replace(layer.geometry, in_channels=inputs, out_channels=count)
+    names = (
+        ("weights", "bias", "multipliers", "shifts")
+        if isinstance(layer, layers.Convolution)
+        else ()
+    )
+    return dataclasses.replace(
+        layer, geometry=geometry, **{n: getattr(layer, n)[kept] for n in names}
+    )

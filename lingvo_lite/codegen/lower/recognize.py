@@ -1,0 +1,205 @@
+"""Lists what a file's C has to do, and finds the ops that a core's kernels can run."""
+
+import collections
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from lingvo_lite.codegen.lower import fixed_point, layers, lookup_tables
+from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.window import Window
+from lingvo_lite.tflite import enums
+from lingvo_lite.tflite.flatbuffer import ModelFile, items
+
+
+@dataclasses.dataclass(eq=False)
+class Task:
+    """One op of the file, perhaps with the padding or the table before it.
+
+    Attributes:
+        operator: The op.
+        place: Its number in the file.
+        inputs: The tensors that it reads.
+        layer: What it computes, or None if it has no kernel for bands and runs on whole tensors.
+        kernel: The code that is chosen for the layer.
+        images: How often the kernel's layer is applied, for a batch.
+    """
+
+    operator: Any
+    place: int
+    inputs: list[int]
+    layer: layers.Layer | None = None
+    kernel: Kernel | None = None
+    images: int = 1
+
+    @property
+    def outputs(self) -> list[int]:
+        return list(self.operator.outputs)
+
+
+def list_tasks(file: ModelFile) -> list[Task]:
+    readers = collections.Counter(
+        [*file.main.outputs, *(i for op in file.operators for i in op.inputs)]
+    )
+    paddings = {op.outputs[0]: op for op in file.operators if file.op_name(op) == "PAD"}
+    tasks, absorbed = [], set()
+    writers: dict[int, Task] = {}
+    for place, operator in enumerate(file.operators):
+        tasks.append(task := Task(operator, place, [i for i in operator.inputs if i >= 0]))
+        padding = (
+            paddings.get(task.inputs[0]) if task.inputs and readers[task.inputs[0]] == 1 else None
+        )
+        found = _Recognizer(file, operator, padding)
+        if layer := found.layer():
+            task.inputs, task.layer, task.images = found.inputs, layer, found.images
+            absorbed |= {id(padding)} if found.inputs[0] != operator.inputs[0] else set()
+        elif file.op_name(operator) == "MUL":
+            for gate in (writers[i] for i in task.inputs if i in writers and readers[i] == 1):
+                if layer := found.gated(gate):
+                    task.inputs, task.layer = gate.inputs, layer
+                    absorbed.add(id(gate.operator))
+        writers |= dict.fromkeys(task.outputs, task)
+    return [task for task in tasks if id(task.operator) not in absorbed]
+
+
+class _Recognizer:
+    """Makes a layer of an int8 op. Afterwards `inputs` and `images` are those of its task."""
+
+    def __init__(self, file: ModelFile, operator: Any, padding: Any) -> None:
+        self._file, self._operator, self._padding = file, operator, padding
+        self._name, self._options = file.op_name(operator), operator.builtinOptions
+        self.inputs: list[int] = operator.inputs[: 2 if self._name == "ADD" else 1]
+        self.images = 1
+
+    def layer(self) -> layers.Layer | None:
+        file, name, tensors = self._file, self._name, self.inputs + self._operator.outputs[:1]
+        quants = [q for t in tensors if file.dtype(t) == "int8" and (q := file.quant(t))]
+        is_computed = all(file.raw(t) is None and file.byte_size(t) for t in tensors)
+        if len(tensors) < 2 or len(quants) < len(tensors) or not is_computed:
+            return None
+        if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+            return self._convolution(quants[0], quants[1])
+        if name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+            return self._pooling(quants[1])
+        if name in ("MEAN", "REDUCE_MAX"):
+            return self._reduction(quants[0], quants[1])
+        if name == "ADD" and len(set(map(file.shape, tensors))) == 1:
+            zero_points = quants[0].zero_point, quants[1].zero_point
+            factors = fixed_point.addition_factors(*quants)
+            return layers.Addition(
+                self._elementwise(), zero_points, factors, self._range(quants[2])
+            )
+        table = lookup_tables.int8_table(name, self._options, quants[0], quants[-1])
+        return None if table is None else layers.Lookup(self._elementwise(), table)
+
+    def gated(self, gate: Task) -> layers.Layer | None:
+        """Takes the product of `x` and a table of `x`, such as SiLU, as one table."""
+        tensors = [*gate.inputs, *gate.outputs]
+        if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._operator.inputs):
+            return None
+        x, factor, y = map(self._file.quant, [*tensors, *self._operator.outputs])
+        if not (x and factor and y and y.bits == 8):
+            return None
+        products = (np.arange(-128, 128) - x.zero_point) * (
+            gate.layer.table.astype(int) - factor.zero_point
+        )
+        steps, output = (
+            fixed_point.rescale(products, x.scale * factor.scale / y.scale),
+            self._range(y),
+        )
+        table = (steps + y.zero_point).clip(output.low, output.high).astype(np.int8)
+        return layers.Lookup(gate.layer.geometry, table)
+
+    def _range(self, quant: QuantParams) -> layers.OutputRange:
+        fused = enums.FUSED_ACTIVATIONS[getattr(self._options, "fusedActivationFunction", 0)]
+        return layers.OutputRange(quant.zero_point, *fixed_point.limits(fused, quant))
+
+    def _elementwise(self) -> layers.Geometry:
+        *positions, channels = self._file.shape(self.inputs[0]) or (1,)
+        long_axes = [size for size in positions if size > 1]
+        width = long_axes[-1] if len(long_axes) > 1 else 1
+        return layers.Geometry(*(math.prod(positions) // width, width, channels) * 2)
+
+    def _sliding(self, size: tuple[int, ...], may_absorb: bool) -> layers.Geometry:
+        file, options = self._file, self._options
+        before, after = file.shape(self.inputs[0]), file.shape(self._operator.outputs[0])
+        strides = options.strideH, options.strideW
+        dilation = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
+        window = Window.of(size, strides, dilation, enums.PADDINGS[options.padding])
+        pads = [front for front, _ in window.pads_for(before) or ()]
+        explicit = file.constant(self._padding.inputs[1]) if may_absorb and self._padding else None
+        is_computed = explicit is not None and file.raw(self._padding.inputs[0]) is None
+        if explicit is not None and is_computed and not explicit[[0, 3]].any():
+            self.inputs = self._padding.inputs[:1]
+            before, pads = file.shape(self.inputs[0]), (explicit[1:3, 0] + pads).tolist()
+        self.images = before[0]
+        # A sequence comes as one long row. Turned on its side, it can be computed in bands.
+        down, across = (1, 0) if before[1] == after[1] == size[0] == 1 and not pads[0] else (0, 1)
+        return layers.Geometry(
+            in_height=before[1 + down],
+            in_width=before[1 + across],
+            in_channels=before[3],
+            out_height=after[1 + down],
+            out_width=after[1 + across],
+            out_channels=after[3],
+            size=(size[down], size[across]),
+            strides=(strides[down], strides[across]),
+            dilation=(dilation[down], dilation[across]),
+            pad_top=pads[down],
+            pad_left=pads[across],
+        )
+
+    def _convolution(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
+        file, (_, kernel, *rest) = self._file, self._operator.inputs
+        weights, record = file.constant(kernel), file.main.tensors[kernel].quantization
+        bias = file.constant(rest[0]) if rest not in ([], [-1]) else 0
+        if weights is None or bias is None or record is None or any(items(record.zeroPoint)):
+            return None
+        if weights.dtype != np.int8:
+            return None
+        if self._name == "FULLY_CONNECTED":
+            channels, depth = weights.shape
+            examples = file.byte_size(self.inputs[0]) // depth
+            geometry = layers.Geometry(examples, 1, depth, examples, 1, channels)
+        else:
+            weights = weights.swapaxes(0, 3) if self._name == "DEPTHWISE_CONV_2D" else weights
+            geometry = self._sliding(weights.shape[1:3], may_absorb=True)
+        channels = geometry.out_channels
+        reals = np.array(record.scale, np.float64) * source.scale / result.scale
+        multipliers, shifts = np.array([*map(fixed_point.multiplier, reals)], np.int64).T
+        return layers.Convolution(
+            geometry,
+            weights=weights.reshape(channels, *geometry.size, -1),
+            weight_bits=4 if file.dtype(kernel) == "int4" else 8,
+            input_zero_point=source.zero_point,
+            bias=np.full(channels, bias, np.int64),
+            multipliers=np.full(channels, multipliers),
+            shifts=np.full(channels, shifts),
+            output=self._range(result),
+        )
+
+    def _pooling(self, result: QuantParams) -> layers.Layer:
+        is_max, options = self._name == "MAX_POOL_2D", self._options
+        g = self._sliding((options.filterHeight, options.filterWidth), may_absorb=False)
+        covers_all = g.size == (g.in_height, g.in_width) and not g.pad_top and not g.pad_left
+        if covers_all and g.out_height == g.out_width == 1:
+            whole = layers.Geometry(*(g.in_height, g.in_width, g.in_channels) * 2)
+            return layers.GlobalPooling(whole, is_max, result.zero_point, None, self._range(result))
+        return layers.Pooling(g, is_max, self._range(result))
+
+    def _reduction(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
+        """Takes a mean or maximum over all positions, which leaves one pixel."""
+        file, geometry = self._file, self._elementwise()
+        shape, axes = file.shape(self.inputs[0]), file.constant(self._operator.inputs[1])
+        if axes is None or not shape or len(shape) - 1 in axes % len(shape):
+            return None
+        if file.byte_size(self._operator.outputs[0]) != geometry.in_channels:
+            return None
+        is_max, count = self._name == "REDUCE_MAX", geometry.in_height * geometry.in_width
+        factor = None if is_max else fixed_point.mean_factor(source, result, count)
+        return layers.GlobalPooling(
+            geometry, is_max, source.zero_point, factor, self._range(result)
+        )

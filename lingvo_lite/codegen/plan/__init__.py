@@ -1,0 +1,1 @@
+"""Decides in which order the bands are computed, and where each buffer lies."""

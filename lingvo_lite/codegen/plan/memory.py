@@ -1,0 +1,126 @@
+"""Decides where each tensor lives: in the caller's arrays, in a state, or in the one arena."""
+
+import collections
+from collections.abc import Iterator
+
+from lingvo_lite.codegen.lower.recognize import Task
+from lingvo_lite.codegen.plan import arena
+from lingvo_lite.codegen.plan.arena import Buffer
+from lingvo_lite.codegen.plan.lifetimes import Lifetimes, leads
+from lingvo_lite.codegen.plan.schedule import Call, Stage, bands_of
+
+
+class Memory:
+    """Plans the arena, and gives each stage of one task the bands that its place there allows.
+
+    Args:
+        stages: In the order in which they run.
+        lifetimes: Of the stages' tasks.
+        inputs: The pointer for each input, states included.
+        outputs: The pointer for each output. A state has the same pointer on both sides.
+    """
+
+    def __init__(
+        self, stages: list[Stage], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
+    ) -> None:
+        self._lifetimes, self._file = lifetimes, lifetimes.file
+        self._tasks = [task for stage in stages for task in stage.tasks]
+        self._roots: dict[int, Buffer] = {}
+        self.scratch: dict[Task, Buffer] = {}
+        self.copies: list[tuple[int, str]] = []
+        """The outputs that are copied to their pointers at the end."""
+        self._make_buffers(stages)
+        self._point_outside(inputs, outputs)
+        alone = {stage.tasks[0] for stage in stages if not stage.is_chain}
+        for place, task in enumerate(self._tasks):
+            if task in alone:
+                self._reuse_input(place, task)
+        self.buffers = {tensor: self._roots[root] for tensor, root in lifetimes.roots.items()}
+        inside = dict.fromkeys(buffer for buffer in self._roots.values() if not buffer.pointer)
+        self.arena_bytes = arena.pack(list(inside), list(self.scratch.values()))
+        for stage in stages:
+            if not stage.is_chain:
+                stage.calls = self._calls(stage.tasks[0])
+
+    def _make_buffers(self, stages: list[Stage]) -> None:
+        """A buffer's times are bits: one for a task that runs alone, and one a call in a chain."""
+        spans: list[tuple[int, int]] = []
+        for stage in stages:
+            start = spans[-1][1] if spans else 0
+            spans += [(start, start + max(1, len(stage.calls)))] * len(stage.tasks)
+            for tensor, line in stage.lines.items():
+                self._roots[tensor] = Buffer(line.size, line.calls << start)
+            for task in stage.tasks:
+                if task.kernel and task.kernel.scratch_bytes:
+                    times = stage.scratch_calls(task) if stage.is_chain else 1
+                    self.scratch[task] = Buffer(task.kernel.scratch_bytes, times << start)
+        spans = spans or [(0, 1)]
+        for tensor, first in self._lifetimes.first.items():
+            last = min(max(self._lifetimes.last[tensor], 0), len(spans) - 1)
+            times = (1 << spans[last][1]) - (1 << spans[max(first, 0)][0])
+            self._roots.setdefault(tensor, Buffer(self._file.byte_size(tensor), times))
+
+    def _point_outside(self, inputs: list[str], outputs: list[str]) -> None:
+        lifetimes, main = self._lifetimes, self._file.main
+        busy: dict[str, int] = {}
+        for tensor, pointer in zip(main.inputs, inputs, strict=True):
+            self._roots[tensor].pointer = pointer
+            busy[pointer] = self._roots[tensor].times if lifetimes.last[tensor] >= 0 else 0
+        for tensor, pointer in zip(main.outputs, outputs, strict=True):
+            buffer = self._roots.get(lifetimes.roots.get(tensor, -1))
+            if buffer and not buffer.pointer and not busy.get(pointer, 0) & buffer.times:
+                buffer.pointer = pointer
+            else:
+                self.copies.append((tensor, pointer))
+        self.copies.sort(key=lambda copy: lifetimes.roots.get(copy[0]) not in main.inputs)
+
+    def last_moves(self, sources: list[str]) -> Iterator[tuple[str, str, str, int]]:
+        """Yields a C function and its arguments for each of `copies`, whose `sources` are given.
+
+        A state is copied elsewhere before its own next value replaces it. States that only hand
+        their values round in a ring have no such order, and are swapped instead.
+        """
+        moves = {
+            target: (source, self._file.byte_size(tensor))
+            for (tensor, target), source in zip(self.copies, sources, strict=True)
+        }
+        readers = collections.Counter(s for target, (s, _) in moves.items() if s != target)
+        for target in list(moves):
+            while target in moves and not readers[target]:
+                source, size = moves.pop(target)
+                yield "memmove", target, source, size
+                readers[source] -= 1
+                target = source
+        for start in list(moves):
+            target = start
+            while target in moves:
+                source, size = moves.pop(target)
+                if source != start:
+                    yield "swap", target, source, size
+                target = source
+
+    def _reuse_input(self, place: int, task: Task) -> None:
+        output = self._roots.get(task.outputs[0]) if task.outputs else None
+        if output is None or output.pointer:
+            return
+        if (source := self._lifetimes.overwritten(place)) is not None:
+            self._roots[source].times |= output.times
+            self._roots[task.outputs[0]] = self._roots[source]
+        elif overlapped := self._lifetimes.overlapped(place):
+            output.leads[self._roots[overlapped[0]]] = leads(task, overlapped[1])
+
+    def _calls(self, task: Task) -> list[Call]:
+        """Returns the largest bands that overwrite no row of the input before it is read."""
+        bands = bands_of(task)
+        if task.kernel and (output := self.buffers[task.outputs[0]]).leads:
+            source, rows = self.buffers[task.inputs[0]], task.kernel.least_rows
+            if source in output.leads:
+                height = task.kernel.layer.geometry.out_height
+                for count in reversed(range(rows, height + rows, rows)):
+                    below, above = leads(task, count)
+                    if output.offset <= source.offset - below:
+                        return list(map(Call.on_whole_tensors, bands_of(task, count)))
+                    if output.offset >= source.offset + above:
+                        return list(map(Call.on_whole_tensors, bands_of(task, count)[::-1]))
+                raise RuntimeError(f"Op {task.place} would overwrite its input too early.")
+        return list(map(Call.on_whole_tensors, bands))

@@ -1,0 +1,25 @@
+"""Kernels for the DSP extension of the Cortex-M4, M7 and M33."""
+
+from lingvo_lite.codegen.targets.arm_dsp.addition import Add
+from lingvo_lite.codegen.targets.arm_dsp.convolution import Convolve
+from lingvo_lite.codegen.targets.arm_dsp.depthwise import Depthwise
+from lingvo_lite.codegen.targets.arm_dsp.depthwise_sliding import (
+    SequenceDepthwise,
+    SlidingDepthwise,
+)
+from lingvo_lite.codegen.targets.arm_dsp.depthwise_small import SmallDepthwise
+from lingvo_lite.codegen.targets.arm_dsp.pooling import Pool, PoolGlobally
+from lingvo_lite.codegen.targets.arm_dsp.scaling import Scaling
+from lingvo_lite.codegen.targets.kernel import Kernel
+
+FAMILIES: tuple[type[Kernel], ...] = (
+    Scaling,
+    Convolve,
+    SmallDepthwise,
+    SlidingDepthwise,
+    SequenceDepthwise,
+    Depthwise,
+    Add,
+    Pool,
+    PoolGlobally,
+)

@@ -1,0 +1,14 @@
+"""Kernels for Helium, the vector extension of the Cortex-M55."""
+
+from lingvo_lite.codegen.targets.arm_helium import convolution, depthwise, elementwise, pooling
+from lingvo_lite.codegen.targets.kernel import Kernel
+
+FAMILIES: tuple[type[Kernel], ...] = (
+    depthwise.Depthwise,
+    convolution.ConvolveDirectly,
+    convolution.ConvolvePatches,
+    elementwise.Add,
+    elementwise.LookUp,
+    pooling.Pool,
+    pooling.PoolGlobally,
+)

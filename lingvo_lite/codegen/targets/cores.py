@@ -1,0 +1,44 @@
+"""The cores that have tuned kernels, and the choice of a kernel for a layer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lingvo_lite.codegen.lower.layers import Layer
+from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
+from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.targets.reference import plain
+
+
+class Core(NamedTuple):
+    condition: str | None
+    """When the compiler can build the tuned kernels, as a preprocessor expression."""
+    families: Sequence[type[Kernel]]
+    """The first that applies to a layer is taken."""
+
+    @property
+    def has_fpu(self) -> bool:
+        """Whether chips with this core usually have one. Portable C may run on any chip."""
+        return self.condition is not None
+
+
+GOALS = ("speed", "ram")
+_DSP = Core(
+    "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
+    (*arm_dsp.FAMILIES, *portable.FAMILIES),
+)
+CORES = {
+    None: Core(None, portable.FAMILIES),
+    "cortex-m4": _DSP,
+    "cortex-m7": _DSP,
+    "cortex-m33": _DSP,
+    "cortex-m55": Core(
+        "defined(__GNUC__) && defined(__ARM_FEATURE_MVE)", (*arm_helium.FAMILIES, *_DSP.families)
+    ),
+}
+
+
+def choose_kernel(layer: Layer, families: Sequence[type[Kernel]], is_frugal: bool) -> Kernel:
+    """Returns the first kernel that applies. The plain ones take every layer."""
+    candidates: list[type[Kernel]] = [*families, *plain.FAMILIES]
+    kernels = (kind(layer, is_frugal) for kind in candidates if isinstance(layer, kind.computes))
+    return next(kernel for kernel in kernels if kernel.applies())

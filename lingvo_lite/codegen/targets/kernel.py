@@ -1,0 +1,52 @@
+"""What a family of kernels provides."""
+
+import dataclasses
+import math
+from typing import ClassVar, Generic, TypeVar
+
+from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.lower.layers import Layer
+
+LayerT = TypeVar("LayerT", bound=Layer, covariant=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel(Generic[LayerT]):
+    """The code for one layer: `static void <name>(const struct band *band)`.
+
+    `kernels/band.c` describes a band. The function may be given any number of output rows, from one
+    to all. It reads only the band's input rows and writes only its output rows, and the two do not
+    overlap unless the layer says that they may. Neither need be aligned. Scratch memory is aligned
+    to 4 bytes, and keeps nothing from one band to the next.
+
+    Attributes:
+        layer: What it computes.
+        is_frugal: Whether the user asked for the least RAM. Bands then have `least_rows` rows.
+    """
+
+    layer: LayerT
+    is_frugal: bool
+
+    computes: ClassVar[type[Layer]]
+
+    def applies(self) -> bool:
+        """Whether it gives exactly Micro's bytes for this layer. If not, the next one is asked."""
+        return True
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 0
+
+    @property
+    def stack_bytes(self) -> int:
+        """An upper bound, with all that it calls."""
+        return 160
+
+    @property
+    def least_rows(self) -> int:
+        """The fewest output rows in a band that still run at a fair speed."""
+        return math.ceil((8 if self.is_frugal else 32) / self.layer.geometry.out_width)
+
+    def emit(self, section: Section, name: str) -> None:
+        """Adds the function `name` to `section`, with its weights."""
+        raise NotImplementedError

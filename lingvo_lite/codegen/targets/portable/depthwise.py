@@ -1,0 +1,154 @@
+"""Depthwise convolutions, a pixel and about 8 channels at a time.
+
+A table holds a pointer to the input pixel under each tap of the window. Taps in the padding point
+to a pixel of zero points, so borders, strides and dilation all take the same loop.
+"""
+
+import functools
+
+import numpy as np
+
+from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.channels import Channels
+from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.targets.portable import requantizing, weights
+from lingvo_lite.codegen.targets.reference.plain import function
+
+_TILE_SUMS = 8
+_SUMS_A_LOOP = 4
+"""With more sums in one loop, the compiler runs out of registers on a Cortex-M."""
+_MOST_TAPS = 128
+"""The table is on the stack. Larger windows run as convolutions in groups."""
+
+
+class ConvolveDepthwise(Kernel[layers.Convolution]):
+    computes = layers.Convolution
+
+    def applies(self) -> bool:
+        if (
+            not self.layer.is_depthwise
+            or self.layer.depth_multiplier > _TILE_SUMS
+            or self._taps > _MOST_TAPS
+        ):
+            return False
+        return requantizing.fits_filter_table(self._channels)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.layer.geometry.in_channels
+
+    @property
+    def stack_bytes(self) -> int:
+        return 144 + 4 * self._taps
+
+    @property
+    def least_rows(self) -> int:
+        return 1 if self.is_frugal else super().least_rows
+
+    @functools.cached_property
+    def _channels(self) -> Channels:
+        return Channels.of(self.layer)
+
+    @property
+    def _taps(self) -> int:
+        return int(self.layer.weights[0].size)
+
+    def emit(self, section: Section, name: str) -> None:
+        layer, g = self.layer, self.layer.geometry
+        inputs = _TILE_SUMS // self.layer.depth_multiplier
+        width = inputs * self.layer.depth_multiplier
+        by_tap = self._channels.weights.reshape(g.out_channels, -1).T
+        tiles = [
+            weights.packed(by_tap[:, first : first + width], layer.weight_bits, axis=1).ravel()
+            for first in range(0, g.out_channels, width)
+        ]
+        all_weights = section.array(f"{name}_weights", np.concatenate(tiles))
+        places = np.arange(g.out_channels)
+        filters = requantizing.filter_table(section, name, self._channels, places)
+        store = requantizing.store_function(section, 1, layer.output)
+
+        def tile(count: int, indent: str) -> str:
+            return (
+                f"{indent}{self._multiply_function(section, count)}(taps, channel, w, sums);\n"
+                f"{indent}{store}(sums, filter, {count}, y, 0);\n"
+            )
+
+        whole_tiles, left_over = divmod(g.out_channels, width)
+        all_channels = ""
+        if whole_tiles:
+            all_channels = f"""\
+    for (; channel < {whole_tiles * inputs}; channel += {inputs}) {{
+{tile(width, " " * 6)}\
+      w += {tiles[0].size};
+      filter += {width};
+    }}
+"""
+        if left_over:
+            all_channels += tile(left_over, " " * 4)
+        body = f"""\
+  const int8_t *taps[{self._taps}];
+  int32_t sums[{_TILE_SUMS}];
+  int8_t *y = band->y;
+  memset(band->scratch, {layer.input_zero_point}, {g.in_channels});
+  for (int32_t pixel = 0; pixel < band->out_rows * {g.out_width}; pixel++, y += {g.out_channels}) {{
+    const int8_t *w = {all_weights};
+    const struct filter *filter = {filters};
+    int32_t channel = 0;
+    {self._find_taps_function(section)}(band, pixel, taps);
+{all_channels}\
+  }}
+"""
+        section.code(function(name, body), 140 + 32 * bool(whole_tiles and left_over))
+
+    def _multiply_function(self, section: Section, filters: int) -> str:
+        loops = "".join(
+            self._tap_loop(range(first, min(first + _SUMS_A_LOOP, filters)), filters)
+            for first in range(0, filters, _SUMS_A_LOOP)
+        )
+        text = f"""\
+static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int8_t *weights,
+                           int32_t *sums) {{
+{loops}\
+}}
+"""
+        return section.shared(f"multiply_{filters}_channels", text, 24 + 24 * filters)
+
+    def _tap_loop(self, filters: range, tile_width: int) -> str:
+        bits = self.layer.weight_bits
+        steps = "".join(
+            f"      s{f} += x[{f // self.layer.depth_multiplier}] * "
+            f"{weights.weight(f'w[{f * bits // 8}]', f, bits)};\n"
+            for f in filters
+        )
+        stores = "".join(f"    sums[{f}] = s{f};\n" for f in filters)
+        return f"""\
+  {{
+    int32_t {", ".join(f"s{f} = 0" for f in filters)};
+    for (int tap = 0; tap < {self._taps}; tap++) {{
+      const int8_t *x = taps[tap] + channel;
+      const int8_t *w = weights + tap * {weights.stored_filters(tile_width, bits)};
+{steps}\
+    }}
+{stores}\
+  }}
+"""
+
+    def _find_taps_function(self, section: Section) -> str:
+        g = self.layer.geometry
+        text = f"""\
+static NOINLINE void $NAME(const struct band *band, int32_t pixel, const int8_t **taps) {{
+  const int8_t *x = band->x, *padding = (const int8_t *)band->scratch;
+  const int32_t left = pixel % {g.out_width} * {g.strides[1]} - {g.pad_left};
+  int32_t row = pixel / {g.out_width} * {g.strides[0]} - band->pad_top;
+  for (int down = 0; down < {g.size[0]}; down++, row += {g.dilation[0]}) {{
+    const int32_t columns = row >= 0 && row < band->in_rows ? {g.in_width} : 0;
+    for (int32_t across = 0; across < {g.size[1]}; across++) {{
+      const int32_t column = left + across * {g.dilation[1]};
+      const int is_inside = (uint32_t)column < (uint32_t)columns;
+      *taps++ = is_inside ? x + (row * {g.in_width} + column) * {g.in_channels} : padding;
+    }}
+  }}
+}}
+"""
+        return section.shared("find_taps", text, 140)

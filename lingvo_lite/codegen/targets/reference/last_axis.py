@@ -1,0 +1,46 @@
+"""Writes the ops that normalize along the last axis."""
+
+import numpy as np
+
+from lingvo_lite.codegen.emit.program import Emitter, emits
+from lingvo_lite.codegen.lower import lookup_tables
+from lingvo_lite.codegen.lower.fixed_point import multiplier
+
+
+def _rows(op: Emitter) -> tuple[str, int, int]:
+    """Returns the input, the number of its rows, and their length."""
+    count = op.file.shape(op.input)[-1]
+    return op.program.pointer(op.input), op.count(op.input) // count, count
+
+
+@emits("SOFTMAX", in_place=True)
+def _softmax(op: Emitter) -> None:
+    if op.is_float:
+        op.run("softmax_float", *_rows(op), op.options.beta)
+        return
+    scale = op.options.beta * op.quant(op.input).scale
+    if op.file.dtype(op.input) == "int8":
+        table = op.array("softmax_table", lookup_tables.softmax_exponentials(scale))
+        op.run("softmax_int8", *_rows(op), table, T=op.c_type(op.output))
+        return
+    exponentials = op.array("exponentials", lookup_tables.int16_points(np.exp, -10, 0))
+    reciprocals = op.array("reciprocals", lookup_tables.int16_points(lambda x: 1 / (1 + x), 0, 1))
+    factor = multiplier(scale / (10 / 65535))
+    op.run("softmax_int16", *_rows(op), *factor, exponentials, reciprocals)
+
+
+@emits("LOG_SOFTMAX", in_place=True)
+def _log_softmax(op: Emitter) -> None:
+    scale, result = 1.0, "real"
+    if not op.is_float:  # The format prescribes the output's scale and zero point.
+        scale = op.quant(op.input).scale
+        result = "(int8_t)(real < -255 / 16.0f ? -128 : 127 + roundf(16 * real))"
+    op.run("log_softmax", *_rows(op), scale, T=op.c_type(op.input), RESULT=result)
+
+
+@emits("L2_NORMALIZATION", in_place=True)
+def _l2_normalization(op: Emitter) -> None:
+    if op.is_float:
+        op.run("l2_float", *_rows(op))
+    else:
+        op.run("l2_int8", *_rows(op), op.quant(op.input).zero_point)

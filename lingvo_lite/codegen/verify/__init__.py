@@ -1,0 +1,1 @@
+"""Holds the C to its file."""

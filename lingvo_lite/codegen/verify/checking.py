@@ -1,0 +1,93 @@
+"""Builds generated C, runs it, and refuses it unless it gives the results of its file."""
+
+import functools
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from lingvo_lite.codegen.emit.source import Source
+from lingvo_lite.codegen.emulation import running
+from lingvo_lite.codegen.emulation.boards import CORES
+from lingvo_lite.codegen.verify.trial import Trial
+
+# Optimizing takes longer than it saves, until the runs have about this many multiply-adds.
+_MACS_WORTH_OPTIMIZING = 2e8
+_HARNESS_BYTES = 1 << 17
+Run = Callable[..., running.Results]
+
+
+def check(folder: Path, source: Source, trial: Trial, cpu: str | None) -> str:
+    """Returns a sentence or two on what was checked. It may widen the trial's limits.
+
+    Raises:
+        ValueError: If the C in `folder` does not build, crashes, or gives other results.
+    """
+    level = "-O1" if trial.macs > _MACS_WORTH_OPTIMIZING else "-O0"
+    host = "on this computer"
+    places: dict[str, Run] = {host: running.run_on_host}
+    gaps, passed = [], []
+    if cpu and _fits_board(source, trial, cpu):
+        places[f"on an emulated {cpu}"] = functools.partial(running.run, cpu=cpu)
+    elif cpu:
+        gaps.append(f"It is unchecked on a {cpu}, because the emulated board is too small.")
+    for place, run in places.items():
+        run = functools.partial(run, flags=[level])
+        try:
+            _hold_to_trial(run, folder, source, trial)
+            passed.append(place)
+        except ValueError as fault:
+            if not (lack := _lack_of_tools(run)):
+                raise ValueError(
+                    f"The C for {trial.source} is wrong {place}, so no file was written: {fault}. "
+                    "This is a fault of lingvo_lite or of the compiler. Try another cpu or "
+                    f"optimize, or run the file on {trial.runtime}."
+                ) from None
+            gaps.append(f"It is unchecked {place}. {lack}")
+    if not passed:
+        warnings.warn(note := f"The C is unchecked. {' '.join(gaps)}", stacklevel=4)
+        return note
+    limits = ", ".join(f"{limit:.2g}" for limit in trial.limits)
+    likeness = (
+        f"is within {limits} of the stored values" if any(trial.limits) else "gives the bytes"
+    )
+    runs = f"{len(trial.inputs)} {'streaming steps' if source.header.states else 'inputs'}"
+    claim = f"{source.header.name}_run {likeness} of {trial.runtime} for {runs}"
+    return " ".join([f"{claim}, {' and '.join(passed)}.", *gaps])
+
+
+def _fits_board(source: Source, trial: Trial, cpu: str) -> bool:
+    flash = source.flash_bytes + sum(x.nbytes + 48 for batch in trial.inputs for x in batch)
+    ram = source.ram_bytes + sum(y[0].nbytes for y in trial.outputs)
+    # Code that is not optimized is several times as large as the estimate.
+    return max(flash + 4 * source.code_bytes, ram) + _HARNESS_BYTES < CORES[cpu].board.ram_bytes
+
+
+def _hold_to_trial(run: Run, folder: Path, source: Source, trial: Trial) -> None:
+    likes = [np.asarray(y[0]) for y in trial.outputs]
+    results = run(folder, runs=trial.inputs, outputs=likes, name=source.header.name)
+    if results.wrote_outside:
+        raise ValueError("it writes outside its arrays")
+    errors = trial.errors([np.stack(each) for each in zip(*results.outputs, strict=True)])
+    if not trial.is_exact and np.greater(errors, trial.limits).any():
+        trial.allow_for_sensitivity()
+    for (_, port), error, limit in zip(source.header.outputs, errors, trial.limits, strict=True):
+        if error > limit:
+            raise ValueError(
+                f"its output {port.name!r:.80} differs from {trial.runtime}'s by {error:.3g}, and "
+                f"the limit is {limit:.3g}"
+            )
+
+
+def _lack_of_tools(run: Run) -> str | None:
+    """Returns why not even an empty network runs. Then a failure says nothing about the C."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "net.h").write_text("#include <math.h>\nvoid net_run(void);\n")
+        Path(folder, "net.c").write_text("void net_run(void) {}\n")
+        try:
+            run(Path(folder), runs=[[]], outputs=[])
+        except ValueError as error:
+            return f"{error!s:.300}"
+    return None

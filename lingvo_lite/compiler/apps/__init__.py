@@ -1,0 +1,1 @@
+"""Checks the labels and the normalization that a file gives to apps."""

@@ -1,0 +1,1 @@
+"""Finds the quantization parameters, and rounds the kernels, on samples."""

@@ -1,0 +1,123 @@
+"""Rounds a graph's kernels in order, each on the inputs that the rounded ones before it give."""
+
+import hashlib
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.common import progress
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.calibrate.gptq import KernelInputs, Moments
+from lingvo_lite.compiler.calibrate.patches import patches
+from lingvo_lite.compiler.evaluate.sweep import Sweep
+from lingvo_lite.ir.graph import Graph, Node
+
+KernelNode = Node[ops.Conv | ops.Dense]
+
+# All examples pass a layer before the next is rounded, so these limits bound the memory.
+_MOST_VALUES_A_TENSOR = 1 << 26
+_MOST_PATCH_VALUES = 1 << 25
+_MOST_BATCHES = 256
+_MOST_ROWS = 24_000
+
+
+def round_in_turn(
+    graph: Graph, bits: Mapping[KernelNode, int], batches: Sequence[Batch]
+) -> dict[KernelNode, ops.Linear]:
+    """Returns the op of each node in `bits`, rounded to that width. `graph` is not changed.
+
+    Every channel gets back the mean and the deviation that it has in float. If there are many
+    `batches`, some from all over are used.
+    """
+    batches = _affordable(graph, batches)
+    moments: dict[KernelNode, Moments] = {}
+    results: dict[KernelNode, ops.Linear] = {}
+    tied: dict[tuple[bytes, int], ops.Linear] = {}
+
+    def measure(node: KernelNode, inputs: KernelInputs) -> ops.Linear:
+        moments[node] = inputs.moments(node.op.kernel)
+        return node.op
+
+    def round_kernel(node: KernelNode, inputs: KernelInputs) -> ops.Linear:
+        key = weights_key(node.op), bits[node]
+        if key not in tied:
+            tied[key] = inputs.rounded(bits[node], moments[node])
+        results[node] = node.op.replace(kernel=tied[key].kernel, bias=tied[key].bias)
+        return results[node]
+
+    _sweep(graph, batches, bits, measure, "Measuring kernels")
+    _sweep(graph, batches, bits, round_kernel, "Rounding kernels")
+    return results
+
+
+def round_each_alone(
+    graph: Graph, bits: Mapping[KernelNode, int], batches: Sequence[Batch]
+) -> dict[KernelNode, ops.Linear]:
+    """Like `round_in_turn`, but rounds each kernel as if all others stayed in float."""
+    results: dict[KernelNode, ops.Linear] = {}
+
+    def round_kernel(node: KernelNode, inputs: KernelInputs) -> ops.Linear:
+        results[node] = inputs.rounded(bits[node], inputs.moments(node.op.kernel))
+        return node.op
+
+    _sweep(graph, _affordable(graph, batches), bits, round_kernel, "Trying kernels")
+    return results
+
+
+def _sweep(
+    graph: Graph,
+    batches: Sequence[Batch],
+    kernels: Collection[KernelNode],
+    visit: Callable[[KernelNode, KernelInputs], ops.Linear],
+    title: str,
+) -> None:
+    """Runs all batches node by node. `visit` returns the op to run in a kernel's place."""
+    sweep = Sweep(graph, batches)
+    by_node: dict[Node, KernelNode] = {kernel: kernel for kernel in kernels}
+    for node in progress.track(graph.nodes(), title):
+        if kernel := by_node.get(node):
+            inputs = KernelInputs(kernel.op, _sampled(kernel.op, sweep.values(node.input)))
+            sweep.run(node, visit(kernel, inputs))
+        else:
+            sweep.run(node)
+
+
+def weights_key(op: ops.Linear) -> bytes:
+    """Is equal for the calls of one layer, whose weights a file stores once."""
+    shape = np.array(op.kernel.shape)
+    return hashlib.sha256(shape.tobytes() + op.kernel.tobytes() + op.bias.tobytes()).digest()
+
+
+def spread(batches: Sequence[Batch], count: int) -> list[Batch]:
+    """Returns at most `count` batches from all over, and at least one."""
+    picks = np.linspace(0, len(batches) - 1, min(max(count, 1), len(batches))).astype(int)
+    return [batches[index] for index in picks]
+
+
+def _affordable(graph: Graph, batches: Sequence[Batch]) -> list[Batch]:
+    sizes = [1]
+
+    def note_size(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        results: list[tf.Tensor] = tf.nest.flatten(node.op(*inputs))
+        sizes.extend(math.prod(value.shape) for value in inputs + results)
+        return results
+
+    graph.run(max(batches, key=lambda batch: batch[0].size), note_size)
+    return spread(batches, min(_MOST_VALUES_A_TENSOR // max(sizes), _MOST_BATCHES))
+
+
+def _sampled(op: ops.Conv | ops.Dense, batches: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns patches from all batches. Inputs of the same shapes give the same positions."""
+    counts = [math.prod(n or 0 for n in op.output_shape(tuple(x.shape))[:-1]) for x in batches]
+    width = math.prod(op.kernel.shape[:-2]) * batches[0].shape[-1]
+    share = min(_MOST_ROWS, _MOST_PATCH_VALUES // width, sum(counts)) / sum(counts)
+    rng = np.random.default_rng(0)
+    return np.concatenate(
+        [
+            patches(op, x, np.sort(rng.permutation(count)[: math.ceil(count * share)]))
+            for x, count in zip(batches, counts, strict=True)
+        ]
+    )

@@ -1,0 +1,192 @@
+"""Finds the fewest layers that need more precision for a file to reach its goal.
+
+Every plan is judged by writing its file and running that.
+"""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.common import progress
+from lingvo_lite.common.names import whole_layer
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.calibrate import ranges
+from lingvo_lite.compiler.calibrate.gptq_layers import spread
+from lingvo_lite.compiler.calibrate.precision_plans import Plan, Widths, strip
+from lingvo_lite.compiler.calibrate.trial_file import Probe
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.legalize import round_weights
+from lingvo_lite.compiler.recipe import Goal, Options
+from lingvo_lite.compiler.verify.limits import quality_db
+from lingvo_lite.ir.graph import Graph, Node
+from lingvo_lite.metrics.grading import grade
+
+_MACS_A_TRIAL = 4_000_000_000
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 6, 256
+_RANKING_SHARE = 4
+_OPEN_SIZE = 32
+# LiteRT's 16x8 kernels are many times slower than its float ones, which shows above this size.
+_MOST_16X8_MACS = 1_000_000
+# A goal right at the best possible figure would keep every layer, for a gain nobody could measure.
+_SLACK_SHARE = 0.3
+_WIDEST_MARGIN_DB = 32
+
+
+class Unreachable(Exception):
+    """Even with every layer in float, the output `name` has only `best_db`."""
+
+    def __init__(self, name: str, best_db: float) -> None:
+        self.name, self.best_db = name, best_db
+
+
+def reach(graph: Graph, samples: Samples, options: Options, goal: Goal) -> Plan:
+    """Changes a calibrated graph so that it reaches `goal`. Returns what it took."""
+    return _Search(graph, samples, options, goal).run()
+
+
+def raised(goal: Goal, found_db: float) -> Goal | None:
+    """Returns the goal for another search, after a file had only `found_db` in its check."""
+    if math.isinf(goal.margin_db):
+        return None
+    margin = 2 * goal.margin_db + goal.least_db - found_db
+    return dataclasses.replace(goal, margin_db=margin if margin < _WIDEST_MARGIN_DB else math.inf)
+
+
+class _Search:
+    def __init__(self, graph: Graph, samples: Samples, options: Options, goal: Goal) -> None:
+        self._graph, self._options, self._goal = graph, options, goal
+        self._batches = samples.batches(options.input_shapes(graph))
+        self._judged = _affordable(self._batches, len(samples), _macs(graph.nodes()))
+        self._in_float = options.in_float()
+        self._aim_db = goal.least_db + goal.margin_db
+
+    def run(self) -> Plan:
+        graph, options, goal = self._graph, self._options, self._goal
+        exact = graph.copy()[0]
+        strip(exact)
+        self._wanted = _outputs(exact, self._in_float, self._judged)
+        if min(self._grades(_outputs(graph, options, self._judged))) >= self._aim_db:
+            return {}
+        self._widths = Widths(graph, options.bits, options.float_io)
+        tensors = [tensor for tensor in graph.tensors() if tensor.is_float and options.bits]
+        values = Probe(graph, tensors, self._in_float).values(self._batches) if tensors else []
+        found = ranges.observe(values)
+        self._extremes = {tensor: found[tensor].extremes for tensor in tensors}
+        plan = _in_float(self._widths.layers)
+        figures = self._figures(plan)
+        if (best := min(figures)) < goal.least_db:
+            raise Unreachable(graph.output_interface.names[figures.index(best)], best)
+        if math.isfinite(goal.margin_db):
+            highest = best - _SLACK_SHARE * goal.margin_db
+            self._aim_db = max(goal.least_db, min(self._aim_db, highest))
+            plan = self._cheapen(self._fewest_in_float())
+        self._widths.settle(plan, self._extremes)
+        return plan
+
+    def _fewest_in_float(self) -> list[str]:
+        """Returns layers that suffice and of which none can be spared, the most sensitive first."""
+        layers, alone = list(self._widths.layers), {}
+        # A layer is ranked by what it costs when it alone is quantized. The other way round, the
+        # noise of the worst layer would hide all the others.
+        float_io = dataclasses.replace(self._options, float_io=True)
+        for layer in progress.track(layers, "Ranking layers"):
+            plan = _in_float(other for other in layers if other != layer)
+            alone[layer] = min(self._figures(plan, float_io, _RANKING_SHARE))
+        layers.sort(key=alone.__getitem__)
+        count = bisect.bisect_left(
+            range(len(layers)), True, key=lambda count: self._suffices(_in_float(layers[:count]))
+        )
+        kept = layers[:count]
+        # A concatenation of float layers is in float too, and may be the only one that has to be.
+        trial = self._widths.trial(_in_float(kept), self._extremes)
+        joints = [n for n in trial.nodes() if n.shared_inputs[1:] and not n.output.quant]
+        joining = sorted({whole_layer(node.name) for node in joints}.intersection(layers))
+        # One that falls well short even alone cannot be spared, so it needs no trial.
+        doubtful = [layer for layer in kept if alone[layer] > self._aim_db - 3]
+        kept += joining
+        for layer in progress.track(doubtful[::-1] + joining, "Sparing layers"):
+            rest = [other for other in kept if other != layer]
+            kept = rest if self._suffices(_in_float(rest)) else kept
+        return kept
+
+    def _cheapen(self, kept: list[str]) -> Plan:
+        """Gives as many of the kept layers as possible int8 weights again."""
+        plan, cheaper = _in_float(kept), self._cheaper(kept)
+        if cheaper and self._suffices({**plan, **cheaper}):
+            return {**plan, **cheaper}
+        for layer in progress.track(
+            list(cheaper)[::-1] if len(cheaper) > 1 else [], "Saving bytes"
+        ):
+            trial = {**plan, layer: cheaper[layer]}
+            plan = trial if self._suffices(trial) else plan
+        return plan
+
+    def _cheaper(self, kept: list[str]) -> Plan:
+        """Returns the precision below float that each layer could have, if there is one."""
+        nodes, target = self._widths.layers, self._options.target
+
+        def those(holds: Callable[[Node], object]) -> list[str]:
+            return [layer for layer in kept if any(map(holds, nodes[layer]))]
+
+        if self._options.bits != 8:
+            return {}
+        if target == "litert" and sum(_macs(nodes[layer]) for layer in kept) > _MOST_16X8_MACS:
+            return dict.fromkeys(those(round_weights.is_worth_dynamic), "dynamic")
+        return dict.fromkeys(those(lambda n: n.rule and n.rule.runs("int16", target)), "int16x8")
+
+    def _suffices(self, plan: Plan) -> bool:
+        return min(self._figures(plan)) >= self._aim_db
+
+    def _figures(self, plan: Plan, options: Options | None = None, every: int = 1) -> list[float]:
+        """Returns the figure of each output in the file for `plan`."""
+        trial = self._widths.trial(plan, self._extremes)
+        return self._grades(_outputs(trial, options or self._options, self._judged[::every]), every)
+
+    def _grades(self, results: list[Batch], every: int = 1) -> list[float]:
+        pairs = zip(_joined(results), _joined(self._wanted[::every]), strict=True)
+        grades = [grade(got, want) for got, want in pairs]
+        if (classifiers := self._goal.classifiers) is None:
+            return [found.weakest_db for found in grades]
+        return [
+            quality_db(found if has_classes else found.as_regression())
+            for found, has_classes in zip(grades, classifiers, strict=True)
+        ]
+
+
+def _in_float(layers: Iterable[str]) -> Plan:
+    return dict.fromkeys(layers, "float32")
+
+
+def _affordable(batches: list[Batch], examples: int, macs: int) -> list[Batch]:
+    """Returns batches from all over, as many as a trial has time for."""
+    wanted = min(max(_MACS_A_TRIAL // (macs + 1), _FEWEST_EXAMPLES), _MOST_EXAMPLES, examples)
+    return spread(batches, math.ceil(len(batches) * wanted / examples))
+
+
+def _outputs(graph: Graph, options: Options, batches: Sequence[Batch]) -> list[Batch]:
+    return list(map(Probe(graph, graph.outputs, options), batches))
+
+
+def _joined(results: list[Batch]) -> Batch:
+    """Returns each output over all batches. Sequences of several lengths become their frames."""
+    joined = []
+    for parts in zip(*results, strict=True):
+        arrays = [np.atleast_1d(y) for y in parts]
+        if len({y.shape[1:] for y in arrays}) > 1:
+            channels = {y.shape[-1] for y in arrays}
+            arrays = [y.reshape(-1, y.shape[-1] if len(channels) == 1 else 1) for y in arrays]
+        joined.append(np.concatenate(arrays))
+    return joined
+
+
+def _macs(nodes: Iterable[Node]) -> int:
+    """Returns about how many multiply-accumulates the kernels take for one example."""
+    return sum(
+        node.op.kernel.size * math.prod(size or _OPEN_SIZE for size in node.output.shape[1:-1])
+        for node in nodes
+        if isinstance(node.op, ops.Linear)
+    )

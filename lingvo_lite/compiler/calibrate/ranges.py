@@ -1,0 +1,105 @@
+"""Finds the range of every tensor from its values on samples."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.evaluate.statistics import Extremes, Statistics
+from lingvo_lite.compiler.placement.scale_groups import Group
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ops.composite import InTensorFlow
+from lingvo_lite.ops.fake_quant import Value
+
+
+class Calibrated(QuantParams):
+    """Parameters that were chosen for the file alone. The model itself does not round there."""
+
+
+def extremes(values: np.ndarray, name: str) -> Extremes:
+    """Returns the least and greatest value, widened to include 0."""
+    return Statistics.of(values, 1, name).extremes
+
+
+def observe(values: Iterable[tuple[Tensor, np.ndarray]]) -> dict[Tensor, Statistics]:
+    """Returns the statistics of each float tensor, over all the values that come for it."""
+    found: dict[Tensor, Statistics] = {}
+    for tensor, value in values:
+        _note(found, tensor, value)
+    return found
+
+
+def _note(found: dict[Tensor, Statistics], tensor: Tensor, value: np.ndarray) -> None:
+    if tensor.is_float:
+        name = tensor.producer.name if tensor.producer else "input"
+        new = Statistics.of(value, tensor.shape[-1] if tensor.rank > 1 else 1, name)
+        found[tensor] = found[tensor] | new if tensor in found else new
+
+
+def observe_inside(node: Node[ops.Composite], inputs: Sequence[Value]) -> list[tf.Tensor]:
+    """Runs a composite op, and raises its peaks to those that it reaches."""
+    calculator = InTensorFlow(node.op.inner_names)
+    results = node.op.compute(calculator, *map(tf.convert_to_tensor, inputs))
+    old = node.op.peaks or {}
+    peaks = {name: max(float(peak), old.get(name, 0)) for name, peak in calculator.peaks.items()}
+    extremes(np.array(list(peaks.values())), node.name)
+    node.op = node.op.replace(peaks=peaks)
+    return results
+
+
+def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Statistics]:
+    """Like `observe`, but runs the graph itself. Its layers need not be exportable."""
+    found: dict[Tensor, Statistics] = {}
+
+    def compute(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        try:
+            composite = node.as_a(ops.Composite)
+            results = (
+                observe_inside(composite, inputs)
+                if composite
+                else tf.nest.flatten(node.op(*inputs))
+            )
+        except tf.errors.InvalidArgumentError as error:
+            raise ValueError(
+                f"Layer {node.name!r} fails on the samples, which reach it with the shape "
+                f"{tuple(inputs[0].shape)}. Give whole, real inputs. The cause: {error.message}"
+            ) from None
+        for tensor, result in zip(node.outputs, results, strict=True):
+            _note(found, tensor, np.asarray(result))
+        return results
+
+    for batch in batches:
+        for tensor, x in zip(graph.inputs, batch, strict=True):
+            _note(found, tensor, x)
+        graph.run(batch, compute)
+    return found
+
+
+def choose_params(
+    groups: Sequence[Group], found: Mapping[Tensor, Statistics], bits: int
+) -> dict[Tensor, QuantParams]:
+    """Returns, for the tensors of each group, parameters that cover all its observed values."""
+    chosen: dict[Tensor, QuantParams] = {}
+    for group in groups:
+        lows, highs = zip(*(_range(t, found[t], bits) for t in group.observed), strict=True)
+        fixed = group.fixed and group.fixed.fixed_quant(bits)
+        quant = Calibrated(**vars(fixed or QuantParams.covering(min(lows), max(highs), bits)))
+        chosen |= dict.fromkeys(group.tensors, quant)
+    return chosen
+
+
+def _range(tensor: Tensor, statistics: Statistics, bits: int) -> Extremes:
+    op = tensor.op
+    if isinstance(op, ops.Constant):
+        return statistics.extremes
+    if isinstance(op, ops.Lookup):  # The samples need not hold every id.
+        return extremes(op.table, "table")
+    low, high = statistics.extremes_with_headroom
+    if bits == 16 and op is not None:  # 16 bits can spare one, to be safe from clipping.
+        low, high = 2 * low, 2 * high
+    if op is not None and "RELU6" in (op.builtin, getattr(op, "activation", None)):
+        return low, min(high, 6)
+    return low, high

@@ -1,0 +1,43 @@
+"""Runs TensorFlow's converter on one layer. It is asked for float files only."""
+
+import re
+
+import tensorflow as tf
+
+from lingvo_lite.ir.graph import Node
+from lingvo_lite.ops.opaque import Opaque
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+
+def convert(node: Node[Opaque]) -> ModelFile:
+    """Returns a file that computes `node` for the shapes that its inputs have now."""
+    shapes = tuple(tensor.shape for tensor in node.inputs)
+    if shapes not in node.op.conversions:
+        node.op.conversions[shapes] = ModelFile(_converted(node))
+    return node.op.conversions[shapes]
+
+
+def _converted(node: Node[Opaque]) -> bytes:
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in node.inputs]
+    try:
+        concrete = tf.function(node.op.trace, autograph=False).get_concrete_function(*specs)
+    except (ValueError, TypeError, NotImplementedError, tf.errors.OpError) as error:
+        raise ValueError(
+            f"Layer {node.name!r} cannot be exported for inputs of shape "
+            f"{[tensor.shape for tensor in node.inputs]}. If it needs a certain batch size, pass "
+            f"batch_size. The cause: {error}"
+        ) from error
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module())
+    converter.experimental_lower_to_saved_model = (
+        False  # That detour is slow, and reorders outputs.
+    )
+    try:
+        return bytes(converter.convert())
+    except Exception as error:  # The converter's own error class is private.
+        needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
+        reason = f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
+        raise ValueError(
+            f"Layer {node.name!r} cannot be expressed in TFLite's builtin ops: {reason}. "
+            "Replace the layer or move it out of the model; a loop over frames also needs "
+            "a fixed batch size and length."
+        ) from None

@@ -1,0 +1,1 @@
+"""Samples, and running a graph on them in float."""

@@ -1,0 +1,94 @@
+"""Replaces what TFLite Micro or one of its optimized ports refuses, or gets wrong.
+
+The table of builtins lists the ports' limits. Each replacement computes the same values.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.compiler.expansion import Expansion
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.rules import KernelUse
+
+_MOST_CONCAT_INPUTS = 10
+# A dense layer may share one scale if that makes no channel's steps larger than this factor.
+_COARSEST_SHARING = 3
+
+
+def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iterator[str]:
+    for node in graph.each(ops.Activation, ops.Dense, ops.Conv):
+        parts, op, x = Expansion(graph, node), node.op, node.input
+        if op.builtin == "RELU6" and x.quant and node.output.quant and node.rule and x.shape[-1]:
+            node.op = ops.ChannelScale.identity(x.shape[-1]).replace(activation="RELU6")
+        elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
+            continue
+        elif isinstance(op, ops.Dense) and not can_share_a_scale(op, graph.is_quantized):
+            parts.finish(as_pointwise_conv(parts, op, x))
+        elif isinstance(op, ops.Conv) and not op.is_depthwise:
+            parts.finish(_one_conv_a_group(parts, op, x))
+        else:
+            continue  # How its weights are stored avoids the limit: see `quant/weights.py`.
+        yield node.name
+    for concat in graph.each(ops.Concat):
+        if len(concat.inputs) > _MOST_CONCAT_INPUTS:
+            _split_concat(graph, concat)
+            yield concat.name
+
+
+def breaks_a_port(node: Node) -> bool:
+    """Whether a port would fail on this integer kernel, if it had a scale for each channel."""
+    op, quant = node.op, node.output.quant
+    if not isinstance(op, ops.Linear) or not op.builtin or not quant:
+        return False
+    use = KernelUse(
+        activation_bits=quant.bits,
+        weight_bits=op.weight_bits if quant.bits == 8 else 8,
+        is_per_channel=op.channels > 1,
+        input_channels=node.input.shape[-1] or 0,
+        groups=op.groups if isinstance(op, ops.Conv) else 1,
+    )
+    return BUILTINS[op.builtin].breaks_a_port(use)
+
+
+def can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
+    """A trained kernel must keep exactly the steps that it was trained with."""
+    peaks = np.abs(op.kernel).max(0)
+    limit = 1 if is_trained else _COARSEST_SHARING
+    return bool(peaks.max() <= limit * peaks.min(initial=np.inf, where=peaks > 0))
+
+
+def as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
+    conv = ops.Conv(
+        kernel=op.kernel[None, None],
+        bias=op.bias,
+        activation=op.activation,
+        weight_bits=op.weight_bits,
+        window=ops.Window.of((1, 1)),
+    )
+    if x.rank == 4:
+        return parts.add(conv, x)
+    if x.rank == 3 and x.shape.count(None) > 1:
+        return parts.add(conv.replace(kernel=op.kernel[None], window=ops.Window.of((1,))), x)
+    row = parts.move(ops.Reshape(shape=(1, 1, -1, len(op.kernel))), x)
+    output = parts.node.output
+    return parts.reshape(parts.add(conv, row, quant=output.quant), output.shape)
+
+
+def _one_conv_a_group(parts: Expansion, op: ops.Conv, x: Tensor) -> Tensor:
+    depth, results = op.kernel.shape[-2], []
+    weights = zip(np.split(op.kernel, op.groups, -1), np.split(op.bias, op.groups), strict=True)
+    for group, (kernel, bias) in enumerate(weights):
+        own = parts.move(ops.Slice.along(x.rank, -1, group * depth, (group + 1) * depth), x)
+        conv = op.replace(kernel=kernel, bias=bias, groups=1)
+        results.append(parts.add(conv, own, quant=parts.node.output.quant))
+    return parts.add(ops.Concat(axis=x.rank - 1), *results)
+
+
+def _split_concat(graph: Graph, node: Node[ops.Concat]) -> None:
+    while len(node.inputs) > _MOST_CONCAT_INPUTS:
+        first, rest = node.inputs[:_MOST_CONCAT_INPUTS], node.inputs[_MOST_CONCAT_INPUTS:]
+        joined = Expansion(graph, node).add(node.op, *first, quant=node.output.quant)
+        graph.update(node, node.op, [joined, *rest])

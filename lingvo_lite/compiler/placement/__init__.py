@@ -1,0 +1,1 @@
+"""Decides the precision of each node, and which tensors share a scale."""

@@ -1,0 +1,89 @@
+"""Finds the float tensors that hold token ids or other indices, which must never be rounded."""
+
+import functools
+from collections.abc import Callable
+
+from lingvo_lite import ops
+from lingvo_lite.compiler.placement.distances import distance_tensors
+from lingvo_lite.compiler.placement.opaque_contents import Contents, contents
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ops.opaque import Opaque, TrainingOnly
+
+_Inspect = Callable[[Node], Contents]
+
+
+def keep_indices_exact(graph: Graph) -> set[Tensor]:
+    """Returns the tensors that hold indices or distances, and leaves their ops in float."""
+    nodes, inspect = graph.nodes(), functools.cache(_inspect)
+    exact, users = _becoming_integers(nodes, inspect)
+    exact |= _leaving_as_floats(graph, nodes, inspect) | distance_tensors(graph)
+    for node in nodes:
+        # Other columns are cut out in float too, so that the indices do not widen their range.
+        is_beside = node not in users and exact.intersection(node.shared_inputs)
+        makes_indices = node.inputs and exact.intersection(node.outputs)
+        if is_beside or (makes_indices and not _hides_kernels(node)):
+            node.exemption = "float"
+    for tensor in filter(exact.__contains__, graph.tensors()):
+        others = [r for r in tensor.readers if r.exemption != "float" and r not in users]
+        if others:  # They get a copy, which may be rounded.
+            copy = Tensor(tensor.shape)
+            name = f"{others[0].name}/input"
+            graph.add_node(ops.Requantize(), [tensor], [copy], name).exemption = "float"
+            for reader in others:
+                reader.inputs = [copy if x is tensor else x for x in reader.inputs]
+    graph.nodes()
+    return exact
+
+
+def _inspect(node: Node) -> Contents:
+    unknown = None if node.as_a(TrainingOnly) else node.as_a(Opaque)
+    return contents(unknown) if unknown else Contents()
+
+
+def _hides_kernels(node: Node) -> bool:
+    return isinstance(node.op, Opaque) and node.op.hides_kernels
+
+
+def _becoming_integers(nodes: list[Node], inspect: _Inspect) -> tuple[set[Tensor], set[Node]]:
+    """Returns the tensors on the way to a cast to integers, and the nodes that cast."""
+    # What a kernel has computed, or training has rounded, is an estimate and not an index.
+    estimates: set[Tensor] = set()
+    for node in nodes:
+        is_kernel = isinstance(node.op, ops.Conv | ops.Dense | ops.Deconv) or _hides_kernels(node)
+        if is_kernel or any(x.quant or x in estimates for x in node.inputs):
+            estimates.update(tensor for tensor in node.outputs if tensor.is_float)
+    exact: set[Tensor] = set()
+    users: set[Node] = set()
+    for node in reversed(nodes):
+        floats = [x for x in node.inputs if x.is_float and not x.quant and x not in estimates]
+        if exact.intersection(node.outputs):
+            exact.update(floats)
+        elif floats:
+            is_cast = node.op.builtin == "CAST" and "int" in node.output.dtype
+            places = {0} if is_cast or node.as_a(ops.Lookup) else inspect(node).index_inputs
+            exact.update(x for place in places if (x := node.inputs[place]) in floats)
+            users.update([node] if places else [])
+    return {x for x in exact if not isinstance(x.op, ops.Constant)}, users
+
+
+def _leaving_as_floats(graph: Graph, nodes: list[Node], inspect: _Inspect) -> set[Tensor]:
+    """Returns the tensors between a cast of integers to float and an output."""
+    carriers: set[Tensor] = set()
+    for node in nodes:
+        is_cast = isinstance(node.op, ops.Cast) and node.input.dtype in ("int32", "int64")
+        computed = [x for x in node.inputs if not isinstance(x.op, ops.Constant)]
+        is_offset = isinstance(node.op, ops.ChannelScale | ops.Binary) and len(computed) == 1
+        is_passed_on = carriers.intersection(node.inputs) and (
+            is_offset or _moves(node) or inspect(node).only_moves
+        )
+        if is_cast or is_passed_on or inspect(node).gives_indices:
+            carriers.update(y for y in node.outputs if y.is_float and not y.quant)
+    exact = carriers.intersection(graph.outputs)
+    for node in reversed(nodes):
+        if exact.intersection(node.outputs):
+            exact |= carriers.intersection(node.inputs)
+    return exact
+
+
+def _moves(node: Node) -> bool:
+    return bool(node.shared_inputs) or isinstance(node.op, ops.Reshape | ops.Slice | ops.Concat)

@@ -1,0 +1,166 @@
+"""Decides which tensors are quantized, and which of them share one scale and zero point.
+
+Training, calibration and the file all follow this one decision.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.compiler.placement.indices import keep_indices_exact
+from lingvo_lite.compiler.placement.masked_scores import keep_masks_exact
+from lingvo_lite.compiler.rewrites.settle_quantization import common_quant
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.tflite.rules import Builtin
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """Tensors that must share their parameters, because ops between them only move values."""
+
+    tensors: list[Tensor]
+    observed: list[Tensor]
+    """The ones that hold new values. Each needs an observer; the others only pass values on."""
+    fixed: Builtin | None
+    """The op that prescribes the parameters, if one does."""
+
+
+def place(graph: Graph, bits: int = 8) -> list[Group]:
+    """Returns the groups that need quantization parameters and have none yet."""
+    exact = keep_indices_exact(graph) | keep_masks_exact(graph) | _wide_ports(graph)
+    for cast in graph.each(ops.Cast):
+        is_rounded = cast.exemption != "float" and cast.output not in exact
+        if is_rounded and cast.input.dtype in ops.BYTES and not cast.output.quant:
+            cast.output.quant = QuantParams(1.0, ops.BYTES[cast.input.dtype])
+    propagate(graph)
+    groups = _groups(graph, bits, exact)
+    clashing = [
+        tensor
+        for group in groups
+        if not group.fixed
+        for tensor in group.observed
+        if (rule := _rule_of(tensor)) and rule.fixed
+    ]
+    for tensor in clashing:
+        # A sigmoid's scale is fixed. To be joined with other values, it is converted to theirs.
+        readers = [reader for reader in tensor.readers if tensor in reader.shared_inputs]
+        name = tensor.producer.name if tensor.producer else "input"
+        moved = graph.add(ops.Requantize(), [tensor], f"{name}/requantize")
+        for reader in readers:
+            reader.inputs = [moved if x is tensor else x for x in reader.inputs]
+    return _groups(graph, bits, exact) if clashing else groups
+
+
+def _wide_ports(graph: Graph) -> set[Tensor]:
+    """Returns the states that go in and out of the file. Their ops give them 16 bits."""
+    ports = set()
+    for node in graph.each(ops.Composite):
+        inputs, outputs = node.op.wide_ports()
+        given = [x for position, x in enumerate(node.inputs) if position in inputs]
+        ports |= {x for x in given if not x.producer and x.readers == [node]}
+        ports |= {node.outputs[i] for i in outputs if not node.outputs[i].readers}
+    return ports
+
+
+def propagate(graph: Graph) -> None:
+    """Gives a tensor's parameters to those that only pass its values on, or lead up to it."""
+    nodes = graph.nodes()
+    for node in nodes:
+        if node.rule and node.inputs and node.output.is_float and not node.output.quant:
+            source = node.input.quant
+            inherited = (source and node.rule.fixed_quant(source.bits)) or _inherited(node)
+            for tensor in node.outputs:
+                tensor.quant = inherited
+    for node in reversed(nodes):
+        for tensor in [] if node.interpolates or node.outputs[1:] else node.shared_inputs:
+            if len(tensor.readers) == 1 and tensor not in graph.outputs:
+                tensor.quant = tensor.quant or node.output.quant
+
+
+def _inherited(node: Node) -> QuantParams | None:
+    """Returns the parameters that all inputs have, if they also cover the node's constants."""
+    sources = node.inputs if node.op.builtin == "RELU" else node.shared_inputs
+    constants = {x: x.op.value for x in sources if isinstance(x.op, ops.Constant) and not x.quant}
+    quant = common_quant([x.quant for x in sources if x not in constants])
+    for value in constants.values():
+        real = value[value > ops.LOWEST / 2]
+        if quant and np.any(np.abs(real - real.clip(*quant.limits)) > quant.scale):
+            return None
+    return quant
+
+
+def _groups(graph: Graph, bits: int, exact: set[Tensor]) -> list[Group]:
+    members = {tensor: [tensor] for tensor in graph.tensors() if tensor.is_float}
+    for node in graph.nodes():
+        for tensor in node.shared_inputs and node.shared_inputs + node.outputs[1:]:
+            small, large = sorted((members[tensor], members[node.output]), key=len)
+            if small is not large:
+                large += small
+                members.update(dict.fromkeys(small, large))
+    ports, groups = {*graph.inputs, *graph.outputs}, []
+    for tied in {id(tied): tied for tied in members.values()}.values():
+        if all(tensor.quant for tensor in tied) or _meets_only(tied, _is_exempt):
+            continue
+        if exact.intersection(tied):
+            continue
+        # A model that trains with fake quantization cannot know which ops will lack a kernel.
+        is_inner = not graph.for_training and not ports.intersection(tied)
+        if is_inner and _meets_only(tied, lambda node, _: not _has_kernel(node, bits)):
+            continue
+        observed = [tensor for tensor in tied if _is_observed(tensor, ports)]
+        rules = [_rule_of(tensor) for tensor in observed if not _is_interpolated(tensor)]
+        agree = len({rule and rule.fixed for rule in rules}) == 1
+        fixed = rules[0] if agree and rules[0] and rules[0].fixed else None
+        groups.append(Group(tied, observed, fixed))
+    return groups
+
+
+def _meets_only(tied: list[Tensor], holds: Callable[[Node, bool], bool]) -> bool:
+    """Whether `holds(node, is_reader)` for each node that computes or computes with the tensors."""
+    makers = [t.producer for t in tied if t.producer and not t.producer.shared_inputs]
+    readers = [node for t in tied for node in t.readers if t not in node.shared_inputs]
+    answers = [holds(node, False) for node in makers] + [holds(node, True) for node in readers]
+    return bool(answers) and all(answers)
+
+
+def _is_exempt(node: Node, is_reader: bool) -> bool:
+    return node.exemption == "float" if is_reader else node.exemption is not None
+
+
+def _has_kernel(node: Node, bits: int) -> bool:
+    if node.exemption == "float" or isinstance(node.op, ops.Constant):
+        return False
+    if node.op.builtin is None:  # It will become several ops, and some may be integer.
+        return True
+    return bool(node.rule and node.rule.runs(f"int{bits}", "litert"))
+
+
+def _rule_of(tensor: Tensor) -> Builtin | None:
+    return tensor.producer.rule if tensor.producer else None
+
+
+def _is_interpolated(tensor: Tensor) -> bool:
+    return bool(tensor.producer and tensor.producer.interpolates)
+
+
+def _is_clamp(node: Node) -> bool:
+    """Whether the op throws away those values of its inputs that lie outside its output's range."""
+    if node.op.builtin in ("SELECT", "SELECT_V2") and not isinstance(node.op, ops.Mask):
+        return bool(node.shared_inputs)
+    has_constant = any(isinstance(x.op, ops.Constant) for x in node.shared_inputs)
+    return node.op.builtin in ("MAXIMUM", "MINIMUM") and has_constant
+
+
+def _is_observed(tensor: Tensor, ports: set[Tensor]) -> bool:
+    maker = tensor.producer
+    # What a clamp cuts off needs no range: saturating it first gives the same result.
+    if tensor not in ports and tensor.readers and all(map(_is_clamp, tensor.readers)):
+        return bool((rule := _rule_of(tensor)) and rule.fixed)
+    if not maker or not maker.shared_inputs or maker.interpolates or _is_clamp(maker):
+        return True
+    if isinstance(maker.op, ops.Pad):
+        return maker.op.value != 0 and maker.op.value > ops.LOWEST
+    return isinstance(maker.op, ops.PoolPaddings)  # It appends ones.

@@ -1,0 +1,1 @@
+"""Removes the channels that make no difference."""

@@ -1,0 +1,134 @@
+"""Writes out, in several ops, the functions that a runtime has no kernel for.
+
+The parts hold new values, so most of this comes before an integer file's ranges are complete.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lingvo_lite import ops
+from lingvo_lite.compiler.expansion import Expansion
+from lingvo_lite.compiler.legalize import integer_functions
+from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.tflite.builtin_graph import BuiltinOp
+
+_CLAMPS = {"RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
+# Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of erfc.
+_ERFC_RATE = 0.3275911
+_ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def spell_out_softplus(graph: Graph, is_integer_file: bool) -> None:
+    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows.
+
+    Its parts need no calibration, so this comes after the ranges are complete.
+    """
+    for node in graph.each(ops.Activation):
+        if node.op.name == "SOFTPLUS":
+            parts, x = Expansion(graph, node), node.input
+            if is_integer_file and node.exemption != "float" and x.quant and node.output.quant:
+                parts.finish(integer_functions.softplus(parts, x))
+                continue
+            decay = _apply(parts, "EXP", parts.binary("MUL", _apply(parts, "ABS", x), -1))
+            tail = _apply(parts, "LOG", parts.binary("ADD", decay, 1))
+            parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
+
+
+def spell_out_lookups(graph: Graph) -> None:
+    """GATHER takes neither floats nor negative ids, and on Micro only int32."""
+    for node in graph.each(ops.Lookup):
+        parts, table, shape = Expansion(graph, node), node.op.table, node.input.shape
+        ids = parts.cast(node.input, "int32")
+        zero, rows = parts.constant(0, "int32"), parts.constant(len(table), "int32")
+        is_negative = parts.cast(
+            parts.builtin("LESS", ids, zero, shape=shape, dtype="bool"), "int32"
+        )
+        offsets = parts.builtin("MUL", is_negative, rows, shape=shape, dtype="int32")
+        ids = parts.builtin("ADD", ids, offsets, shape=shape, dtype="int32")
+        parts.finish(parts.builtin("GATHER", parts.constant(table), ids, shape=node.output.shape))
+
+
+def spell_out_frames(graph: Graph) -> None:
+    """Turns the moves between time and the batch into reshapes, once the shapes are final."""
+    for node in graph.each(ops.FramesToBatch, ops.BatchToFrames):
+        parts, shape = Expansion(graph, node), node.output.shape
+        if shape.count(None) <= 1:
+            graph.update(node, ops.Reshape(shape=tuple(n or -1 for n in shape)), [node.input])
+            continue
+        is_open = [int(size is None) for size in shape]
+        axes, known = np.arange(len(shape)) * is_open, [size or 0 for size in shape]
+        sizes = parts.sizes(node.inputs[1], axes, is_open, known)
+        parts.finish(parts.builtin("RESHAPE", node.input, sizes, shape=shape))
+
+
+def spell_out_masks(graph: Graph) -> None:
+    """Writes Keras's `any(x != value)` with ops that have integer kernels, on Micro too."""
+    for node in graph.each(BuiltinOp):
+        differs = node.input.made_by(BuiltinOp) if node.op.name == "REDUCE_ANY" else None
+        if not differs or differs.op.name != "NOT_EQUAL" or not differs.input.is_float:
+            continue
+        (x, value), shape = differs.inputs, node.output.shape
+        if not value.rank:
+            parts, sides = Expansion(graph, node), []
+            for reduce, compare in (("REDUCE_MAX", "GREATER"), ("REDUCE_MIN", "LESS")):
+                keeps = node.op.options.keepDims
+                extreme = parts.builtin(reduce, x, node.inputs[1], shape=shape, keepDims=keeps)
+                sides.append(parts.builtin(compare, extreme, value, shape=shape, dtype="bool"))
+            parts.finish(parts.builtin("LOGICAL_OR", *sides, shape=shape, dtype="bool"))
+
+
+def spell_out_for_micro(graph: Graph) -> Iterator[str]:
+    for node in graph.each(ops.Activation, BuiltinOp):
+        parts, name, x = Expansion(graph, node), node.op.builtin, node.input
+        if name == "GELU":
+            node.exemption = "float"
+            result = _gelu(parts, x) if node.op.name == "GELU" else _approximate_gelu(parts, x)
+        elif name in _CLAMPS:
+            low, high = _CLAMPS[name]
+            result = parts.binary("MINIMUM", parts.binary("MAXIMUM", x, low), high)
+        elif name == "SELECT" and len({tensor.shape for tensor in node.inputs}) == 1:
+            result = parts.builtin(
+                "SELECT_V2", *node.inputs, shape=x.shape, dtype=node.output.dtype
+            )
+        elif name == "TILE" and (counts := node.inputs[1].made_by(ops.Constant)):
+            result = _tile(parts, x, counts.op.value)
+        else:
+            continue
+        parts.finish(result)
+        yield node.name
+
+
+def _apply(parts: Expansion, name: str, x: Tensor) -> Tensor:
+    return parts.builtin(name, x, shape=x.shape)
+
+
+def _gelu(parts: Expansion, x: Tensor) -> Tensor:
+    """Uses `relu(x) - |x| / 2 * erfc(|x| / sqrt(2))`."""
+    size = _apply(parts, "ABS", x)
+    divisor = parts.binary("ADD", parts.binary("MUL", size, _ERFC_RATE / math.sqrt(2)), 1)
+    t = parts.builtin("DIV", parts.constant(1), divisor, shape=x.shape)
+    series = parts.binary("MUL", t, _ERFC_TERMS[0] / 2)
+    for term in _ERFC_TERMS[1:]:
+        series = parts.binary("MUL", parts.binary("ADD", series, term / 2), t)
+    bell = _apply(parts, "EXP", parts.binary("MUL", parts.binary("MUL", x, x), -0.5))
+    tail = parts.binary("MUL", parts.binary("MUL", size, series), bell)
+    return parts.binary("SUB", parts.add(ops.Activation(name="RELU"), x), tail)
+
+
+def _approximate_gelu(parts: Expansion, x: Tensor) -> Tensor:
+    """Uses `x * sigmoid(sqrt(8 / pi) * x * (1 + 0.044715 * x**2))`."""
+    rate = math.sqrt(8 / math.pi)
+    slope = parts.binary("MUL", parts.binary("MUL", x, x), 0.044715 * rate)
+    inner = parts.binary("MUL", parts.binary("ADD", slope, rate), x)
+    return parts.binary("MUL", x, parts.add(ops.Activation(name="SIGMOID"), inner))
+
+
+def _tile(parts: Expansion, x: Tensor, counts: np.ndarray) -> Tensor:
+    for axis in np.flatnonzero(counts > 1).tolist():
+        places = np.tile(np.arange(x.shape[axis] or 0), counts[axis])
+        shape = (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
+        picks = parts.constant(places, "int32")
+        x = parts.builtin("GATHER", x, picks, shape=shape, dtype=x.dtype, axis=axis)
+    return x

@@ -1,0 +1,1 @@
+"""Turns a graph for whole clips into one streaming step."""

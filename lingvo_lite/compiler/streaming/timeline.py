@@ -1,0 +1,280 @@
+"""Works out how each tensor of a model moves in time (axis 1), or why it cannot be streamed."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from typing import NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ops.opaque import Opaque
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    stride: int = 1
+    """How many input frames pass for each frame of this tensor."""
+    delay: int = 0
+    """Streamed frame `i` is frame `i - delay` of the whole clip."""
+    reach: int = 1
+    """How many input frames one frame depends on."""
+    padded: int = 0
+    """How many frames at the start of the whole clip depend on padding in time."""
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The frames of one input that a node reads in a streaming step."""
+
+    past: int
+    """How many old frames stand in front of the new ones."""
+    keep: int | None = None
+    """How many frames it reads from the front: None for all, and 0 for as many as are new."""
+
+
+class Timeline:
+    """The Timing of each tensor that moves in time, and the History that each node needs.
+
+    A head is a node that sums up a whole clip, such as global pooling. When streamed, it reads a
+    sliding window of the clip's length. Tensors after a head have no Timing, nor have constants.
+
+    The model pads each window afresh and starts its recurrent layers from zero, so what such a
+    layer gave for one window is of no use for the next. Before a head, those layers are recomputed:
+    they read the sliding window themselves, and become the heads.
+
+    Args:
+        graph: The whole-clip model.
+        lead: Frames that are streamed before the clip begins.
+        recomputed: The nodes that run on the whole window in each streaming step.
+    """
+
+    def __init__(self, graph: Graph, lead: int = 0, recomputed: Collection[Node] = ()) -> None:
+        shapes = [tensor.shape for tensor in graph.inputs]
+        # Ids have no channels until an embedding gives them some.
+        ranks = [*map(len, shapes), *(node.output.rank for node in graph.each(ops.Lookup))]
+        if len({shape[1:2] for shape in shapes}) > 1 or max(ranks) < 3:
+            raise ValueError(
+                f"Model {graph.name!r} cannot be streamed: its inputs are {shapes}, and must be "
+                "[batch, time, ..., channels], of one length."
+            )
+        self.lead, self.length = lead, shapes[0][1]
+        self.recomputed = recomputed
+        self.timings = dict.fromkeys(graph.inputs, Timing(delay=lead))
+        self.histories: dict[Node, list[History]] = {}
+        self.heads: list[Node] = []
+        self.recurrences: list[Node[ops.Recurrent]] = []
+        self.starts_as_clip = True
+        """Whether states that start as zeros act exactly like the model's own padding."""
+        self._windowed: set[Tensor] = set()
+        for node in graph.nodes():
+            self._add(node)
+        for tensor in graph.outputs:
+            if tensor.producer and tensor in self.timings and self.timings[tensor].delay < 0:
+                _refuse(tensor.producer, "it gives frames ahead of the first input", "Pad less")
+
+    @classmethod
+    def aligned(cls, graph: Graph) -> "Timeline":
+        """Returns the timeline in which the clip ends exactly at the end of a streaming step."""
+        plain = cls(graph)
+        if not plain.heads:
+            return plain
+        recomputed = plain._bound_to_the_window()
+        lead = -(plain.length or 0) % cls(graph, 0, recomputed).stride
+        timeline = cls(graph, lead, recomputed)
+        for tensor in graph.outputs:
+            if tensor.producer and tensor in plain.timings and tensor not in timeline.timings:
+                reason = (
+                    "it gives an output for each frame, but shares a padded or recurrent layer "
+                    "with a summary of the window, for which that layer starts afresh"
+                )
+                _refuse(tensor.producer, reason, "Export each output as a model of its own")
+        return timeline
+
+    def _bound_to_the_window(self) -> set[Node]:
+        """Returns the nodes through which a head would notice where its window begins."""
+        found: set[Node] = set(self.recurrences)
+        waiting: list[Node] = [*self.heads, *self.recurrences]
+        while waiting:
+            for tensor in waiting.pop().inputs:
+                is_padded = tensor in self.timings and self.timings[tensor].padded
+                if is_padded and tensor.producer and tensor.producer not in found:
+                    found.add(tensor.producer)
+                    waiting.append(tensor.producer)
+        return found
+
+    @property
+    def stride(self) -> int:
+        return math.lcm(*(timing.stride for timing in self.timings.values()))
+
+    @property
+    def receptive_field(self) -> int:
+        windows = [x for node in self.heads for x in node.inputs if x in self.timings]
+        heads = [(self.timings[x], x.shape[1] or 1) for x in windows]
+        reaches = [timing.reach + (size - 1) * timing.stride for timing, size in heads]
+        return max(reaches + [timing.reach for timing in self.timings.values()])
+
+    @property
+    def first_recomputed(self) -> str | None:
+        """The name of the first node that a streaming step runs on the whole window."""
+        return next((node.name for node in self.heads if node in self.recomputed), None)
+
+    def _add(self, node: Node) -> None:
+        moving = [tensor for tensor in node.inputs if tensor in self.timings]
+        is_windowed = bool(self._windowed.intersection(node.inputs))
+        if moving and self.recomputed and (is_windowed or node in self.recomputed):
+            self._add_head(node)
+        elif moving and is_windowed:
+            _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
+        # Frames in the batch axis have no timing, since no op mixes the examples of a batch.
+        elif not moving or isinstance(node.op, ops.FramesToBatch):
+            self._windowed.update(node.outputs if is_windowed else [])
+        elif recurrent := node.as_a(ops.Recurrent):
+            self._add_recurrence(recurrent, moving)
+        elif _is_head(node):
+            self._add_head(node)
+        else:
+            self.timings.update(dict.fromkeys(node.outputs, self._timing(node, moving)))
+
+    def _add_recurrence(self, node: Node[ops.Recurrent], moving: list[Tensor]) -> None:
+        """Its last output, like a head's, comes once a step. It sums up all frames so far."""
+        timing = self.timings[node.input]
+        if node.op.is_reversed:
+            _refuse(node, "it runs backwards, so it reads future frames", "Use one direction")
+        if len(node.inputs) > 1 + node.op.is_masked or node.inputs != moving:
+            _refuse(node, "a stream keeps its states itself", "Leave out initial_state")
+        is_late = node.op.is_masked and any(self.timings[tensor].delay for tensor in moving)
+        if not self.starts_as_clip or timing.delay < 0 or is_late:
+            reason = "it would never forget that the layers before it start differently in a stream"
+            _refuse(node, reason, "Make those all causal or all VALID")
+        self.timings[node.output] = timing
+        self._windowed.update(node.outputs[1:])
+        self.recurrences.append(node)
+
+    def _add_head(self, node: Node) -> None:
+        self.histories[node] = [self._window(node, tensor) for tensor in node.inputs]
+        self.heads.append(node)
+        self._windowed.update(node.outputs)
+
+    def _window(self, head: Node, tensor: Tensor) -> History:
+        if not (timing := self.timings.get(tensor)):
+            return History(0)
+        if not tensor.shape[1] or not self.length:
+            _refuse(head, "it takes in a clip of unknown length", "Give the input a fixed length")
+        return History((self.length + self.lead) // timing.stride - timing.delay, tensor.shape[1])
+
+    def _timing(self, node: Node, moving: list[Tensor]) -> Timing:
+        op, timing = node.op, self.timings[moving[0]]
+        if isinstance(op, ops.Conv | ops.Pool):
+            return self._after_window(node, op.window, timing)
+        self.starts_as_clip &= all(self.timings[tensor].delay >= 0 for tensor in moving)
+        if isinstance(op, ops.Pad):
+            front = self._front_padding(node, op.pads[1], timing)
+            self.starts_as_clip &= not (front and op.value)
+            return dataclasses.replace(
+                timing, delay=timing.delay - front, padded=timing.padded + front
+            )
+        if isinstance(op, ops.Slice):
+            start, stop, stride = op.bounds[1]
+            is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
+            if stride not in (None, 1):
+                _refuse(node, f"it takes frames with a stride of {stride}", "Use pooling of size 1")
+            if is_open:
+                _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
+            padded = max(0, timing.padded - (start or 0))
+            return dataclasses.replace(timing, delay=timing.delay + (start or 0), padded=padded)
+        if not _is_framewise(node, moving):
+            reason = "its result for a frame depends on other frames, or on their place"
+            if isinstance(op, Opaque) and op.obstacle:
+                reason += f". It cannot be opened: {op.obstacle}"
+            _refuse(node, reason, "Replace it, give the input a fixed length if it has none")
+        return self._joined(node, moving)
+
+    def _front_padding(self, node: Node, pads: tuple[int, int] | None, timing: Timing) -> int:
+        if pads is None or pads[1]:
+            count = "" if pads is None else f"{pads[1]} "
+            frames = "frame" if count == "1 " else "frames"
+            _refuse(node, f"its padding reads {count}future {frames}", "Make it causal and retrain")
+        self.starts_as_clip &= not (pads[0] and timing.delay > 0)
+        return int(pads[0])
+
+    def _after_window(self, node: Node, window: ops.Window, timing: Timing) -> Timing:
+        span, stride = window.spans[0], window.strides[0]
+        pads = window.pads_for((None, node.input.shape[1], *[1] * len(window.size)))
+        front = self._front_padding(node, pads[0] if pads else None, timing)
+        # Between span - stride and span - 1 old frames are needed. Exactly one of those counts
+        # puts the streamed windows at the same positions as the windows over the whole clip.
+        past = span - 1 - (span - 1 + timing.delay - front) % stride
+        self.histories[node] = [History(past)]
+        delay = (past + timing.delay - front) // stride
+        # With a negative delay, the stream skips the clip's first frames, which are not zero.
+        self.starts_as_clip &= delay >= 0
+        reach = timing.reach + (span - 1) * timing.stride
+        padded = math.ceil((timing.padded + front) / stride)
+        return Timing(timing.stride * stride, delay, reach, padded)
+
+    def _joined(self, node: Node, moving: list[Tensor]) -> Timing:
+        """Delays the inputs of a framewise node until they match the latest one."""
+        timings = [self.timings[tensor] for tensor in moving]
+        if len({(self.timings[t].stride, t.shape[1]) for t in moving}) > 1:
+            _refuse(node, "its inputs differ in frame rate or length", "Give them the same")
+        delay = max(timing.delay for timing in timings)
+        waits = {tensor: delay - self.timings[tensor].delay for tensor in moving}
+        self.histories[node] = [History(waits.get(tensor, 0), 0) for tensor in node.inputs]
+        reach = max(self.timings[t].reach + wait * timings[0].stride for t, wait in waits.items())
+        return Timing(timings[0].stride, delay, reach, max(t.padded for t in timings))
+
+
+def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:
+    raise ValueError(
+        f"Layer {node.name!r} cannot be streamed: {reason}. {way_out}, or export without streaming."
+    )
+
+
+def _is_head(node: Node) -> bool:
+    op, before, after = node.op, node.input.shape, node.output.shape
+    if isinstance(op, ops.Reshape):
+        return len(after) == 2 < len(before) and (
+            op.shape[1] > 0 or after[1] != before[1] or before[1] == 1
+        )
+    if isinstance(op, ops.Conv | ops.Pool):
+        return after[1] == 1 < op.window.strides[0] and op.window.is_valid
+    return isinstance(op, ops.Reduce) and 1 in op.axes
+
+
+def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
+    """Whether each output frame depends only on the same frame of the `moving` inputs."""
+    rank = node.input.rank
+    if isinstance(node.op, ops.BatchToFrames):
+        return True
+    if isinstance(node.op, Opaque):
+        return node.inputs == moving and acts_framewise(node)
+    if isinstance(node.op, ops.Reshape):
+        before, after = node.input.shape, node.output.shape
+        keeps_batch = node.op.shape[:1] == (0,) or after[:1] == before[:1] != (None,)
+        return keeps_batch and after[1:2] == before[1:2]
+    time = 1 - moving[0].rank
+    sizes = [t.shape[time] for t in node.inputs if t not in moving and t.rank >= -time]
+    spans_time = any(size != 1 for size in sizes)
+    return not spans_time and not {0, 1} & node.op.mixed_axes(rank)
+
+
+def acts_framewise(node: Node) -> bool:
+    """Whether an unknown layer gives the same result on a clip as on its two halves."""
+    rng = np.random.default_rng(0)
+    clips = [
+        tf.constant(2 * rng.random([1, 7, *(size or 8 for size in t.shape[2:])]), tf.float32)
+        for t in node.inputs
+    ]
+    clips = [tf.cast(clip, tensor.dtype) for clip, tensor in zip(clips, node.inputs, strict=True)]
+    try:
+        whole = node.op(*clips)
+        parts = [node.op(*(clip[:, cut] for clip in clips)) for cut in (slice(3), slice(3, 7))]
+        return all(
+            y.shape[1] == 7 and np.allclose(np.concatenate(pieces, 1), y, 1e-4, 1e-5)
+            for y, *pieces in zip(whole, *parts, strict=True)
+        )
+    except (ValueError, IndexError, tf.errors.OpError):
+        return False

@@ -1,0 +1,1 @@
+"""The proof that a file computes its model, and the grades of its rounding."""

@@ -1,0 +1,174 @@
+"""Runs a file against the Keras model that it came from."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.detectors import Detectors
+from lingvo_lite.compiler.evaluate.samples import Samples, random_batch
+from lingvo_lite.compiler.verify import output_kind
+from lingvo_lite.ir.graph import Graph
+from lingvo_lite.layers.keras_internals import sublayers
+from lingvo_lite.metrics.grading import Grade, grade
+from lingvo_lite.ops.opaque import inference_arguments
+from lingvo_lite.runtime import independence
+from lingvo_lite.runtime.runner import LoadedFile
+
+CHECKED_EXAMPLES = 32
+_LARGE_SIDE = 512
+
+
+class Reference:
+    """Inputs that fit the file, and what the Keras model makes of them."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        graph: Graph,
+        detectors: Detectors,
+        shapes: Sequence[ops.Shape],
+        samples: Samples,
+        reach: int = 0,
+        most: int = CHECKED_EXAMPLES,
+    ) -> None:
+        """Takes the graph as it was traced and `detectors` cut it, and at most `most` samples.
+
+        Where noise may have any length, it gets `reach` more positions.
+        """
+        self._most, self._detectors = most, detectors
+        stateful = [
+            x for x in sublayers(model, recursive=True) if getattr(x, "stateful", 0) is True
+        ]
+        states = keras.tree.flatten([getattr(layer, "states", []) for layer in stateful])
+        self._first_states = [(state, tf.zeros(state.shape)) for state in states]
+        self.gives_classes = [
+            output_kind.gives_classes(model, output) and not detectors.feeds_decoding(position)
+            for position, output in enumerate(graph.outputs)
+        ]
+        self._model, self._graph, self._open_size = model, graph, 64 + reach
+        self.has_independent_rows = False
+        if all(shape[:1] in ((1,), (None,)) for shape in shapes):
+            # One call on many rows is quicker, and shows whether they interact.
+            try:
+                self._prepare([(None, *shape[1:]) for shape in shapes], samples)
+            except (ValueError, tf.errors.OpError):
+                self.has_independent_rows = False
+            if self.has_independent_rows:
+                return
+        try:
+            self._prepare(shapes, samples)
+        except tf.errors.OpError as error:
+            cause = error.message.strip().partition("\n\nArguments received")[0]
+            raise ValueError(
+                f"Keras cannot run model {model.name!r} on this machine, so its file cannot be "
+                f"checked: {cause}\nMend that layer. If TensorFlow lacks a CPU kernel for it, "
+                "set TF_ENABLE_ONEDNN_OPTS=1."
+            ) from None
+
+    def _prepare(self, shapes: Sequence[ops.Shape], samples: Samples) -> None:
+        self.inputs = samples.batches(shapes, self._most) or [
+            random_batch(self._graph, shapes, self._open_size)
+        ]
+        self.outputs = self.run_model()
+        if not samples and not all(np.isfinite(y).all() for y in self.outputs[0]):
+            self.inputs = [random_batch(self._graph, shapes, self._open_size, positive=True)]
+            self.outputs = [self._run(self.inputs[0])]
+        if shapes[0][:1] == (None,) and output_kind.keeps_examples_apart(self._graph):
+            self.has_independent_rows = True
+            return
+        batch, outputs = self.inputs[0], self.outputs[0]
+        if shapes[0][:1] == (None,) and len(batch[0]) == 1:
+            batch = [np.concatenate([x, x]) for x in batch]
+            outputs = self._run(batch)
+        if batch[0].shape[:1] > (1,):
+            self.has_independent_rows = independence.are_independent(self._run, batch, outputs)
+
+    @property
+    def count(self) -> int:
+        """How many examples there are."""
+        return sum(len(np.atleast_1d(batch[0])) for batch in self.inputs)
+
+    def run_model(self) -> list[Batch]:
+        return [self._run(batch) for batch in self.inputs]
+
+    def _run(self, batch: Batch) -> Batch:
+        inputs = self._graph.input_interface.pack(map(tf.constant, batch))
+        with keras.StatelessScope(self._first_states):
+            return self._detectors.backbone_outputs(
+                lambda: self._model(inputs, **inference_arguments(self._model))
+            )
+
+    def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
+        """Returns the inputs and outputs of up to `count` single runs of the file."""
+        sizes = [port.shape[0] if port.shape else None for port in loaded.inputs]
+        runs = [
+            [x[start : start + n] if n else x for x, n in zip(batch, sizes, strict=True)]
+            for batch in self.inputs
+            for start in range(0, len(batch[0]) if sizes[0] else 1, sizes[0] or 1)
+        ]
+        return [(inputs, loaded.run_once(inputs)) for inputs in runs[:count]]
+
+    def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
+        """Returns the file's grade on each output."""
+        return self.graded([loaded.run(batch) for batch in self.inputs], self.outputs, loaded)
+
+    def errors_when_large(self, loaded: LoadedFile) -> tuple[str, dict[str, Grade]]:
+        """Returns a large image size and the grades there, or no grades if the size is fixed.
+
+        The image is the first example, tiled. That keeps its statistics, and any divisor that the
+        model needs its size to have.
+        """
+        batch, size = [], ""
+        for x, port in zip(self.inputs[0], loaded.inputs, strict=True):
+            x = x[: port.shape[0] or 1] if x.ndim else x
+            axes = [axis for axis in range(1, x.ndim) if port.shape[axis] is None]
+            if len(axes) == 2 and min(x.shape[axis] for axis in axes) < _LARGE_SIDE:
+                tiles = [
+                    math.ceil(_LARGE_SIDE / n) if i in axes else 1 for i, n in enumerate(x.shape)
+                ]
+                x = np.tile(x, tiles)
+                size = "x".join(str(x.shape[axis]) for axis in axes)
+            batch.append(x)
+        try:
+            wanted = self._run(batch) if size else None
+        except (ValueError, tf.errors.OpError):  # The model itself does not take that size.
+            wanted = None
+        if wanted is None:
+            return "", {}
+        # A runtime keeps the size of its last run, which would distort the report's latency.
+        fresh = LoadedFile(loaded.file.to_bytes(), loaded.file.source, time_limit="auto")
+        return size, self.graded([fresh.run(batch)], [wanted], loaded)
+
+    def graded(
+        self, results: Sequence[Batch], wanted: Sequence[Batch], loaded: LoadedFile | None = None
+    ) -> dict[str, Grade]:
+        """Grades each output over all batches. `loaded` is the file that gave the results."""
+        grades = {}
+        for position, name in enumerate(self._graph.output_interface.names):
+            got, want = ([batch[position] for batch in side] for side in (results, wanted))
+            if [y.shape for y in got] != [y.shape for y in want]:
+                raise ValueError(
+                    f"Output {name!r} has shape {got[0].shape} in the file and "
+                    f"{want[0].shape} in the model, so no file was written."
+                )
+            quant = loaded.outputs[position].quant if loaded else None
+            found = grade(stacked(got), stacked(want), quant.scale if quant else None)
+            grades[name] = found if self.gives_classes[position] else found.as_regression()
+        return grades
+
+
+def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins batches. If their sizes differ, all positions become those of one long example."""
+    if len({array.shape[1:] for array in arrays}) == 1:
+        return np.concatenate([np.atleast_1d(array) for array in arrays])
+    channels = arrays[0].shape[-1] if len({array.shape[-1] for array in arrays}) == 1 else 1
+    return joined(arrays).reshape(1, -1, channels)
+
+
+def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays])

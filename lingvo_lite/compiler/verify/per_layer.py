@@ -1,0 +1,251 @@
+"""Finds the layers at which a file departs from its model."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.common import files
+from lingvo_lite.common.nests import Batch, fits
+from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler.calibrate import equalization
+from lingvo_lite.compiler.detectors import Detectors
+from lingvo_lite.compiler.evaluate.in_float import Simulation
+from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.compiler.tracing.float32_policy import float32_compute
+from lingvo_lite.compiler.verify.outputs import joined
+from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.metrics.error import Error
+from lingvo_lite.ops.fake_quant import rounding
+from lingvo_lite.ops.opaque import Opaque
+from lingvo_lite.report.comparison import Comparison, LayerError
+from lingvo_lite.runtime.isolated import Isolated
+from lingvo_lite.runtime.runner import Isolation, LoadedFile
+from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.ports import Port
+
+_ELEMENTS = 1 << 20
+_MOST_ROWS = 32
+_PROBES = 4
+
+Values = dict[Tensor, np.ndarray]
+
+
+def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
+    """Runs a TFLite file beside `model`, and returns the error after each layer.
+
+    A file from another tool does not have the layers' names, so only its inputs and outputs are
+    compared.
+
+    Args:
+        model: The model that the file was exported from.
+        path: The `.tflite` file.
+        x: Real inputs, as for `model.predict`. At most 32 examples are used.
+
+    Raises:
+        ValueError: If the file's inputs and outputs are not the model's.
+    """
+    tracer.require_model(model)
+    given = gather(x)
+    if not given:
+        raise ValueError("`x` is None. Give some real inputs to compare on.")
+    loaded = LoadedFile.read(path)
+    is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
+    with float32_compute(model), rounding(is_int8):
+        graph = tracer.trace(model, given[0])
+        return compare_graph(graph, loaded, given)
+
+
+def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
+    """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
+    _require_match(graph, loaded)
+    outputs = dict(enumerate(loaded.file.main.outputs))
+    # Detections change places, so their offsets and scores are compared, and found by name.
+    if loaded.file.metadata and (detectors := Detectors(graph)):
+        outputs = {p: index for p, index in outputs.items() if not detectors.feeds_decoding(p)}
+    # The graph must lose the same channels as the file, and samples let it lose more.
+    evidence = Samples(given, graph) if loaded.file.metadata.get("flushed") else None
+    rewrites.lay_out(graph, rewrites.simplify(graph, evidence))
+    samples = Samples(given, graph)
+    rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
+    shapes = [port.shape for port in loaded.inputs]
+    return _Comparer(graph, loaded, outputs).run(samples.batches(shapes, int(rows)))
+
+
+def _require_match(graph: Graph, loaded: LoadedFile) -> None:
+    for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        ours, theirs = [t.shape for t in tensors], [p.shape for p in getattr(loaded, side)]
+        if len(ours) != len(theirs) or not all(map(fits, theirs, ours)):
+            raise ValueError(
+                f"{loaded.file.source} has {side} of shape {theirs}, and model {graph.name!r} "
+                f"{ours}. Give the model that the file was exported from, without streaming."
+            )
+
+
+class _Comparer:
+    def __init__(self, graph: Graph, loaded: LoadedFile, outputs: dict[int, int]) -> None:
+        """`outputs` gives the file's tensor for each position among the graph's outputs."""
+        self._graph, self._loaded = graph, loaded
+        trained = {tensor: tensor.quant for tensor in graph.tensors() if tensor.quant}
+        self._model = Simulation(graph, trained)
+        file = loaded.file
+        by_name = {file.name(i): i for op in reversed(file.operators) for i in op.outputs}
+        self._names = dict(zip(graph.inputs, graph.input_interface.names, strict=True))
+        self._names |= {node.output: node.name for node in graph.nodes() if node.inputs}
+        self._indices = {
+            tensor: by_name[name]
+            for tensor, wanted in self._names.items()
+            for name in (wanted.replace("/", "."), wanted)
+            if name in by_name and file.metadata
+        }
+        ends = dict(zip(graph.inputs, file.main.inputs, strict=True))
+        ends |= {graph.outputs[position]: index for position, index in outputs.items()}
+        self._indices = {t: i for t, i in (self._indices | ends).items() if t.is_float}
+        # A traced function leaves out the gradients of weights, which a tape computes unasked.
+        self._gradients = tf.function(self._gradients_of_a_random_sum, autograph=False)
+
+    def run(self, batches: list[Batch]) -> Comparison:
+        graph, file = self._graph, self._loaded.file
+        got = self._in_file(batches)
+        want = [self._in_model(batch) for batch in batches]
+        tensors = [
+            tensor
+            for tensor in self._names
+            if tensor in self._indices and got[0][tensor].shape == want[0][tensor].shape
+        ]
+        got = [{tensor: values[tensor] for tensor in tensors} for values in got]
+        factors: Values = {}
+        if file.metadata.get("equalized"):
+            factors = _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
+        alone, unclipped = [], []
+        for batch, results in zip(batches, got, strict=True):
+            expected, exact = self._alone(batch, results)
+            alone.append(expected)
+            unclipped.append(exact)
+        costs = dict.fromkeys(tensors, 0.0)
+        for batch, results, expected in zip(batches, got, alone, strict=True):
+            for tensor, cost in self._costs(batch, {t: results[t] - expected[t] for t in tensors}):
+                costs[tensor] += cost
+
+        def error(tensor: Tensor, reference: list[Values]) -> Error:
+            quant = file.quant(self._indices[tensor])
+            sides = (joined([values[tensor] for values in side]) for side in (got, reference))
+            return Error.between(next(sides), next(sides), quant.scale if quant else None)
+
+        def clipped(tensor: Tensor) -> float:
+            """Returns the share of the layer's results that lie a step or more out of range."""
+            if (quant := file.quant(self._indices[tensor])) is None:
+                return 0.0
+            values = joined([found[tensor] * factors.get(tensor, 1) for found in unclipped])
+            low, high = quant.limits
+            is_outside = (values < low - quant.scale) | (values > high + quant.scale)
+            return float((is_outside & (values > ops.LOWEST)).mean())
+
+        totals, total_cost = (
+            {tensor: error(tensor, want) for tensor in tensors},
+            sum(costs.values()),
+        )
+        rows = [
+            LayerError(
+                self._names[tensor],
+                total.snr_db,
+                error(tensor, alone).snr_db,
+                total.mean_steps,
+                costs[tensor] / (total_cost or 1),
+                clipped(tensor),
+            )
+            for tensor, total in totals.items()
+        ]
+        outputs = [totals[tensor].snr_db for tensor in graph.outputs if tensor in totals]
+        return Comparison(rows, min(outputs, default=np.inf))
+
+    def _in_file(self, batches: list[Batch]) -> list[Values]:
+        """Runs a copy that has every tensor as an output, so on the kernels that the file gets."""
+        file = self._loaded.file
+        tapped = ModelFile(file.to_bytes())
+        tapped.main.outputs = sorted(set(self._indices.values()) - set(file.main.inputs))
+        tapped.main.outputs += set(file.main.outputs) - set(tapped.main.outputs)
+        tapped.model.metadata = []  # Ours would describe other outputs.
+        isolation: Isolation = "always" if isinstance(self._loaded.engine, Isolated) else None
+        engine, found = LoadedFile(tapped.to_bytes(), file.source, isolation=isolation).engine, []
+        ports = {i: Port.of(file, i, file.name(i)) for i in self._indices.values()}
+        for batch in batches:
+            stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
+            if file.has_variables:
+                engine.reset()
+            values = dict(
+                zip(file.main.inputs + tapped.main.outputs, stored + engine(stored), strict=True)
+            )
+            found.append({t: ports[i].decode(values[i]) for t, i in self._indices.items()})
+        return found
+
+    def _in_model(self, batch: Batch) -> Values:
+        values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)
+        return {tensor: np.asarray(values[tensor]) for tensor in self._indices}
+
+    def _alone(self, batch: Batch, got: Values) -> tuple[Values, Values]:
+        """Returns what each layer of the model makes of the file's inputs to it.
+
+        The second result is without the fake quantization that a trained layer ends with.
+        """
+        exact = dict(zip(self._graph.inputs, batch, strict=True))
+        found = dict(zip(self._graph.inputs, self._model.rounded_inputs(batch), strict=True))
+
+        def step(node: Node, inputs: list[Any]) -> Any:
+            results = self._model.step(node, inputs)
+            found[node.output] = exact[node.output] = results[0]
+            if node.output.quant:
+                exact[node.output] = tf.nest.flatten(node.op(*inputs))[0]
+            return [
+                tf.convert_to_tensor(got.get(t, y))
+                for t, y in zip(node.outputs, results, strict=True)
+            ]
+
+        self._graph.run([got.get(tensor, x) for tensor, x in found.items()], step)
+        return {t: np.asarray(found[t]) for t in got}, {t: np.asarray(exact[t]) for t in got}
+
+    def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
+        """Returns the output noise that each error causes, by the gradients of random sums."""
+        costs = []
+        for probe in range(_PROBES):
+            gradients = self._gradients(batch, tf.constant(probe))
+            for tensor, gradient in zip(self._indices, gradients, strict=True):
+                if tensor in errors:
+                    effects = np.atleast_1d(np.nan_to_num(gradient.numpy() * errors[tensor]))
+                    by_row = effects.reshape(len(effects), -1).sum(1)
+                    costs.append((tensor, float(np.square(by_row).sum())))
+        return costs
+
+    def _gradients_of_a_random_sum(self, batch: list[tf.Tensor], seed: tf.Tensor) -> list[Any]:
+        def step(node: Node, inputs: list[Any]) -> Any:
+            return (node.op.trace if isinstance(node.op, Opaque) else node.op)(*inputs)
+
+        values = self._graph.values(batch, step)
+        outputs = [values[tensor] for tensor in self._graph.outputs if tensor.is_float]
+        signs = [
+            tf.sign(tf.random.stateless_normal(tf.shape(y), [seed, place]))
+            for place, y in enumerate(outputs)
+        ]
+        sources = [values[tensor] for tensor in self._indices]
+        gradients = tf.gradients(outputs, sources, signs, unconnected_gradients="zero")
+        return list(map(tf.convert_to_tensor, gradients))
+
+
+def _undo_equalization(tensors: list[Tensor], got: list[Values], want: list[Values]) -> Values:
+    """Divides the file's channels by the factors that export gave them, and returns those."""
+    found = {}
+    for tensor in tensors:
+        if tensor.rank > 1 and tensor.shape[-1]:
+            a, b = (
+                joined([values[tensor] for values in side]).reshape(-1, tensor.shape[-1])
+                for side in (got, want)
+            )
+            b = np.where(b > ops.LOWEST, b, 0).astype(np.float64)
+            factors = equalization.snapped((a * b).sum(0) / ((b * b).sum(0) + 1e-30), np.rint)
+            for values in got:
+                values[tensor] = values[tensor] / factors
+            found[tensor] = factors
+    return found

@@ -1,0 +1,1 @@
+"""Reads pictures, sounds and CSV files as arrays."""

@@ -1,0 +1,1 @@
+"""Finds the classes, splits and subjects in the layout of a folder."""

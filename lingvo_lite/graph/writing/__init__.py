@@ -1,9 +1,0 @@
-"""Writes a graph as a TFLite file.
-
-The writer decides nothing. Each node must already be one builtin op (`decomposition.py`), and each
-tensor is stored as its `quant` says.
-"""
-
-from lingvo_lite.graph.writing.writer import Written, write
-
-__all__ = ["Written", "write"]

@@ -1,0 +1,1 @@
+"""Opens other tools' files, and Keras files of every age, as Keras models."""

@@ -1,0 +1,1 @@
+"""The layers of a model that was rebuilt from a graph, and how a file stores their ops."""

@@ -1,0 +1,1 @@
+"""Measures how far results are from those that are wanted."""

@@ -1,0 +1,90 @@
+"""A layer that we do not know, which stays in the graph as it is."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.common import nests
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ops.fake_quant import rounding
+from lingvo_lite.tflite.flatbuffer import ModelFile
+
+
+class _Slot:
+    """Marks the place of a tensor among a call's arguments."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Opaque(ops.Op):
+    operation: Any
+    """A Keras layer, or the Operation behind a `keras.ops` call."""
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    conversions: dict[tuple[ops.Shape, ...], ModelFile] = dataclasses.field(default_factory=dict)
+    """What the converter has made of it, by the shapes of its inputs."""
+    obstacle: str = ""
+    """For a user's layer, why it could not be opened."""
+
+    @classmethod
+    def capture(cls, operation: Any, args: Any, kwargs: Any) -> tuple["Opaque", list[Tensor]]:
+        """Returns the op for a call, and the tensors among its arguments."""
+        given = [leaf for _, leaf in nests.leaves((args, kwargs))]
+        slotted = [_Slot() if isinstance(leaf, Tensor) else leaf for leaf in given]
+        op = cls(operation=operation, arguments=nests.fill((args, kwargs), slotted))
+        return op, [leaf for leaf in given if isinstance(leaf, Tensor)]
+
+    @property
+    def hides_kernels(self) -> bool:
+        """Whether it has weights with several axes, and is no layer that can round them itself."""
+        weights = getattr(self.operation, "weights", [])
+        return not hasattr(self.operation, "quantizer") and any(w.ndim > 1 for w in weights)
+
+    @property
+    def weight_bits(self) -> int:
+        """The width of its convolutions' weights in an integer file."""
+        return int(getattr(self.operation, "weight_bits", 8))
+
+    def bind(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the call's arguments with `inputs` in the places of its tensors."""
+        remaining = iter(inputs)
+        given = (leaf for _, leaf in nests.leaves(self.arguments))
+        args, kwargs = nests.fill(
+            self.arguments, (next(remaining) if isinstance(x, _Slot) else x for x in given)
+        )
+        return args, kwargs
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        args, kwargs = self.bind(inputs)
+        with keras.StatelessScope():  # Whatever the layer assigns is thrown away.
+            result = self.operation(*args, **(inference_arguments(self.operation) | kwargs))
+        return [leaf for _, leaf in nests.leaves(result)]
+
+    def trace(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """Like calling the op, inside a `tf.function` and without fake quantization."""
+        # AutoGraph is slow, so it is on only here, where a user's code may branch on tensors.
+        with rounding(False):
+            return tf.function(self.__call__)(*inputs)
+
+    def mixed_axes(self, rank: int) -> set[int]:
+        return set(range(rank))
+
+    def channel_sources(self, *shapes: ops.Shape) -> None:
+        return None
+
+
+class TrainingOnly(Opaque):
+    """A layer such as dropout, which passes its input on outside training."""
+
+    builtin = "RESHAPE"
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return list(inputs)
+
+
+def inference_arguments(operation: Any) -> dict[str, bool]:
+    takes_training = "training" in inspect.signature(operation.call).parameters
+    return {"training": False} if takes_training else {}

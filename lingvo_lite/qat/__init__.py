@@ -1,0 +1,1 @@
+"""Quantization-aware training: the layers that fake-quantize, and the models made of them."""

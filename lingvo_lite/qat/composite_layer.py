@@ -1,0 +1,113 @@
+"""Trains a composite op with the rounding of its file. A loop stays a loop."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import ops
+from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, entry
+from lingvo_lite.compiler.tracing.lowering.own_layers import LOWERINGS
+from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.layers import replicas
+from lingvo_lite.layers.rebuilt.op_layer import OpLayer
+from lingvo_lite.ops import fake_quant
+from lingvo_lite.ops.composite import HEADROOM, InTensorFlow, LinearT, inner_quant
+from lingvo_lite.tflite.builtins import BUILTINS
+
+
+class _FakeQuantized(InTensorFlow):
+    """Rounds each named value to 16 bits by the peak in `known`, and kernels to 8."""
+
+    def __init__(self, known: Mapping[str, tf.Tensor], is_on: tf.Tensor, observes: bool) -> None:
+        super().__init__(list(known) if observes else ())
+        self._known, self._is_on, self._is_training = known, is_on, observes
+
+    def observed(self, name: str, op: ops.Op, x: tf.Tensor) -> tf.Tensor:
+        super().observed(name, op, x)
+        if not fake_quant.is_rounding():
+            return x
+        rule = BUILTINS.get(op.builtin or "")
+        scale = HEADROOM * tf.where(self._known[name] > 0, self._known[name], 1.0) / 32767
+        scale = inner_quant(op, 1).scale if rule and rule.fixed else scale
+        return tf.where(self._is_on, fake_quant.round_activations(x, scale, 0.0, 16), x)
+
+    def dropout(self, x: tf.Tensor, rate: float) -> tf.Tensor:
+        return tf.nn.dropout(x, rate) if rate and self._is_training else x
+
+    def weighted(self, op: LinearT) -> LinearT:
+        # A bias has steps as fine as those of 16-bit inputs, so only the kernel is rounded.
+        return op.replace(kernel=fake_quant.round_weights(op.kernel, None, None, 8)[0])
+
+
+@keras.saving.register_keras_serializable("lingvo_lite")
+class CompositeLayer(OpLayer):
+    """Follows the peak of each value inside the op, as a `RangeLayer` follows a range.
+
+    Args:
+        op: The composite op, or its description.
+        decay: Share of a peak that a training step keeps.
+        delay: Training steps whose activations are not fake-quantized.
+        freeze: The step from which the peaks stay, or None.
+    """
+
+    def __init__(
+        self, op: Any, decay: float = 0.99, delay: int = 0, freeze: int | None = None, **kwargs: Any
+    ) -> None:
+        given = op.peaks if isinstance(op, ops.Composite) else None
+        super().__init__(op.replace(peaks=None) if given else op, **kwargs)
+        self.decay, self.delay, self.freeze = decay, delay, freeze
+        self._names = self._composite.inner_names
+        start = keras.initializers.Constant([given[name] for name in self._names] if given else 0)
+        options = {"trainable": False, "aggregation": "mean"}
+        self.peaks = self.add_weight((len(self._names),), start, name="peaks", **options)
+        self.steps = self.add_weight((), "zeros", name="steps", **options)
+
+    @property
+    def _composite(self) -> ops.Composite:
+        if not isinstance(self._op, ops.Composite):
+            raise ValueError(f"Layer {self.name!r} holds no composite op. The file is damaged.")
+        return self._op
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "decay": self.decay,
+            "delay": self.delay,
+            "freeze": self.freeze,
+        }
+
+    def call(self, inputs: Any, training: bool | None = None) -> list[tf.Tensor]:
+        op = self._composite.replace(**{k: tf.convert_to_tensor(w) for k, w in self.arrays.items()})
+        peaks, steps = tf.convert_to_tensor(self.peaks), tf.convert_to_tensor(self.steps)
+        has_peaks = tf.reduce_max(peaks) > 0
+        is_on = has_peaks & (steps >= self.delay) if training else has_peaks
+        known = dict(zip(self._names, tf.unstack(peaks), strict=True))
+        calculator = _FakeQuantized(known, is_on, observes=bool(training))
+        results = op.compute(calculator, *keras.tree.flatten(inputs))
+        if training:
+            seen = tf.stack([replicas.extremes(calculator.peaks[name])[1] for name in self._names])
+            is_open = self.trainable and (self.freeze is None or steps < self.freeze)
+            # A peak follows a rise at once, since a state that clips would go on being wrong.
+            moved = tf.maximum(seen, self.decay * peaks + (1 - self.decay) * seen)
+            self.peaks.assign(
+                tf.where(tf.math.is_finite(seen) & (is_open | ~has_peaks), moved, peaks)
+            )
+            self.steps.assign(steps + 1)
+        return results
+
+    def trained_op(self) -> ops.Composite:
+        """Returns the op with the kernels that the layer computes with, and its peaks."""
+        arrays, peaks = {k: w.numpy() for k, w in self.arrays.items()}, self.peaks.numpy()
+        for name in (name for name in arrays if name.endswith("kernel")):
+            arrays[name] = np.asarray(fake_quant.round_weights(arrays[name], None, None, 8)[0])
+        is_learned = fake_quant.is_rounding() and peaks.any()
+        learned = dict(zip(self._names, peaks.tolist(), strict=True)) if is_learned else None
+        return self._composite.replace(**arrays, peaks=learned)
+
+
+@entry(LOWERINGS, CompositeLayer)
+def _lower(emit: Emitter, layer: CompositeLayer, inputs: Tensor | list[Tensor]) -> list[Tensor]:
+    source = Source(layer, dict(layer.arrays))
+    return emit.composite(layer.trained_op(), source, *keras.tree.flatten(inputs))

@@ -1,0 +1,170 @@
+"""Layers that mark how a tensor is stored: as int8 with an observed range, or in float."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lingvo_lite import hyperparams
+from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, entry
+from lingvo_lite.compiler.tracing.lowering.own_layers import LOWERINGS
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.layers import replicas
+from lingvo_lite.layers.base import PlainLayer
+from lingvo_lite.ops.fake_quant import int8_params, is_rounding, round_activations
+
+
+def make_observer(domain: hyperparams.Params, **settings: Any) -> "RangeLayer":
+    schedule = {"delay": domain.delay_start_steps, "freeze": domain.freeze_ranges_step}
+    return RangeLayer(decay=domain.ema_decay, **schedule, **settings)
+
+
+@keras.saving.register_keras_serializable("lingvo_lite")
+class RangeLayer(PlainLayer):
+    """An observer: it fake-quantizes tensors that share a scale, and follows the range of each.
+
+    Saved models hold the name of this class and those of its arguments.
+
+    Args:
+        sites: How many tensors there are. The scale covers them all.
+        decay: Share of a min/max range that a training step keeps.
+        delay: Fake quantization starts after this many training steps.
+        freeze: The step from which the ranges stay, or None.
+        fixed: A scale and zero point, in place of learning them.
+        in_training: Whether to fake-quantize in training too.
+    """
+
+    is_observer = True
+
+    def __init__(
+        self,
+        sites: int = 1,
+        decay: float = 0.99,
+        delay: int = 0,
+        freeze: int | None = None,
+        fixed: Sequence[float] | None = None,
+        in_training: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+        self.sites, self.decay, self.delay, self.freeze = sites, decay, delay, freeze
+        self.fixed, self.in_training = fixed and tuple(fixed), in_training
+        self.low, self.high, self.seen, self.steps = (
+            self.add_weight((sites,), "zeros", name=name, trainable=False, aggregation="mean")
+            for name in ("low", "high", "seen", "steps")
+        )
+
+    def settings(self) -> dict[str, Any]:
+        names = ("sites", "decay", "delay", "freeze", "fixed", "in_training")
+        return {name: getattr(self, name) for name in names}
+
+    def calibrate(self, extremes: Sequence[tuple[float, float]]) -> None:
+        """Starts from each tensor's least and greatest value."""
+        lows, highs = np.array(extremes, np.float32).T
+        self.low.assign(lows)
+        self.high.assign(highs)
+        self.seen.assign(np.full(self.sites, 1 / (1 - self.decay), np.float32))
+
+    def forget(self) -> None:
+        """Drops the learned range, so that the layer passes its input on outside training."""
+        self.seen.assign(tf.zeros_like(self.seen))
+
+    def output_source(self) -> "RangeLayer":
+        return self
+
+    def has_range(self) -> tf.Tensor:
+        return tf.constant(True) if self.fixed else tf.reduce_max(self.seen) > 0
+
+    def quant(self) -> QuantParams | None:
+        """Returns the quantization parameters, or None if the layer has seen nothing yet."""
+        scale, zero_point = self.scale_and_zero_point()
+        return QuantParams(float(scale), int(zero_point)) if self.has_range() else None
+
+    def scale_and_zero_point(self) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.fixed:
+            return tf.constant(self.fixed[0], tf.float32), tf.constant(self.fixed[1], tf.float32)
+        return int8_params(tf.reduce_min(self.low), tf.reduce_max(self.high))
+
+    def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs.shape)
+
+    def call(
+        self,
+        inputs: tf.Tensor,
+        site: int = 0,
+        averaged: bool = False,
+        training: bool | None = None,
+        for_loss: bool = False,
+    ) -> tf.Tensor:
+        """`site` numbers the tensor. `averaged` says that it holds means of quantized values.
+
+        With `for_loss`, a probability that would round to 0 or to 1 keeps its value, which is
+        within a step of the file's. A cross-entropy depends on how near to those it is.
+        """
+        if not is_rounding():
+            return inputs
+        if training:
+            self._observe(tf.stop_gradient(inputs), site)
+        if training and not self.in_training:
+            return inputs
+
+        def rounded() -> tf.Tensor:
+            scale, zero_point = self.scale_and_zero_point()
+            y = round_activations(inputs, scale, zero_point, halves_away=averaged)
+            if not for_loss:
+                return y
+            return tf.where(tf.minimum(inputs, 1 - inputs) < scale / 2, inputs, y)
+
+        if not self.delay if training else self.fixed:
+            return rounded()
+        is_on = self.steps[site] > self.delay if training else self.has_range()
+        return tf.cond(is_on, rounded, lambda: tf.identity(inputs))
+
+    def _observe(self, x: tf.Tensor, site: int) -> None:
+        own = tf.one_hot(site, self.sites)
+        steps, seen = tf.convert_to_tensor(self.steps), tf.convert_to_tensor(self.seen)
+        self.steps.assign(steps + own)
+        if self.fixed:
+            return
+        low, high = replicas.extremes(x)
+        is_open = self.trainable and (self.freeze is None or steps < self.freeze)
+        moves = (own > 0) & tf.math.is_finite(high - low) & ((seen == 0) | is_open)
+        # Dividing by the weight of all steps so far keeps the first ones from being pulled to 0.
+        weight = self.decay * seen + 1
+        for variable, value in ((self.low, low), (self.high, high)):
+            old = tf.convert_to_tensor(variable)
+            variable.assign(tf.where(moves, old + (value - old) / weight, old))
+        self.seen.assign(tf.where(moves, weight, seen))
+
+
+@keras.saving.register_keras_serializable("lingvo_lite")
+class FloatMark(PlainLayer):
+    """Passes its input on, and tells `export` that the layer before it stays in float."""
+
+    def keeps_scale(self) -> bool:
+        return True
+
+    def compute_mask(self, inputs: tf.Tensor, previous_mask: tf.Tensor | None) -> tf.Tensor | None:
+        return previous_mask
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return inputs
+
+
+@entry(LOWERINGS, RangeLayer)
+def _lower_observer(emit: Emitter, layer: RangeLayer, x: Tensor, **how_it_rounds: object) -> Tensor:
+    return emit.quantized(x, layer.quant() if is_rounding() else None)
+
+
+@entry(LOWERINGS, FloatMark)
+def _lower_float_mark(emit: Emitter, layer: FloatMark, x: Tensor) -> Tensor:
+    if x.producer:
+        x.producer.exemption = "float"
+    return x

@@ -1,1 +1,0 @@
-"""Reads the data that users keep in folders, pictures and CSV files, without TensorFlow."""

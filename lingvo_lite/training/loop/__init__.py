@@ -1,0 +1,1 @@
+"""Trains one phase: its steps, epochs, callbacks and checkpoint."""

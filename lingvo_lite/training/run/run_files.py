@@ -1,0 +1,124 @@
+"""Keeps a run's folder one whole run, and leaves the user's own files in it alone."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from lingvo_lite import hyperparams
+from lingvo_lite.common import files, overwriting, run_folder
+from lingvo_lite.hyperparams import tree
+
+_PREVIOUS = "previous"
+
+
+def paths(folder: Path) -> list[Path]:
+    return [folder / name for name in (*run_folder.RESULTS, run_folder.CHECKPOINT)]
+
+
+def data_files(data: object, names: Iterable[str] = ()) -> list[overwriting.Named]:
+    """Returns the files that a data source's Params name, and those of `names` in its folders."""
+    leaves = tree.leaves(data) if isinstance(data, hyperparams.Params) else ()
+    given = [value for _, value, _ in leaves if isinstance(value, str | os.PathLike)]
+    found = [Path(path) for path in given if os.path.isfile(path)]
+    for folder in filter(os.path.isdir, given):
+        found += [path for name in names for path in Path(folder).rglob(name)]
+    return [("a file of the data", path) for path in found]
+
+
+def require_apart(folder: Path, params: hyperparams.Params, more_names: Iterable[str]) -> None:
+    """Refuses a run whose files, with `more_names`, are also its data or those of a callback."""
+    names = list(more_names)
+    of_callbacks = [
+        (f"the file of the callback {type(callback).__name__}", path)
+        for callback in params.callbacks
+        for path in (getattr(callback, "filepath", None), getattr(callback, "filename", None))
+        if isinstance(path, str | os.PathLike)
+    ]
+    written = paths(folder) + [folder / name for name in names]
+    overwriting.require_apart(written, data_files(params.data, names) + of_callbacks)
+
+
+def require_no_foreign_file(folder: Path, contents: Mapping[str, bytes | None]) -> None:
+    """Refuses to write `contents`, by name, over a file that is part of no run and would be lost.
+
+    None stands for content that is not known yet.
+    """
+    holds_run = bool(run_folder.results_in(folder))
+    for name, content in contents.items():
+        path = folder / name
+        is_safe = path.is_file() and (holds_run or _holds(path, content))
+        if os.path.lexists(path) and not is_safe:
+            raise ValueError(
+                f"'{path}' is no part of a finished run, and this run would replace it. Move it "
+                "away, or choose another folder."
+            )
+    if holds_run and os.path.lexists(previous := folder / _PREVIOUS) and not previous.is_dir():
+        raise ValueError(
+            f"'{previous}' is no folder, so the finished run in '{folder}' cannot move there. "
+            "Rename it, or choose another folder."
+        )
+
+
+def _holds(path: Path, content: bytes | None) -> bool:
+    return content is not None and files.read(path, len(content) + 1) == content
+
+
+@contextlib.contextmanager
+def occupying(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of `folder`. The system lifts the lock if the process dies."""
+    files.require_writable(folder / run_folder.CHECKPOINT)
+    # The lock's file lies elsewhere, so that a refused run leaves the folder as it was.
+    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
+    path = Path(tempfile.gettempdir(), f"lingvo_lite-{key[:32]}.lock")
+    try:
+        lock = filelock.FileLock(path, mode=0o666).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"Another run is training in '{folder}'. Wait for it, or choose another folder."
+        ) from None
+    with lock:
+        yield
+
+
+@contextlib.contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder inside `folder`, from which `publish` can move files."""
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+        yield Path(scratch)
+
+
+def publish(staged: Path, folder: Path) -> None:
+    """Moves a finished run in `folder` aside, and the staged files in. It does all or nothing."""
+    new = {path.name: path for path in sorted(staged.iterdir())}
+    require_no_foreign_file(folder, {name: files.read(path) for name, path in new.items()})
+    moves, aside = [(path, folder / name) for name, path in new.items()], None
+    if old := set(run_folder.results_in(folder)):
+        old |= {folder / name for name in new if (folder / name).exists()}
+        old |= set(filter(run_folder.is_report, folder.iterdir()))
+        numbered = (folder / _PREVIOUS / str(number) for number in itertools.count(1))
+        aside = next(path for path in numbered if not os.path.lexists(path))
+        moves = [(path, aside / path.name) for path in sorted(old)] + moves
+    try:
+        _move_all(moves)
+    except OSError as error:
+        raise ValueError(
+            f"Cannot move the run's files within '{folder}': {error.strerror}. Put that right, "
+            "and start the run again. It resumes after its last epoch."
+        ) from error
+    if aside:
+        print(f"Moved the earlier run to '{aside}'.")
+
+
+def _move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+            undo.callback(target.replace, source)
+        undo.pop_all()

@@ -1,0 +1,1 @@
+"""The data sources, which give an experiment its splits."""

@@ -1,0 +1,1 @@
+"""What an experiment learns: its targets, its loss and its scores."""
