@@ -18,6 +18,7 @@ from absl.flags import argparse_flags
 
 from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, output, train
 from lingvo_lite.common import errors, user_code
+from lingvo_lite.common.errors import UserError
 
 _COMMANDS = {
     "train": train,
@@ -71,7 +72,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _users_problem(error: BaseException) -> str | None:
     """Returns what the user has to put right, or None if `error` is a bug of ours."""
-    if errors.is_refusal(error):
+    if isinstance(error, UserError):
         return str(error)
     if place := errors.place_in_users_code(error):
         return f"{place}: {type(error).__name__}: {error}"

@@ -7,6 +7,7 @@ from lingvo_lite.cli import output
 from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.emulation.profiling import profile
 from lingvo_lite.codegen.targets.cores import GOALS
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import facts_table, table
 from lingvo_lite.runtime import timing
 from lingvo_lite.runtime.runner import RUNTIMES, LoadedFile
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _count(args: argparse.Namespace) -> None:
     if args.threads != 1:
-        raise ValueError(f"--threads {args.threads} is for LiteRT. Leave it out with --cpu.")
+        raise UserError(f"--threads {args.threads} is for LiteRT. Leave it out with --cpu.")
     profiles = [profile(path, args.cpu, args.optimize) for path in args.files]
     shown: list[object] = []
     for found in profiles:

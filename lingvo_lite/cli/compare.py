@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lingvo_lite as ll
 from lingvo_lite.cli import inputs, output, samples
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.dumps import checking
 from lingvo_lite.dumps.folder import Folder
 
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         output.show(args, data, findings)
         return int(findings.diverges)
     if not args.samples:
-        raise ValueError(f"'{args.compared}' is no folder. For a .tflite file, give --samples.")
+        raise UserError(f"'{args.compared}' is no folder. For a .tflite file, give --samples.")
     model = inputs.model(args)
     result = ll.compare(model, args.compared, samples.read(args, model))
     output.show(args, {**vars(result), "worst": result.worst}, result)

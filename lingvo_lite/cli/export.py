@@ -11,6 +11,7 @@ from pathlib import Path
 import lingvo_lite as ll
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.common import files, overwriting, run_folder
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers import model_files
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.app_metadata.reading import MOST_LABEL_BYTES
@@ -131,7 +132,7 @@ def _read_labels(path: str) -> list[str]:
     lines = map(str.strip, files.read_text(path, MOST_LABEL_BYTES).splitlines())
     labels = [line for line in lines if line and not line.startswith("# ")]
     if not labels:
-        raise ValueError(f"'{path}' has no labels. Write the name of each class on a line.")
+        raise UserError(f"'{path}' has no labels. Write the name of each class on a line.")
     return labels
 
 

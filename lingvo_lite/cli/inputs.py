@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import lingvo_lite as ll
 from lingvo_lite.cli import samples
 from lingvo_lite.common import overwriting
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.dumps import folder
 from lingvo_lite.dumps.references import FileReference, Reference
 from lingvo_lite.importers import model_files
@@ -68,7 +69,7 @@ def sources(args: argparse.Namespace) -> list[overwriting.Named]:
 def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model":
     if not is_caffe(args):
         if args.input_shape or args.output or args.channels_first or args.untrained:
-            raise ValueError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
+            raise UserError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
         return model_files.load_model(args.model)
     loaded = ll.caffe.load(
         args.model,
@@ -78,7 +79,7 @@ def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model"
         outputs=args.output,
     )
     if needs_weights and not args.untrained and is_untrained(args, loaded):
-        raise ValueError(
+        raise UserError(
             f"'{args.model}' holds no weights. Give its .caffemodel as --weights, or add "
             "--untrained to learn only the net's size and speed."
         )
@@ -96,7 +97,7 @@ def is_untrained(args: argparse.Namespace, loaded: "keras.Model") -> bool:
 
 def reference(args: argparse.Namespace, needs_weights: bool = True) -> Reference:
     if args.channels_first:
-        raise ValueError("A folder's order is set by --layout. Leave out --channels-first.")
+        raise UserError("A folder's order is set by --layout. Leave out --channels-first.")
     if Path(args.model).suffix.lower() == ".tflite":
         return FileReference(args.model)
     from lingvo_lite.dumps.model_reference import ModelReference

@@ -9,6 +9,7 @@ import sys
 import rich.console
 
 from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import plain_text, printable
 from lingvo_lite.report import page
 from lingvo_lite.report.export import Report
@@ -67,7 +68,7 @@ def check_report(args: argparse.Namespace) -> None:
     """Fails before a long job if its report could not be written."""
     if args.report:
         if not args.report.lower().endswith((".html", ".htm")):
-            raise ValueError(f"--report '{args.report}' must name an .html file.")
+            raise UserError(f"--report '{args.report}' must name an .html file.")
         page.figures()
         overwriting.require_no_saved_model(args.report)
         files.require_writable(args.report)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.common import files, run_folder
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite import app_metadata
 from lingvo_lite.tflite.app_metadata import RAW_PIXELS, Normalization
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -38,7 +39,7 @@ def normalization(args: argparse.Namespace, model: Any) -> tuple[Normalization, 
 
         if layer := layer_that_scales_pixels(getattr(model, "keras_model", model)):
             return RAW_PIXELS, f"layer {layer!r}"
-    raise ValueError(
+    raise UserError(
         f"--samples '{args.samples}' holds pictures, and '{args.model}' does not tell what range "
         "of values it was trained on. Give --normalization 0,255 for 0 to 1, 127.5,127.5 for -1 "
         "to 1, or 0,1 for 0 to 255."

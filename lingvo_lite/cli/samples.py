@@ -10,6 +10,7 @@ import numpy as np
 
 from lingvo_lite.cli import output, pixels
 from lingvo_lite.common import overwriting
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.files import csv_table, listing, pictures, sensor_logs
 from lingvo_lite.importers import model_files
 
@@ -77,9 +78,7 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
     if path.is_dir():
         found = listing.list_files(path, _SUFFIXES).files
         if not found:
-            raise ValueError(
-                f"--samples '{path}' holds no picture and no CSV file. Check the path."
-            )
+            raise UserError(f"--samples '{path}' holds no picture and no CSV file. Check the path.")
     elif path.suffix.lower() in _SUFFIXES:
         found = [path]
     else:
@@ -89,7 +88,7 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
         return arrays
     specs = getattr(model, "inputs", None) or []
     if len(specs) != 1 or None in tuple(specs[0].shape)[1:]:
-        raise ValueError(
+        raise UserError(
             f"--samples '{path}' needs a model with one input of a fixed size, and this one has "
             f"{[tuple(spec.shape) for spec in specs]}. Give the samples as a .npy or .npz file."
         )
@@ -114,7 +113,7 @@ def _pictures(
     last = (*shape[1:], shape[0]) if args.channels_first else shape
     height, width, channels = (*last, 1)[:3] if len(shape) in (2, 3) else (0, 0, 0)
     if channels not in (1, 3):
-        raise ValueError(
+        raise UserError(
             f"--samples '{args.samples}' holds pictures, but the model takes {shape}, and not "
             "(height, width, 1 or 3). Give the samples as a .npy file."
         )
@@ -122,12 +121,12 @@ def _pictures(
     normalization, source = pixels.normalization(args, model)
     mean, std = np.array(np.broadcast_arrays(normalization.mean, normalization.std), np.float32)
     if len(mean) not in (1, channels) or not (np.isfinite([mean, std]).all() and std.min() > 0):
-        raise ValueError(
+        raise UserError(
             f"--normalization must give a finite mean and a std above 0, once or for each of the "
             f"model's {channels} channels."
         )
     if dtype.kind != "f" and (dtype != np.uint8 or mean.any() or (std != 1).any()):
-        raise ValueError(
+        raise UserError(
             f"The model's input has the type {dtype}, and pictures need float32, or uint8 without "
             "--normalization. Leave that flag out, or give the samples as a .npy file."
         )
@@ -174,7 +173,7 @@ def _windows(
             names = table.names if is_plain else sensor_logs.signals(table)
             columns = sensor_logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
         if len(columns.names) != width:
-            raise ValueError(
+            raise UserError(
                 f"The model takes {shape}, which is {width} columns, but '{path}' gives "
                 f"{len(columns.names)}: {columns.names!r:.300}. Choose them with --columns."
             )
@@ -183,7 +182,7 @@ def _windows(
         starts = sensor_logs.window_starts(runs, window, max(1, window // 2))
         windows += [values[i : i + window].copy() for i in _spread(starts, most // len(paths))]
     if not (windows and columns):
-        raise ValueError(
+        raise UserError(
             f"--samples '{args.samples}' has no {window} complete rows in a run, which the model "
             "takes at once. Give a longer log."
         )

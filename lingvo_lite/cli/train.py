@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
 from lingvo_lite.cli import output
-from lingvo_lite.common import errors, files, overwriting, run_folder, user_code
+from lingvo_lite.common import files, overwriting, run_folder, user_code
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import facts_table
 from lingvo_lite.hyperparams import Params, lines, values
 from lingvo_lite.hyperparams.checks import builds
@@ -87,7 +88,7 @@ def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path)
 
 def _require_no_foreign_report(path: str | None) -> None:
     if path and os.path.lexists(path) and not run_folder.is_report(Path(path)):
-        raise ValueError(
+        raise UserError(
             f"--report '{path}' exists, and is no report of a run. Move it away, or choose "
             "another path."
         )
@@ -123,7 +124,7 @@ def _read(path: Path) -> Params:
         text = files.read_text(path, most_bytes=4 * lines.MAX_CHARACTERS)  # In UTF-8.
         params = user_code.blaming(path, Params.Load, text)
     if not builds(params, ll.training.Experiment):
-        raise ValueError(
+        raise UserError(
             f"'{path}' holds no experiment. Define a function experiment() that returns "
             "ll.training.Experiment.Params()."
         )
@@ -134,9 +135,7 @@ def _assign(params: Params, assignment: str) -> None:
     key, is_pair, text = (part.strip() for part in assignment.partition("="))
     try:
         if not is_pair:
-            raise ValueError("write it as key=value.")
+            raise UserError("write it as key=value.")
         params.Set(**{key: values.read_as(text, params.Get(key))})
-    except ValueError as error:
-        if errors.is_bug(error):
-            raise
-        raise ValueError(f"--set {assignment}: {error}") from None
+    except UserError as error:
+        raise UserError(f"--set {assignment}: {error}") from None

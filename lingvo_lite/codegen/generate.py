@@ -16,6 +16,7 @@ from lingvo_lite.codegen.verify.checking import check
 from lingvo_lite.codegen.verify.self_test import self_test
 from lingvo_lite.codegen.verify.trial import Trial
 from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 
@@ -74,7 +75,7 @@ def generate_c(
             replace a file that it did not write or that was edited. No file is then changed.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
-        raise ValueError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
+        raise UserError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
     with tempfile.TemporaryDirectory() as scratch:
         source, content = write_c(tflite_path, scratch, name, cpu, optimize)
         names = [f"{name}.c", f"{name}.h", f"{name}_test.c"]
@@ -124,7 +125,7 @@ def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int
 def require_choices(cpu: str | None, optimize: str) -> None:
     for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
         if value not in choices:
-            raise ValueError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
+            raise UserError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
 
 
 def _source(file: ModelFile, name: str, cpu: str | None, optimize: str) -> Source:

@@ -1,17 +1,18 @@
-"""Tells a user's mistake from a bug of ours, by where the exception was raised.
+"""Tells a user's mistake from a bug of ours."""
 
-Both can be a `ValueError`. We refuse bad input with a `raise` statement of our own, whereas a bug
-shows as an error from NumPy, Keras or Python itself while our code is running.
-"""
-
-import dis
 import site
 import sysconfig
 from pathlib import Path
 from types import TracebackType
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_RAISE = dis.opmap["RAISE_VARARGS"]
+
+
+class UserError(ValueError):
+    """Something that the user has to put right. Its text says what, and how."""
+
+    # In traced code, AutoGraph raises an error again under its own class only if it has this.
+    __init__ = Exception.__init__
 
 
 def original(error: BaseException) -> BaseException:
@@ -23,22 +24,9 @@ def original(error: BaseException) -> BaseException:
     return error
 
 
-def is_refusal(error: BaseException) -> bool:
-    """Whether `error` is a `ValueError` that this package raised on purpose."""
-    return isinstance(error, ValueError) and is_deliberate(error)
-
-
-def is_deliberate(error: BaseException) -> bool:
-    """Whether `error`, of any type, began at a `raise` statement in this package."""
-    entries = _entries(error)
-    if not entries or not _is_ours(entries[-1]):
-        return False
-    return entries[-1].tb_frame.f_code.co_code[entries[-1].tb_lasti] == _RAISE
-
-
 def is_bug(error: BaseException) -> bool:
     """Whether `error` is an accident in our code, or in a library that our code called."""
-    return not is_deliberate(error) and place_in_users_code(error) is None
+    return not isinstance(original(error), UserError) and place_in_users_code(error) is None
 
 
 def is_bug_in_callee(error: BaseException) -> bool:

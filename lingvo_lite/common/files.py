@@ -6,12 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from lingvo_lite.common.errors import UserError
+
 PathLike = str | os.PathLike[str]
 
 
 def path_of(given: PathLike) -> Path:
     if not isinstance(given, str | os.PathLike):
-        raise ValueError(f"Got {given!r:.80}, but need the path of a file or folder.")
+        raise UserError(f"Got {given!r:.80}, but need the path of a file or folder.")
     return Path(given)
 
 
@@ -32,15 +34,13 @@ def _scratch(path: PathLike) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
             yield Path(folder, target.name)
     except OSError as error:
-        raise ValueError(
-            f"Cannot write '{path}': {error.strerror}. Choose another path."
-        ) from error
+        raise UserError(f"Cannot write '{path}': {error.strerror}. Choose another path.") from error
 
 
 def require_no_special_file(path: PathLike) -> None:
     """Raises a ValueError for a pipe, a socket or a device, which other programs rely on."""
     if os.path.exists(path_of(path)) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise ValueError(
+        raise UserError(
             f"'{path}' is a pipe, a socket or a device, and writing would replace it. Choose the "
             "path of a regular file."
         )
@@ -66,7 +66,7 @@ def read(path: PathLike, count: int = -1) -> bytes:
 def read_text(path: PathLike, most_bytes: int | None = None) -> str:
     with _reading(path):
         if most_bytes and (size := path_of(path).stat().st_size) > most_bytes:
-            raise ValueError(f"'{path}' has {size:,} bytes, and the limit is {most_bytes:,}.")
+            raise UserError(f"'{path}' has {size:,} bytes, and the limit is {most_bytes:,}.")
         return Path(path).read_text("utf-8-sig")
 
 
@@ -75,6 +75,6 @@ def _reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ValueError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
+        raise UserError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
-        raise ValueError(f"'{path}' is no UTF-8 text: {error}. Save it as UTF-8.") from None
+        raise UserError(f"'{path}' is no UTF-8 text: {error}. Save it as UTF-8.") from None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 
 Shape = tuple[int | None, ...]
@@ -82,7 +83,7 @@ class Interface:
             return list(_follow(self.nest, data))
         except (LookupError, TypeError, ValueError):
             given = f"the keys {list(data)}" if isinstance(data, Mapping) else type(data).__name__
-            raise ValueError(
+            raise UserError(
                 f"Got {given}, but the model takes {names}. Give an array for each, as a dict "
                 "or as a list in that order."
             ) from None
@@ -116,11 +117,11 @@ def conform(
         try:
             array = np.asarray(value, spec.dtype)
         except (TypeError, ValueError):
-            raise ValueError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
+            raise UserError(f"Input {name!r} got {value!r:.80}, but needs numbers.") from None
         if array.ndim == len(spec.shape) - 1 and fits((*array.shape, 1), spec.shape):
             array = array[..., None]  # Keras adds a missing last axis of size 1 too.
         if not fits(array.shape, spec.shape) or not (array.size or may_be_empty):
-            raise ValueError(
+            raise UserError(
                 f"Input {name!r} got shape {array.shape}, but needs {(None, *spec.shape[1:])}, "
                 "with at least one example along the first axis."
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 
 Named = tuple[str, files.PathLike | None]
 """What a message calls a file, such as "the model", and its path if it was given."""
@@ -38,7 +39,7 @@ def require_apart(outputs: Iterable[files.PathLike | None], others: Iterable[Nam
         if found := taken.get(_identity(output)):
             role, path = found
             alias = "" if Path(path) == Path(output) else f" ('{path}')"
-            raise ValueError(
+            raise UserError(
                 f"'{output}' is {role} itself{alias}, and writing would destroy it. Choose another "
                 "path for the output."
             )
@@ -48,7 +49,7 @@ def require_no_saved_model(output: files.PathLike) -> None:
     """Raises a ValueError if `output` holds a model or arrays, which no export can make again."""
     files.require_no_special_file(output)
     if held := _saved_kind(Path(os.path.realpath(files.path_of(output)))):
-        raise ValueError(
+        raise UserError(
             f"'{output}' is {held}, which an export does not replace. Choose another path, or "
             "remove it first."
         )
@@ -68,7 +69,7 @@ def require_own_c(kind: str, output: files.PathLike) -> None:
     if content and not is_intact and not re.match(_UNSEALED[kind], content):
         was_ours = first_line.startswith(_SEAL.format(kind, 0).partition(".")[0].encode())
         problem = "was edited since it was written" if was_ours else "was not written"
-        raise ValueError(
+        raise UserError(
             f"'{output}' {problem} by lingvo_lite as {kind}, and replacing it would lose what it "
             "holds. Choose another folder or name, or move that file away."
         )

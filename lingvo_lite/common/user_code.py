@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lingvo_lite.common import errors, files
+from lingvo_lite.common.errors import UserError
 
 T = TypeVar("T")
 
@@ -20,9 +21,9 @@ def import_file(path: files.PathLike) -> types.ModuleType:
     source = Path(path).resolve()
     spec = importlib.util.spec_from_file_location(source.stem, source)
     if not source.is_file() or spec is None:
-        raise ValueError(f"There is no Python file '{path}'. Check the path.")
+        raise UserError(f"There is no Python file '{path}'. Check the path.")
     if (size := source.stat().st_size) > _MOST_BYTES:
-        raise ValueError(
+        raise UserError(
             f"'{path}' has {size:,} bytes, and the limit for a Python file is {_MOST_BYTES:,}. "
             "Keep data in files of its own."
         )
@@ -45,4 +46,4 @@ def blaming(path: files.PathLike, function: Callable[..., T], *arguments: object
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == Path(path).resolve()]
         where = f", line {lines[-1]}" if lines else ""
-        raise ValueError(f"'{path}'{where}: {str(error) or type(error).__name__}") from error
+        raise UserError(f"'{path}'{where}: {str(error) or type(error).__name__}") from error

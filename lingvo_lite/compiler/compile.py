@@ -1,6 +1,7 @@
 """The steps from a traced graph to the bytes of a file."""
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames, unexpanded, whole_layer
 from lingvo_lite.compiler import rewrites, to_builtins
 from lingvo_lite.compiler.calibrate import mixed_precision, refinements
@@ -61,7 +62,7 @@ class Pipeline:
         if self._samples and rewrites.FLUSHED in self.changes:
             self._metadata["flushed"] = True
         if options.bits and not self._samples and not any(t.quant for t in graph.tensors()):
-            raise ValueError(
+            raise UserError(
                 f"precision={options.precision!r} needs `samples` to find each tensor's range. "
                 "Give a few hundred real inputs, or "
                 + (
@@ -89,7 +90,7 @@ class Pipeline:
         if not asks_for_int4(options.weight_bits):
             return None
         if graph.is_quantized:
-            raise ValueError(
+            raise UserError(
                 f"weight_bits={options.weight_bits!r:.80} cannot change model {graph.name!r}, "
                 "which is quantization-aware and keeps the widths that it was trained with. Give "
                 "weight_bits to ll.quantize or the QDomain instead, or export the float model."

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface
 from lingvo_lite.compiler import to_builtins
 from lingvo_lite.compiler.expansion import Expansion
@@ -71,7 +72,7 @@ class _Decoder(NamedTuple):
         """Takes the detections that a file and the model make of the same offsets and scores."""
         found = match(got, want, self.least_score)
         if found.equal < _LEAST_EQUAL * found.total:
-            raise ValueError(
+            raise UserError(
                 f"Layer {self.node.name!r} is wrong on LiteRT: from the same offsets and scores, "
                 f"only {found.equal} of {found.total} detections are the model's. No file was "
                 "written. Load the net with that layer's bottoms as `outputs`."
@@ -111,14 +112,14 @@ class Detectors:
     def require_supported(self, options: Options) -> None:
         for decoder in self._decoders:
             if options.target == "micro":
-                raise ValueError(
+                raise UserError(
                     f"Layer {decoder.node.name!r} decodes detections with ops that TFLite Micro "
                     "lacks. Load the net with its box offsets and scores as `outputs`, and decode "
                     "those in your program, or use target='litert'."
                 )
             name, labels = self._interface.names[decoder.offsets], options.labels
             if labels is not None and (not isinstance(labels, Mapping) or name in labels):
-                raise ValueError(
+                raise UserError(
                     f"Output {name!r} has the class of each detection in one column, which the "
                     "metadata cannot label. Leave out its `labels`, and keep them in your program."
                 )
@@ -172,7 +173,7 @@ class Detectors:
                 continue
             for y, outputs in zip(got, undecoded, strict=True):
                 if not np.allclose(y, outputs[position], _ROUNDING, _ROUNDING, equal_nan=True):
-                    raise ValueError(
+                    raise UserError(
                         f"Output {name!r} changes on LiteRT when the detections are decoded. No "
                         "file was written. Load the net with only one of the two in `outputs`."
                     )

@@ -11,6 +11,7 @@ import keras
 
 from lingvo_lite.codegen.emit import micro_header
 from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler import repair
 from lingvo_lite.compiler.apps.labels import Labels, by_output
 from lingvo_lite.compiler.apps.normalization import Normalizations, by_input, contradictions
@@ -256,8 +257,8 @@ def _trial_count(loaded: LoadedFile) -> int:
 
 def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
-        raise ValueError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
+        raise UserError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
     if options.target == "micro":
         micro.require_installed()
     if c_array and options.target != "micro":
-        raise ValueError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")
+        raise UserError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")

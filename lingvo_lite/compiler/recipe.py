@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Shape
 from lingvo_lite.compiler.apps.labels import Labels
 from lingvo_lite.compiler.apps.normalization import Normalizations
@@ -48,27 +49,27 @@ class Options:
         for key, choices in (("precision", PRECISIONS), ("target", RUNTIMES)):
             if (value := getattr(self, key)) not in choices:
                 hint = wording.suggest(str(value), choices)
-                raise ValueError(f"{key}={value!r:.80} is unknown. {hint}")
+                raise UserError(f"{key}={value!r:.80} is unknown. {hint}")
         for key in ("batch_size", "stream_frames"):
             if (value := getattr(self, key)) is not None and not is_whole(value, 1):
-                raise ValueError(f"{key}={value!r} must be a positive whole number, or None.")
+                raise UserError(f"{key}={value!r} must be a positive whole number, or None.")
         names, least = self.float_layers, self.min_snr_db
         if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
-            raise ValueError(f"float_layers={names!r:.80} must be a list of layer names.")
+            raise UserError(f"float_layers={names!r:.80} must be a list of layer names.")
         is_number = isinstance(least, numbers.Real) and not isinstance(least, bool)
         if least is not None and not (is_number and math.isfinite(least)):
-            raise ValueError(f"min_snr_db={least!r:.80} must be a number of decibels, such as 30.")
+            raise UserError(f"min_snr_db={least!r:.80} must be a number of decibels, such as 30.")
         if not is_valid(self.weight_bits):
-            raise ValueError(f"weight_bits={self.weight_bits!r:.80} {RULE}")
+            raise UserError(f"weight_bits={self.weight_bits!r:.80} {RULE}")
         if asks_for_int4(self.weight_bits) and self.precision != "int8":
-            raise ValueError(
+            raise UserError(
                 f"weight_bits={self.weight_bits!r:.80} needs int8 activations, and precision is "
                 f"{self.precision!r}. Use precision='int8' with `samples`."
             )
         if self.batch_size is None and (self.stream_frames or self.target == "micro"):
-            raise ValueError("batch_size=None cannot stream or run on Micro. Give a number.")
+            raise UserError("batch_size=None cannot stream or run on Micro. Give a number.")
         if self.target == "micro" and self.precision in ("float16", "dynamic"):
-            raise ValueError(
+            raise UserError(
                 f"precision={self.precision!r} quantizes only the weights, and TFLite Micro has no "
                 "kernels for that. Use 'int8', 'int16x8' or 'float32'."
             )

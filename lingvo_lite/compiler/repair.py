@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.calibrate import mixed_precision
 from lingvo_lite.compiler.recipe import Goal, Options
 from lingvo_lite.compiler.verify import limits
@@ -50,7 +51,7 @@ def _reaching(
     try:
         found = attempt(dataclasses.replace(options, goal=goal))
     except mixed_precision.Unreachable as error:
-        raise ValueError(
+        raise UserError(
             f"{asked} cannot be reached. With every layer in float, output {error.name!r} has "
             f"{error.best_db:.1f} dB, {_limit(options)}"
         ) from None
@@ -64,8 +65,8 @@ def _reaching(
         f"{asked}."
     )
     if found.can_keep_layers:
-        raise ValueError(f"{shortfall} That is with every layer in float, {_limit(options)}")
-    raise ValueError(
+        raise UserError(f"{shortfall} That is with every layer in float, {_limit(options)}")
+    raise UserError(
         f"{shortfall} No file was written. No layer can have more precision in a float32 file, or "
         "in the int8 file of a quantization-aware model. Choose a higher precision, or lower "
         "min_snr_db."

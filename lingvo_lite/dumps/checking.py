@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import rich.console
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
 from lingvo_lite.common.tables import facts_table, table
 from lingvo_lite.dumps import folder as folders
@@ -69,7 +70,7 @@ class Check:
             stems[name] for name in weights if name.endswith(".weights") and name not in taken
         ]
         if missing and self.lacks_weights:
-            raise ValueError(
+            raise UserError(
                 f"'{self.folder.path}' has no {missing[0]}.txt, or {missing[0]}.0.txt and so on. "
                 "Add it, or give --weights."
             )
@@ -78,7 +79,7 @@ class Check:
             findings.facts.append(("Weights", f"{', '.join(taken)} from the folder"))
         if not theirs.keys() & layers.keys():
             expected = ", ".join(f"{stems[name]}.txt" for name in list(layers)[:8])
-            raise ValueError(f"'{self.folder.path}' has no layer's output. Name them {expected}.")
+            raise UserError(f"'{self.folder.path}' has no layer's output. Name them {expected}.")
         for name, got in theirs.items():
             self._judge(findings, name, got, weights | layers)
         if not findings.diverges:
@@ -95,7 +96,7 @@ class Check:
         for stem, spec in zip(stems.values(), self.reference.inputs, strict=True):
             values = self.folder.read(stem)
             if values is None:
-                raise ValueError(
+                raise UserError(
                     f"'{self.folder.path}' has no {stem}.txt. Add it, or give --samples."
                 )
             sizes = [size or 1 for size in spec.shape]
@@ -117,7 +118,7 @@ class Check:
     def _shaped(self, stem: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if values.size != math.prod(shape):
             needed = folders.arranged(np.broadcast_to(0, shape), self.layout).shape
-            raise ValueError(
+            raise UserError(
                 f"{stem} in '{self.folder.path}' has {values.size:,} values, and must have "
                 f"{math.prod(shape):,}, for the shape {needed}. Check the sizes and the padding."
             )

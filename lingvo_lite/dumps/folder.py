@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers import model_files
 
 LAYOUTS = ("chw", "hwc")
@@ -46,7 +47,7 @@ class Folder:
         self._files: dict[str, Path] = {}
         for file in found:
             if (other := self._files.setdefault(file.stem.lower(), file)) != file:
-                raise ValueError(f"'{other}' and '{file}' stand for one tensor. Remove one.")
+                raise UserError(f"'{other}' and '{file}' stand for one tensor. Remove one.")
         self.unread = set(found)
 
     def read(self, stem: str) -> np.ndarray | None:
@@ -64,7 +65,7 @@ def _read(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         array = model_files.load_arrays(path)
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
-            raise ValueError(f"'{path}' is no array of real numbers. Write it with numpy.save.")
+            raise UserError(f"'{path}' is no array of real numbers. Write it with numpy.save.")
         return array.astype(np.float64).ravel()
     lines = files.read_text(path).splitlines()
     try:
@@ -72,7 +73,7 @@ def _read(path: Path) -> np.ndarray:
             warnings.simplefilter("ignore")  # An empty file is reported by its count of values.
             return np.loadtxt(lines, ndmin=1).ravel()
     except ValueError as error:
-        raise ValueError(
+        raise UserError(
             f"'{path}' is no table of numbers: {str(error).split(';')[0]:.200}. Write rows of one "
             "length, with spaces between the values."
         ) from None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeGuard
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.params import Configurable
 from lingvo_lite.hyperparams.params import Params as _Params
 
@@ -31,7 +32,7 @@ class Checked(Configurable):
 
     def _fail(self, problem: str) -> NoReturn:
         name = f" {self.params.name!r}" if "name" in self.params else ""
-        raise ValueError(f"{type(self).__name__}{name}: {problem}")
+        raise UserError(f"{type(self).__name__}{name}: {problem}")
 
     def _require(self, holds: Any, key: str, rule: str) -> None:
         if not holds:

@@ -4,14 +4,16 @@ import ast
 import re
 from typing import NamedTuple
 
+from lingvo_lite.common.errors import UserError
+
 NAME = re.compile(r"[a-z_][a-z0-9_]*")
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 MAX_DEPTH = 64
 _SEGMENT = re.compile(rf"(\w+)(?:\[({QUOTED}|[^\]]+)\])?(?:\.(?=.)|$)")
 
 
-class UnknownKeyError(AttributeError, ValueError):
-    """An unknown key. It is an AttributeError as in Lingvo, and a ValueError like any mistake."""
+class UnknownKeyError(AttributeError, UserError):
+    """A key that is unknown, or taken. It is also an AttributeError, as in Lingvo."""
 
 
 class Segment(NamedTuple):
@@ -32,7 +34,7 @@ def parse(key: str) -> list[Segment]:
         if not match:
             raise UnknownKeyError(f"{key[:80]!r} is no key. Write it like a.b[0].c or a['x'].b.")
         if len(segments) == MAX_DEPTH:
-            raise ValueError(f"Key {key[:80]!r}... is nested more than {MAX_DEPTH} levels deep.")
+            raise UserError(f"Key {key[:80]!r}... is nested more than {MAX_DEPTH} levels deep.")
         segments.append(Segment(match[1], _parse_index(match[2])))
         position = match.end()
     return segments

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lingvo_lite.common import errors
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import keys
 
 MAX_CHARACTERS = 4_000_000
@@ -26,14 +27,14 @@ class Entry(NamedTuple):
         except ValueError as error:
             if errors.is_bug(error):
                 raise
-            kind = keys.UnknownKeyError if isinstance(error, AttributeError) else ValueError
+            kind = keys.UnknownKeyError if isinstance(error, AttributeError) else UserError
             raise kind(f"line {self.line}, {self.key:.80}: {error}") from None
 
 
 def split(text: str) -> list[Entry]:
     """Returns the entries of `text`. Of repeated keys, the last one counts."""
     if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"Params text of {len(text):,} characters is over {MAX_CHARACTERS:,}.")
+        raise UserError(f"Params text of {len(text):,} characters is over {MAX_CHARACTERS:,}.")
     text = text.removeprefix("\ufeff") + "\n"
     entries, position, line = {}, 0, 1
     while position < len(text):
@@ -42,7 +43,7 @@ def split(text: str) -> list[Entry]:
         if content and not content.startswith("#"):
             key = _KEY.match(text, position, end) if ":" in content else None
             if not key:
-                raise ValueError(f"line {line}: {content!r:.80} has no ':'. Write `key : value`.")
+                raise UserError(f"line {line}: {content!r:.80} has no ':'. Write `key : value`.")
             entry = Entry(line, key[1].strip(), text[key.end() : end].strip())
             if entry.text.startswith(("'", '"')):
                 with entry.blamed():
@@ -58,11 +59,11 @@ def _quoted_value(text: str, start: int) -> tuple[str, int]:
     """Returns the string that opens at `start`, quotes included, and where its last line ends."""
     match = _STRING.match(text, start)
     if not match:
-        raise ValueError(f"the quote {text[start]} is never closed.")
+        raise UserError(f"the quote {text[start]} is never closed.")
     end = text.index("\n", match.end())
     rest = text[match.end() : end]
     if rest.strip():
-        raise ValueError(
+        raise UserError(
             f"{rest.strip()!r:.80} follows the closing quote. Close the string at the end of a "
             "line, put a backslash before quotes inside it, and give comments their own line."
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import lines, values
 
 # These do nothing on one device in float32.
@@ -94,14 +95,14 @@ def _as_our_convolution(entry: lines.Entry) -> list[lines.Entry]:
 def _is_kept(entry: lines.Entry) -> bool:
     parts = entry.key.split(".")
     if "qdomain" in parts[:-2]:
-        raise ValueError(
+        raise UserError(
             "a Lingvo qdomain cannot be carried over: Lingvo applies batch norm twice in a "
             "quantized convolution, and the weights depend on it. Dump the float model instead."
         )
     for name in (".".join(parts[-2:]), parts[-1]):
         if name in _REQUIRED:
             if entry.text != values.spell(_REQUIRED[name]):
-                raise ValueError(
+                raise UserError(
                     f"{entry.text:.80} selects a Lingvo feature that lingvo_lite does not have. "
                     f"Only {values.spell(_REQUIRED[name])} is supported."
                 )

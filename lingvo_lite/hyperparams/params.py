@@ -3,6 +3,7 @@
 import html
 from typing import Any, TypeVar
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import diff, reader, registry, tree, values
 
 Self = TypeVar("Self", bound="Params")
@@ -21,7 +22,7 @@ class Params(tree.Tree):
     def Instantiate(self) -> Any:
         """Builds the object that these Params describe, from a copy of them."""
         if "cls" not in self or not hasattr(self.cls, "Params"):
-            raise ValueError(
+            raise UserError(
                 "These Params have no `cls` to build. Start from a class's own, such as "
                 "Conv2DLayer.Params()."
             )

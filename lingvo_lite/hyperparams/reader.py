@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import keys, lines, lingvo_dump, tree, values
 
 
@@ -17,7 +18,7 @@ def load(text: str) -> Any:
     entries = lingvo_dump.translate(lines.split(text))
     top = next((entry for entry in entries if entry.key == "cls"), None)
     if top is None:
-        raise ValueError(
+        raise UserError(
             "The text has no `cls : type/<module>/<Name>` line, so it is no full dump. To change "
             "existing Params with it, call their FromText."
         )
@@ -49,7 +50,7 @@ def _parents_first(entry: lines.Entry) -> tuple[int, int]:
 def _class_of(entry: lines.Entry) -> Any:
     cls = values.read(entry.text)
     if not isinstance(cls, type) or not hasattr(cls, "Params"):
-        raise ValueError(f"{entry.text!r:.80} is no class with Params. Write type/<module>/<Name>.")
+        raise UserError(f"{entry.text!r:.80} is no class with Params. Write type/<module>/<Name>.")
     return cls
 
 
@@ -79,13 +80,13 @@ def _plant(root: tree.Tree, entry: lines.Entry, restarted: set[str] | None) -> N
         current = None
     if isinstance(last.item, str):
         if not entry.key.endswith(("'].cls", '"].cls')):
-            raise ValueError("text does not record the order of (name, Params) pairs. Use a list.")
+            raise UserError("text does not record the order of (name, Params) pairs. Use a list.")
         named = dict(current) if isinstance(current, dict) else {}
         root.Set(**{key: named | {last.item: fitting(named.get(last.item))}})
         return
     items = list(current) if isinstance(current, list | tuple) else []
     if not 0 <= last.item <= len(items):
-        raise ValueError(f"{key}[{len(items)}].cls is missing. Number the items from 0 up.")
+        raise UserError(f"{key}[{len(items)}].cls is missing. Number the items from 0 up.")
     if last.item == len(items):
         items.append(None)
     items[last.item] = fitting(items[last.item])

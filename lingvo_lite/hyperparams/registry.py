@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lingvo_lite.common import keras_hook, wording
+from lingvo_lite.common.errors import UserError
 
 _LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
 _STORED_CLASSES = {
@@ -46,7 +47,7 @@ def find(path: str) -> type:
     if wanted not in _known():
         keras_hook.import_everything()
     if wanted not in (known := _known()):
-        raise ValueError(
+        raise UserError(
             f"{path!r} is not a registered class. If it is your own layer, import its module "
             f"first. {wording.suggest(wanted, known)}"
         )

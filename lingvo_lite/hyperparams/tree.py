@@ -7,9 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import keys, registry
 
 Self = TypeVar("Self", bound="Tree")
+
+
+class FrozenError(TypeError, UserError):
+    """It is a TypeError as in Lingvo, and a ValueError like any mistake."""
 
 
 class Tree:
@@ -26,9 +31,11 @@ class Tree:
         """Adds the parameter `name`, with its default and its help text."""
         self._require_unfrozen(name)
         if not isinstance(name, str) or not keys.NAME.fullmatch(name) or name in self.__dict__:
-            raise ValueError(f"{name!r} cannot name a parameter: use [a-z_][a-z0-9_]*.")
+            raise UserError(f"{name!r} cannot name a parameter: use [a-z_][a-z0-9_]*.")
         if name in self._values:
-            raise AttributeError(f"Parameter {name!r} is already defined. Use Set to change it.")
+            raise keys.UnknownKeyError(
+                f"Parameter {name!r} is already defined. Use Set to change it."
+            )
         self._values[name] = default_value
         self._docs[name] = description
 
@@ -93,7 +100,7 @@ class Tree:
 
     def _require_unfrozen(self, key: str) -> None:
         if self._frozen:
-            raise TypeError(f"Cannot change {key!r}: these Params are frozen.")
+            raise FrozenError(f"Cannot change {key!r}: these Params are frozen.")
 
     def _require_defined(self, name: str, key: str) -> None:
         if name not in self._values:

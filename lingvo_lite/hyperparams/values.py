@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import registry
 
 _WORDS = {"NoneType": None, "None": None, "True": True, "true": True}
@@ -77,28 +78,28 @@ def read_as(text: str, current: Any) -> Any:
         return value
     if isinstance(current, bool):
         if not isinstance(value, bool):
-            raise ValueError(f"{text!r:.80} is no bool. Write True or False.")
+            raise UserError(f"{text!r:.80} is no bool. Write True or False.")
     elif isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError(f"{text!r:.80} is no number. Write one, like {current!r}.")
+        raise UserError(f"{text!r:.80} is no number. Write one, like {current!r}.")
     return float(text) if isinstance(current, float) else value
 
 
 def _read_object(text: str) -> Any:
     path, _, config = text.partition(" ")
     if not config:
-        raise ValueError(f"a {path} has no text form. Remove the line and set the value in code.")
+        raise UserError(f"a {path} has no text form. Remove the line and set the value in code.")
     cls: Any = registry.find(path)
     try:
         return cls.from_config(_read_literal(config))
     except (AttributeError, LookupError, TypeError) as error:
-        raise ValueError(f"{config!r:.80} does not configure a {path}: {error}") from None
+        raise UserError(f"{config!r:.80} does not configure a {path}: {error}") from None
 
 
 def _read_literal(text: str) -> Any:
     try:
         return ast.literal_eval(_Spellings().visit(ast.parse(text, mode="eval")))
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-        raise ValueError(
+        raise UserError(
             f"{text!r:.80} is no value. Write a number, True, False, NoneType, a quoted string, "
             "or a list, tuple or dict of those."
         ) from None

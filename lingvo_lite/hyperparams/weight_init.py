@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.params import Params
 
 
@@ -56,16 +57,16 @@ _FAMILY_DOCS = {
 def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
     """Returns the family of distribution for a weight of `shape`, and its bound or deviation."""
     if init.method not in _METHODS:
-        raise ValueError(
+        raise UserError(
             f"params_init.method={init.method!r} is unknown. "
             f"{wording.suggest(str(init.method), _METHODS)}"
         )
     if init.custom_v_init is not None:
-        raise ValueError("params_init.custom_v_init is not supported. Assign the weight instead.")
+        raise UserError("params_init.custom_v_init is not supported. Assign the weight instead.")
     if not isinstance(init.scale, numbers.Real):
-        raise ValueError(f"params_init.scale={init.scale!r} must be a number.")
+        raise UserError(f"params_init.scale={init.scale!r} must be a number.")
     if init.seed is not None and not isinstance(init.seed, numbers.Integral):
-        raise ValueError(f"params_init.seed={init.seed!r} must be a whole number, or None.")
+        raise UserError(f"params_init.seed={init.seed!r} must be a whole number, or None.")
     *leading, inputs, outputs = (1, *shape)
     field = math.prod(leading)
     family, width_of = _METHODS[init.method]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lingvo_lite.common import errors, files
+from lingvo_lite.common.errors import UserError
 
 if TYPE_CHECKING:
     import keras
@@ -52,33 +53,33 @@ def refuse_folder(path: files.PathLike) -> None:
     """Refuses a folder that was given as a model, and the main file of a SavedModel's folder."""
     given = files.path_of(path)
     if given.name == "saved_model.pb" or (given / "saved_model.pb").exists():
-        raise ValueError(
+        raise UserError(
             f"'{path}' is a TensorFlow SavedModel, which holds a traced program and no layers. "
             "With Keras 2 (pip install tf-keras), run "
             "tf_keras.models.load_model(FOLDER).save('model.h5'), and give that file."
         )
     if given.is_dir():
-        raise ValueError(f"'{path}' is a folder. Name a .keras, .h5 or .prototxt file.")
+        raise UserError(f"'{path}' is a folder. Name a .keras, .h5 or .prototxt file.")
 
 
 def _identify(path: files.PathLike) -> tuple[str, str]:
     """Returns the suffix that fits the file's content, and the major version of its Keras."""
     given = files.path_of(path)
     if not given.exists():
-        raise ValueError(f"There is no file '{path}'. Check the path.")
+        raise UserError(f"There is no file '{path}'. Check the path.")
     refuse_folder(path)
     if given.suffix == ".index" or given.suffix.startswith(".data-0"):
-        raise ValueError(f"'{path}' is a checkpoint, which has only weights. {_SAVE_WHOLE}.")
+        raise UserError(f"'{path}' is a checkpoint, which has only weights. {_SAVE_WHOLE}.")
     start = files.read(path, 64)
     if start.startswith(_HDF5):
         return ".h5", _version_of_hdf5(path)
     if start.startswith(_ZIP):
         return ".keras", _version_of_zip(path)
     if start.startswith(b"version https://git-lfs"):
-        raise ValueError(f"'{path}' is only a pointer of Git LFS. Fetch the model: git lfs pull.")
+        raise UserError(f"'{path}' is only a pointer of Git LFS. Fetch the model: git lfs pull.")
     if given.suffix.lower() in (".keras", ".h5", ".hdf5"):
-        raise ValueError(f"'{path}' does not begin like a Keras file, so it {_FETCH_AGAIN}.")
-    raise ValueError(f"'{path}' must be a whole Keras model, named *.keras or *.h5.")
+        raise UserError(f"'{path}' does not begin like a Keras file, so it {_FETCH_AGAIN}.")
+    raise UserError(f"'{path}' must be a whole Keras model, named *.keras or *.h5.")
 
 
 def _version_of_hdf5(path: files.PathLike) -> str:
@@ -91,11 +92,11 @@ def _version_of_hdf5(path: files.PathLike) -> str:
             is_whole = "model_config" in file.attrs
             version = archive.version(file)
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"'{path}' {_FETCH_AGAIN}. HDF5 says: {error}") from None
+        raise UserError(f"'{path}' {_FETCH_AGAIN}. HDF5 says: {error}") from None
     if not is_whole:
-        raise ValueError(f"'{path}' has only weights or other arrays, and no model. {_SAVE_WHOLE}.")
+        raise UserError(f"'{path}' has only weights or other arrays, and no model. {_SAVE_WHOLE}.")
     if version.startswith(("0.", "1.")):
-        raise ValueError(f"'{path}' is from Keras {version}. Load and save it with Keras 2 first.")
+        raise UserError(f"'{path}' is from Keras {version}. Load and save it with Keras 2 first.")
     return version.partition(".")[0]
 
 
@@ -104,13 +105,13 @@ def _version_of_zip(path: files.PathLike) -> str:
         with zipfile.ZipFile(path) as archive, archive.open("metadata.json") as member:
             version = str(json.loads(member.read(2**16))["keras_version"])
     except KeyError:
-        raise ValueError(
+        raise UserError(
             f"'{path}' is a zip archive, but no Keras model. If it has one inside, unpack that."
         ) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, TypeError, ValueError):
-        raise ValueError(f"'{path}' {_FETCH_AGAIN}.") from None
+        raise UserError(f"'{path}' {_FETCH_AGAIN}.") from None
     if version.startswith("2."):
-        raise ValueError(
+        raise UserError(
             f"'{path}' is a .keras file of Keras {version}, and Keras 3 would change what some "
             "layers compute. With Keras 2 (pip install tf-keras), run "
             "tf_keras.models.load_model(FILE).save('model.h5'), and give that file."
@@ -127,10 +128,10 @@ def _load_keras_2(path: files.PathLike) -> "keras.Model":
         with h5py.File(path, "r") as file:
             return wiring.read(file)
     except Exception as error:  # A damaged config can lack any key, or have any type in it.
-        if errors.is_refusal(error):
-            raise ValueError(f"Cannot load '{path}': {error}") from error
+        if isinstance(error, UserError):
+            raise UserError(f"Cannot load '{path}': {error}") from error
         cause = f"{type(error).__name__}: {error!s:.200}"
-        raise ValueError(f"'{path}' {_FETCH_AGAIN}. Reading it gave {cause}") from error
+        raise UserError(f"'{path}' {_FETCH_AGAIN}. Reading it gave {cause}") from error
 
 
 def _load_keras_3(path: files.PathLike, suffix: str) -> "keras.Model":
@@ -151,7 +152,7 @@ def _load_keras_3(path: files.PathLike, suffix: str) -> "keras.Model":
         if suffix == ".keras" and errors.is_bug_in_callee(error):
             raise
         cause = re.split(r"\s*Full object config|\n\n", str(error))[0]
-        raise ValueError(
+        raise UserError(
             f"Cannot load '{path}' as a Keras model: {cause:.400}\nIf it has layers of your own, "
             "name their module with --plugin, or load it in Python and call ll.export."
         ) from None
@@ -164,6 +165,6 @@ def load_arrays(path: files.PathLike) -> np.ndarray | dict[str, np.ndarray]:
         loaded = np.load(content, allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, OSError, EOFError, zipfile.BadZipFile):
-        raise ValueError(
+        raise UserError(
             f"'{path}' holds no plain NumPy arrays. Write it with numpy.save or numpy.savez."
         ) from None

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from lingvo_lite import hyperparams, ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import registry, values, weight_init
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.fprop import FPropLayer
@@ -54,7 +55,7 @@ def policy_name(dtype: Any) -> str | None:
 
 def require_format(config: dict[str, Any]) -> None:
     if config["format"] > FORMAT_VERSION:
-        raise ValueError(
+        raise UserError(
             f"Layer {config['name']!r} was saved in format {config['format']}, and this "
             f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
         )
@@ -106,18 +107,18 @@ class BaseLayer(FPropLayer, Checked):
     def __init__(self, params: hyperparams.Params) -> None:
         kind = type(self).__name__
         if not isinstance(params, hyperparams.Params):
-            raise ValueError(
+            raise UserError(
                 f"{kind} got {params!r}, but is made from Params: "
                 f"{kind}.Params().Set(name=..., ...).Instantiate()."
             )
         if not isinstance(params.name, str) or not params.name or "/" in params.name:
-            raise ValueError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
+            raise UserError(f"{kind}: name={params.name!r} must be a word without '/'. Set one.")
         is_quantized = "qdomain" in params and params.qdomain.default is not None
         policy = "float32" if is_quantized else policy_name(params.dtype)
         try:
             policy = policy and keras.dtype_policies.get(policy)
         except ValueError:
-            raise ValueError(
+            raise UserError(
                 f"{kind} {params.name!r}: dtype={params.dtype!r} is no Keras dtype policy. Use "
                 "one such as 'float32' or 'mixed_float16'."
             ) from None

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.layers.base import BaseLayer
 from lingvo_lite.layers.keras_internals import sublayers
 from lingvo_lite.layers.kernel import KernelLayer
@@ -31,7 +32,7 @@ def load_lingvo_checkpoint(
     """
     wanted = list(_variables(layer_or_model, scope.strip("/")))
     if not wanted:
-        raise ValueError(
+        raise UserError(
             f"{layer_or_model.name!r} has no lingvo_lite weights to load. If it is not built "
             "yet, call it on an input first."
         )
@@ -41,12 +42,12 @@ def load_lingvo_checkpoint(
         problems = [text for pair in wanted if (text := _problem(*pair, shapes))]
         values = [] if problems else [reader.get_tensor(name) for name, _ in wanted]
     except (tf.errors.OpError, IndexError, RuntimeError) as error:
-        raise ValueError(
+        raise UserError(
             f"Cannot read the checkpoint '{prefix}': {error}. Give the path that its .index and "
             ".data files share."
         ) from None
     if problems:
-        raise ValueError("\n  ".join([f"The checkpoint '{prefix}' does not fit:", *problems]))
+        raise UserError("\n  ".join([f"The checkpoint '{prefix}' does not fit:", *problems]))
     for (_, variable), value in zip(wanted, values, strict=True):
         variable.assign(value)
 
@@ -57,7 +58,7 @@ def _variables(layer: keras.layers.Layer, scope: str) -> Iterator[tuple[str, Any
             yield from _variables(child, scope)
         return
     if not layer.built:
-        raise ValueError(f"Layer {layer.name!r} is not built. Call it on an input first.")
+        raise UserError(f"Layer {layer.name!r} is not built. Call it on an input first.")
     scope = f"{scope}/{layer.name}".lstrip("/")
     unscoped = layer.bn if isinstance(layer, KernelLayer) else None
     scoped = [child for child in sublayers(layer) if child is not unscoped]

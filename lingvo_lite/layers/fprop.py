@@ -11,6 +11,8 @@ from collections.abc import Callable
 import keras
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
+from lingvo_lite.hyperparams.keys import UnknownKeyError
 from lingvo_lite.layers.scale_links import LinkedLayer
 
 _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
@@ -29,7 +31,7 @@ class Theta:
         if value is None:
             own = [key for key in vars(self._layer) if not key.startswith("_")]
             known = [key for key in own if _viewed(getattr(self._layer, key)) is not None]
-            raise AttributeError(
+            raise UnknownKeyError(
                 f"Layer {self._layer.name!r} has no variable or child {name!r}. "
                 f"{wording.suggest(name, known)}"
             )
@@ -39,7 +41,7 @@ class Theta:
         return getattr(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise ValueError(
+        raise UserError(
             f"theta.{name} of layer {self._layer.name!r} cannot be replaced, since a layer always "
             "computes with its own weights. Pass the value as an argument."
         )
@@ -74,7 +76,7 @@ class FPropLayer(LinkedLayer):
         calls = [vars(base).get("call") for base in type(self).__mro__]
         call = next(call for call in calls if call not in (None, FPropLayer.call))
         if call is None or call is keras.layers.Layer.call:
-            raise ValueError(f"Layer {self.name!r} computes nothing. Implement its FProp.")
+            raise UserError(f"Layer {self.name!r} computes nothing. Implement its FProp.")
         if "training" in inspect.signature(call).parameters:
             kwargs["training"] = not self.do_eval
         return call(self, *args, **kwargs)
@@ -111,7 +113,7 @@ def _through_keras(fprop: Callable[..., object]) -> Callable[..., object]:
 def _is_in_call(theta: object, layer: keras.layers.Layer) -> bool:
     """Whether Keras is calling `layer` with `theta`. Refuses a theta that is not the layer's."""
     if not isinstance(theta, Theta) or theta._layer is not layer:
-        raise ValueError(
+        raise UserError(
             f"FProp of layer {layer.name!r} got {theta!r:.80}, which is not its own theta. Pass "
             "`layer.theta`, or `theta.<child>` to a child, or just call the layer."
         )

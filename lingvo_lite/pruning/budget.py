@@ -5,6 +5,7 @@ import dataclasses
 import keras
 
 from lingvo_lite.codegen import generate
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.compile import Pipeline
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.recipe import Options
@@ -47,11 +48,11 @@ class Budget:
 
     def __post_init__(self) -> None:
         if not self.limits:
-            raise ValueError("The budget is empty. Give macs, flash_bytes or ram_bytes.")
+            raise UserError("The budget is empty. Give macs, flash_bytes or ram_bytes.")
         for resource, limit in self.limits.items():
             is_count = is_whole(limit, 1) or (isinstance(limit, float) and limit >= 1)
             if not is_count:
-                raise ValueError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
+                raise UserError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
         generate.require_choices(self.cpu, self.optimize)
         self._options()
 
@@ -94,7 +95,7 @@ class Budget:
         if frames:
             pipeline.stream(Timeline.aligned(graph), frames)
         elif any(None in shape for shape in pipeline.shapes):
-            raise ValueError(
+            raise UserError(
                 f"Model {model.name!r} takes {pipeline.shapes}, so its cost depends on the input. "
                 "Build it for a fixed size, or give stream_frames."
             )

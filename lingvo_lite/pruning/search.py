@@ -5,6 +5,7 @@ import math
 
 import keras
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.ir.graph import Graph
 from lingvo_lite.pruning import importance, refitting, ties
@@ -47,7 +48,7 @@ class Search:
             if not (exceeded := budget.exceeded(cost)):
                 return model, narrow, cost
             if max(widths, default=1) == 1:
-                raise ValueError(budget.refusal(model.name, cost))
+                raise UserError(budget.refusal(model.name, cost))
             widths = next(planner.steps(widths, exceeded[0]))
 
     def _kept(self, widths: Widths) -> ties.Kept:

@@ -4,6 +4,7 @@ import warnings
 
 import keras
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler import rewrites
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
 from lingvo_lite.compiler.tracing import masks, tracer
@@ -54,7 +55,7 @@ def shrink(
     tracer.require_model(model)
     given = gather(samples)
     if not given:
-        raise ValueError("`samples` is empty. Give a few hundred real inputs of the model.")
+        raise UserError("`samples` is empty. Give a few hundred real inputs of the model.")
     with float32_compute(model), rounding(False):
         graph = tracer.trace(model, given[0], for_training=True)
         for note in lost_training_rules(model, graph):

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, entry
 from lingvo_lite.compiler.tracing.lowering.own_layers import LOWERINGS
 from lingvo_lite.ir.graph import Source, Tensor
@@ -68,7 +69,7 @@ class CompositeLayer(OpLayer):
     @property
     def _composite(self) -> ops.Composite:
         if not isinstance(self._op, ops.Composite):
-            raise ValueError(f"Layer {self.name!r} holds no composite op. The file is damaged.")
+            raise UserError(f"Layer {self.name!r} holds no composite op. The file is damaged.")
         return self._op
 
     def settings(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import keras
 
 from lingvo_lite import ops
 from lingvo_lite.common import nests
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.compiler import rewrites
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
@@ -142,7 +143,7 @@ class Builder:
                     new.trainable = old.trainable
         except Exception as error:  # The user's own code runs here.
             if getattr(original, "weights", None):
-                raise ValueError(
+                raise UserError(
                     f"Layer {name!r} has weights and cannot be copied: {error}. Give it a "
                     "get_config() from which from_config() rebuilds it."
                 ) from error

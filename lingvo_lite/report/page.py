@@ -10,6 +10,7 @@ from typing import Any
 
 import rich.table
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import percentage
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.sections import Section
@@ -36,7 +37,7 @@ def figures() -> Any:
     try:
         return importlib.import_module("matplotlib.figure")
     except ImportError:
-        raise ValueError("An HTML report needs matplotlib. Run: pip install matplotlib") from None
+        raise UserError("An HTML report needs matplotlib. Run: pip install matplotlib") from None
 
 
 def document(title: str, content: str) -> str:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.runtime.worker import JobFailed, Worker
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -29,7 +30,7 @@ _keys = itertools.count()
 _engines_in_worker: dict[int, Engine] = {}
 
 
-class Timeout(ValueError):
+class Timeout(UserError):
     """A run of a file did not end within its time limit."""
 
 
@@ -116,7 +117,7 @@ class Isolated(Engine):
         while not (results := self._ask(extra_seconds, _apply, self._key, action)):
             last_inputs, self._last_inputs = self._last_inputs, None
             if last_inputs is not None and self._file.has_variables:
-                raise ValueError(
+                raise UserError(
                     f"{self._file.source} lost the state in its variables, because the process "
                     "that ran it was ended. Feed its inputs again from the start."
                 )
@@ -131,7 +132,7 @@ class Isolated(Engine):
         except JobFailed as failure:
             raise self._explain(failure) from None
 
-    def _explain(self, failure: JobFailed) -> ValueError:
+    def _explain(self, failure: JobFailed) -> UserError:
         if failure.timed_out:
             advice = "Use a smaller model."
             if layers := control_flow_layers(self._file):
@@ -150,7 +151,7 @@ class Isolated(Engine):
             if not last_words or last_words.startswith("INFO"):
                 last_words = "it left no message"
             problem = f"{self._file.source} crashed {self._runtime}: {last_words:.300}"
-        return ValueError(f"{problem}. {OTHER_RUNTIME[self._runtime]}")
+        return UserError(f"{problem}. {OTHER_RUNTIME[self._runtime]}")
 
 
 # The functions below run in the worker process.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import interpreter
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.runtime.engine import Engine
 
 
@@ -59,7 +60,7 @@ class LiteRT(Engine):
             if not is_open:
                 self._interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
-            raise ValueError(f"LiteRT cannot load {self._source}: {_brief(error)}") from None
+            raise UserError(f"LiteRT cannot load {self._source}: {_brief(error)}") from None
         self._inputs = [detail["index"] for detail in details]
         self._shapes = [] if is_open else [tuple(detail["shape"]) for detail in details]
 
@@ -78,13 +79,13 @@ class LiteRT(Engine):
             return [loaded.get_tensor(index) for index in self._outputs]
         except (RuntimeError, ValueError) as error:
             problem = f"LiteRT cannot run {self._source} on {shapes}: {_brief(error)}"
-            raise ValueError(problem) from None
+            raise UserError(problem) from None
 
     def invoke(self) -> None:
         try:
             self._interpreter.invoke()
         except RuntimeError as error:
-            raise ValueError(f"LiteRT cannot run {self._source} again: {error}") from None
+            raise UserError(f"LiteRT cannot run {self._source} again: {error}") from None
 
     def reset(self) -> None:
         if self._needs_reloading:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.runtime import isolated
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.runtime.worker import JobFailed, Worker
@@ -22,7 +23,7 @@ KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratc
 
 def require_installed() -> None:
     if not importlib.util.find_spec("tflite_micro"):
-        raise ValueError(
+        raise UserError(
             "TFLite Micro is not installed. On x86-64 Linux, run: pip install --pre tflite-micro\n"
             "It has no wheels for other platforms. There, use 'litert' in place of 'micro': "
             "generate-c takes that file too."
@@ -72,10 +73,10 @@ class Micro(isolated.Isolated):
             return False
         return True
 
-    def _explain(self, failure: JobFailed) -> ValueError:
+    def _explain(self, failure: JobFailed) -> UserError:
         if failure.timed_out or (failure.reason and not failure.printed.strip()):
             return super()._explain(failure)
-        return ValueError(
+        return UserError(
             f"{self._file.source} does not run on TFLite Micro: "
             f"{_cause(self._file, failure.printed)}. Replace that layer, or use another "
             f"precision. {isolated.OTHER_RUNTIME[self._runtime]}"
@@ -127,7 +128,7 @@ class _Interpreter(Engine):
                 self._content, arena_size=self._arena_bytes
             )
         except Exception as error:  # Micro's Python code reads the file too, and checks nothing.
-            raise ValueError(f"Micro cannot load {self._source}: {error}") from None
+            raise UserError(f"Micro cannot load {self._source}: {error}") from None
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
@@ -136,7 +137,7 @@ class _Interpreter(Engine):
             return [self._interpreter.get_output(index) for index in range(self._output_count)]
         except (RuntimeError, ValueError) as error:
             shapes = [x.shape for x in inputs]
-            raise ValueError(f"Micro cannot run {self._source} on {shapes}: {error}") from None
+            raise UserError(f"Micro cannot run {self._source} on {shapes}: {error}") from None
 
     def invoke(self) -> None:
         # A run may reuse the memory of its inputs, and what is left there need not be valid ids.
@@ -155,7 +156,7 @@ class _Interpreter(Engine):
         try:
             details = list(map(self._interpreter.get_input_details, range(self._input_count)))
         except (RuntimeError, ValueError) as error:
-            raise ValueError(f"Micro cannot load {self._source}: {error}") from None
+            raise UserError(f"Micro cannot load {self._source}: {error}") from None
         self([np.ones(detail["shape"], detail["dtype"]) for detail in details])
         self._interpreter.print_allocations()
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.runtime import independence, isolated, litert, micro, worker
@@ -32,22 +33,22 @@ def ample_seconds(file: ModelFile) -> float:
 
 def _require_threads(threads: int, runtime: str) -> None:
     if not is_whole(threads, 1) or threads > _MOST_THREADS:
-        raise ValueError(
+        raise UserError(
             f"threads={threads!r:.80} must be a whole number from 1 to {_MOST_THREADS}."
         )
     if threads > 1 and runtime == "micro":
-        raise ValueError(f"threads={threads} needs LiteRT, since TFLite Micro runs on one thread.")
+        raise UserError(f"threads={threads} needs LiteRT, since TFLite Micro runs on one thread.")
 
 
 def _require_numbers(file: ModelFile) -> None:
     for port in ports(file, "inputs"):
         if not port.holds_numbers:
-            raise ValueError(
+            raise UserError(
                 f"{file.source} has the input {port.name!r:.80} of type {port.stored_dtype}, and "
                 "only NumPy's numbers can be given here. Run it with LiteRT's own Interpreter."
             )
         if port.quant and not port.quant.scale:
-            raise ValueError(
+            raise UserError(
                 f"{file.source} has the input {port.name!r:.80} with a scale of 0, so no value "
                 "can be given to it. Export it again."
             )
@@ -84,7 +85,7 @@ class LoadedFile:
         isolation: Isolation = None,
     ) -> None:
         if runtime not in RUNTIMES:
-            raise ValueError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
+            raise UserError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
         _require_threads(threads, runtime)
         self.file = file = ModelFile(content, source)
         _require_numbers(file)
@@ -143,7 +144,7 @@ class LoadedFile:
             self._is_independent = self._has_independent_examples()
         if len(set(given)) > 1 or not self._is_independent:
             reason = "its examples interact" if len(set(given)) == 1 else "their batch sizes differ"
-            raise ValueError(
+            raise UserError(
                 f"{self.file.source} got inputs of shape {[x.shape for x in batch]}, but takes "
                 f"{[port.shape for port in self.inputs]}: {reason}. Give exactly that batch "
                 "size, or export with another batch_size."

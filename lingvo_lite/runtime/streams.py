@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.runtime import worker
 from lingvo_lite.runtime.runner import LoadedFile
@@ -15,14 +16,14 @@ def _facts_of_variables(loaded: LoadedFile) -> dict[str, Any]:
     """Describes a file that keeps its state in variables, as our metadata describes ours."""
     file = loaded.file
     if not file.has_variables:
-        raise ValueError(
+        raise UserError(
             f"{file.source} is not a streaming model, and has no variables. Export it with "
             "stream_frames, or use ll.Runner."
         )
     inputs, outputs = (list(map(file.shape, x)) for x in (file.main.inputs, file.main.outputs))
     starts = {shape[:2] for shape in inputs}
     if len(starts) != 1 or len(inputs[0]) < 2 or 0 in inputs[0] or () in outputs:
-        raise ValueError(
+        raise UserError(
             f"{file.source} takes {inputs} and gives {outputs}, but a stream needs a batch axis "
             "in all of them, and then the same number of frames in each input. Run it with "
             "LiteRT's own Interpreter."
@@ -123,7 +124,7 @@ class Stream:
     def __call__(self, frames: Any) -> Any:
         batch = conform(frames, self._inputs, self._specs, may_be_empty=True)
         if {x.shape[:2] for x in batch} != {(self._specs[0].shape[0], batch[0].shape[1])}:
-            raise ValueError(
+            raise UserError(
                 f"Got frames of shape {[x.shape for x in batch]}, but the stream takes "
                 f"{[spec.shape for spec in self._specs]}, with as many frames for each input."
             )

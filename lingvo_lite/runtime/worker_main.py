@@ -10,7 +10,7 @@ import threading
 import traceback
 from typing import IO
 
-from lingvo_lite.common import errors
+from lingvo_lite.common.errors import UserError
 
 
 def serve(lifeline: int) -> None:
@@ -34,7 +34,7 @@ def _run_next_job(requests: IO[bytes]) -> tuple[str, object]:
         faulthandler.dump_traceback_later(min(time_limit, threading.TIMEOUT_MAX / 2), exit=True)
         return "done", job(*arguments)
     except Exception as error:
-        if errors.is_refusal(error):
+        if isinstance(error, UserError):
             return "refused", str(error)
         return "bug", traceback.format_exc()
     finally:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.sound.detector import Detector
 from lingvo_lite.sound.features import LogMel
@@ -78,7 +79,7 @@ class SoundRecord:
             record._require_fit(file)
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(
+            raise UserError(
                 f"{file.source} has a damaged record of its features and detector: {cause}. "
                 "Run its experiment again."
             ) from None
@@ -92,7 +93,7 @@ class SoundRecord:
             found = ports(file, side)
             sizes = [math.prod(n or 1 for n in port.shape) for port in found]
             if sizes[: len(found) - (stream["states"] if stream else 0)] != [size]:
-                raise ValueError(f"it describes {side} of {size} values, and the model has {sizes}")
+                raise UserError(f"it describes {side} of {size} values, and the model has {sizes}")
 
 
 def _with_tuples(stored: Any) -> dict[str, Any]:
@@ -101,4 +102,4 @@ def _with_tuples(stored: Any) -> dict[str, Any]:
 
 def _require(holds: bool, key: str, values: dict[str, Any], rule: str) -> None:
     if not holds:
-        raise ValueError(f"{key}={values[key]!r:.80} must be {rule}")
+        raise UserError(f"{key}={values[key]!r:.80} must be {rule}")

@@ -11,6 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.common.nests import Shape
 from lingvo_lite.ir.quant_params import QuantParams
@@ -40,13 +41,13 @@ def pack_int4(values: np.ndarray) -> np.ndarray:
 def _unpack(content: bytes) -> Any:
     """Returns the model with a list for each vector that we follow, even an absent one."""
     if len(content) < 8 or not schema.Model.ModelBufferHasIdentifier(content, 0):
-        raise ValueError("it lacks the mark TFL3")
+        raise UserError("it lacks the mark TFL3")
     try:
         model = schema.ModelT.InitFromPackedBuf(content, 0)
     except (ValueError, TypeError, IndexError, OverflowError, struct.error):
-        raise ValueError("it is cut short, or an offset in it leads outside it") from None
+        raise UserError("it is cut short, or an offset in it leads outside it") from None
     if not model.subgraphs:
-        raise ValueError("it has no graph")
+        raise UserError("it has no graph")
     model.buffers = model.buffers or [schema.BufferT()]
     model.operatorCodes, model.metadata = items(model.operatorCodes), items(model.metadata)
     model.signatureDefs = items(model.signatureDefs)
@@ -59,7 +60,7 @@ def _unpack(content: bytes) -> Any:
     for buffer in model.buffers:
         if buffer.offset > 1:  # Large models keep their weights behind the flatbuffer.
             if buffer.offset + buffer.size > len(content):
-                raise ValueError("it is cut short, within its weights")
+                raise UserError("it is cut short, within its weights")
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
     return model
@@ -79,7 +80,7 @@ class ModelFile:
             self.main = self.model.subgraphs[0]
             self._validate()
         except ValueError as error:
-            raise ValueError(
+            raise UserError(
                 f"{source} is no whole TFLite file: {error}. Copy or export it again."
             ) from None
 
@@ -181,7 +182,7 @@ class ModelFile:
     def require_fixed_sizes(self, purpose: str) -> None:
         for index in self.main.inputs:
             if None in (shape := self.open_shape(index))[1:]:
-                raise ValueError(
+                raise UserError(
                     f"{self.source} has the input {self.name(index)!r} of shape {shape}, but "
                     f"{purpose} needs fixed sizes. Fix them in the model, or use stream_frames."
                 )
@@ -221,7 +222,7 @@ class ModelFile:
         """What an export of ours recorded. It is empty for a file from another tool."""
         record: dict[str, Any] = json.loads(self.entry(METADATA_NAME) or "{}")
         if record and record["format"] > FORMAT_VERSION:
-            raise ValueError(
+            raise UserError(
                 f"{self.source} has metadata of format {record['format']}, and this "
                 f"lingvo_lite reads up to {FORMAT_VERSION}. Upgrade lingvo_lite."
             )

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Shape, leaves
 from lingvo_lite.hyperparams.checks import is_whole
 
@@ -17,7 +18,7 @@ def check(text: bytes, inputs: list[Shape], outputs: list[Shape]) -> None:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
-        raise ValueError("its lingvo_lite metadata is no JSON object")
+        raise UserError("its lingvo_lite metadata is no JSON object")
     _require(is_whole(record.get("format"), 1), record, "format")
     if record["format"] > FORMAT_VERSION:  # It is refused when something needs it.
         return
@@ -62,6 +63,6 @@ def _is_nest(nest: Any, count: int) -> bool:
 
 def _require(holds: bool, record: dict[str, Any], key: str) -> None:
     if not holds:
-        raise ValueError(
+        raise UserError(
             f"its lingvo_lite metadata has {key}={record.get(key)!r:.80}, which does not fit it"
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Shape
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
@@ -36,7 +37,7 @@ class Port(NamedTuple):
         if not self.quant:
             return x
         if np.isnan(x).any():
-            raise ValueError(f"Input {self.name!r} holds NaN, which no integer stands for.")
+            raise UserError(f"Input {self.name!r} holds NaN, which no integer stands for.")
         return self.quant.quantize(x, self.stored_dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:

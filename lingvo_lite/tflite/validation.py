@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.builtins import BUILTINS
 
@@ -67,7 +68,7 @@ def check_subgraph(file: "ModelFile") -> None:
         filled.update(operator.outputs)
     for index in main.outputs:
         if not _has_values(file, index, filled):
-            raise ValueError(f"nothing computes the output {file.name(index)!r:.80}")
+            raise UserError(f"nothing computes the output {file.name(index)!r:.80}")
 
 
 def check_size_operands(file: "ModelFile") -> None:
@@ -85,27 +86,27 @@ def check_size_operands(file: "ModelFile") -> None:
             if sizes is None or None in shape[1:]:
                 continue
             if (largest := sizes.max(initial=0)) > max(filter(None, shape), default=1):
-                raise ValueError(
+                raise UserError(
                     f"op {number} ({name}) has the size {largest:,}, and a result of shape {shape}"
                 )
 
 
 def _require_index(owner: str, kind: str, index: int, table: list[Any]) -> None:
     if not 0 <= index < len(table):
-        raise ValueError(f"{owner} refers to {kind} {index}, and there are {len(table)}")
+        raise UserError(f"{owner} refers to {kind} {index}, and there are {len(table)}")
 
 
 def _check_tensor(file: "ModelFile", index: int, owner: str) -> None:
     tensor, shape = file.main.tensors[index], file.shape(index)
     _require_index(owner, "buffer", tensor.buffer, file.model.buffers)
     if tensor.type not in enums.TYPES:
-        raise ValueError(f"{owner} has the unknown type {tensor.type}")
+        raise UserError(f"{owner} has the unknown type {tensor.type}")
     if (
         len(shape) > _MOST_AXES
         or min(shape, default=0) < 0
         or math.prod(filter(None, shape)) > _MOST_VALUES
     ):
-        raise ValueError(f"{owner} has the impossible shape {shape!r:.80}")
+        raise UserError(f"{owner} has the impossible shape {shape!r:.80}")
 
 
 def _check_size(file: "ModelFile", index: int, owner: str) -> None:
@@ -113,7 +114,7 @@ def _check_size(file: "ModelFile", index: int, owner: str) -> None:
     if data is None or file.dtype(index) in _UNSIZED_TYPES:
         return
     if len(data) < file.byte_size(index):
-        raise ValueError(
+        raise UserError(
             f"{owner} holds {len(data):,} bytes, and its shape {file.shape(index)} of "
             f"{file.dtype(index)} needs {file.byte_size(index):,}"
         )
@@ -129,17 +130,17 @@ def _check_quantization(file: "ModelFile", index: int, owner: str) -> None:
     if not count or "int" not in dtype:
         return
     if not 0 <= scales.min() <= scales.max() < math.inf:
-        raise ValueError(f"{owner} has a scale that is negative or not finite")
+        raise UserError(f"{owner} has a scale that is negative or not finite")
     # Old converters gave a bias the axis of its kernel, which Micro accepts.
     axis = record.quantizedDimension if len(shape) > 1 else 0
     if count > 1 and not (0 <= axis < len(shape) and shape[axis] == count):
-        raise ValueError(f"{owner} has {count} scales along axis {axis} of the shape {shape}")
+        raise UserError(f"{owner} has {count} scales along axis {axis} of the shape {shape}")
     if dtype in _ACTIVATION_TYPES:
         zeros, limits = () if record.zeroPoint is None else record.zeroPoint, np.iinfo(dtype)
         if len(zeros) not in (1, count):
-            raise ValueError(f"{owner} has {count} scales and {len(zeros)} zero points")
+            raise UserError(f"{owner} has {count} scales and {len(zeros)} zero points")
         if not limits.min <= np.min(zeros) <= np.max(zeros) <= limits.max:
-            raise ValueError(f"{owner} has a zero point that {dtype} cannot hold")
+            raise UserError(f"{owner} has a zero point that {dtype} cannot hold")
 
 
 def _check_options(file: "ModelFile", operator: Any, owner: str) -> None:
@@ -150,7 +151,7 @@ def _check_options(file: "ModelFile", operator: Any, owner: str) -> None:
             elif isinstance(value, int) and (
                 (field in _SIZES and value < 1) or value not in _CHOICES.get(field, [value])
             ):
-                raise ValueError(f"{owner} has the impossible option {field}={value}")
+                raise UserError(f"{owner} has the impossible option {field}={value}")
 
 
 def _check_operands(
@@ -159,15 +160,15 @@ def _check_operands(
     weights = BUILTINS[name].weights
     needed = 1 + max(weights.data, weights.kernel) if weights else 1
     if len(operator.inputs) < needed or -1 in operator.inputs[:needed] or not operator.outputs:
-        raise ValueError(f"{owner} lacks an input or its output")
+        raise UserError(f"{owner} lacks an input or its output")
     if weights and 0 in file.shape(operator.inputs[weights.kernel]):
-        raise ValueError(f"{owner} has an empty kernel")
+        raise UserError(f"{owner} has an empty kernel")
     for index in operator.inputs[: _SIGNIFICANT_INPUTS.get(name)]:
         if index != -1 and not _has_values(file, index, filled):
-            raise ValueError(f"{owner} reads {file.name(index)!r:.80} before anything computes it")
+            raise UserError(f"{owner} reads {file.name(index)!r:.80} before anything computes it")
     for index in operator.outputs:
         if file.raw(index) is not None:
-            raise ValueError(f"{owner} writes to the constant {file.name(index)!r:.80}")
+            raise UserError(f"{owner} writes to the constant {file.name(index)!r:.80}")
 
 
 def _has_values(file: "ModelFile", index: int, filled: set[int]) -> bool:

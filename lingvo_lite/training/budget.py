@@ -11,7 +11,8 @@ import numpy as np
 
 from lingvo_lite import hyperparams
 from lingvo_lite.codegen.targets.cores import CORES, GOALS
-from lingvo_lite.common import errors, files
+from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.pruning.budget import footprint
 from lingvo_lite.pruning.shrinking import shrink
@@ -125,9 +126,7 @@ class Budget(Checked):
                     candidates.append(
                         (shrink(model, iter(samples), optimize=goal, **options), table)
                     )
-            except ValueError as refusal:
-                if not errors.is_refusal(refusal):
-                    raise
+            except UserError as refusal:
                 refusals.append(refusal)
         if not candidates:
             raise refusals[-1]

@@ -13,6 +13,7 @@ from lingvo_lite.codegen.emit import c_text
 from lingvo_lite.codegen.emit.section import Section
 from lingvo_lite.codegen.lower import fixed_point
 from lingvo_lite.codegen.plan.memory import Memory
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite import enums
@@ -116,7 +117,7 @@ class Emitter:
     def refuse(
         self, reason: str, remedy: str = "Change that layer, or run the file on TFLite Micro"
     ) -> NoReturn:
-        raise ValueError(
+        raise UserError(
             f"{self.file.source}: {self.name} in layer {self._layer!r} cannot be written as C: "
             f"{reason}. {remedy}."
         )

@@ -30,6 +30,7 @@ from lingvo_lite.codegen.plan.schedule import Stage
 from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
 from lingvo_lite.codegen.targets.cores import Core, choose_kernel
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -99,7 +100,7 @@ def require_kernels(file: ModelFile) -> None:
             layer = names.get((operator.outputs or [-1])[0], "")
             lacking.append(f"{' '.join([*types, op])} in layer {layer!r}")
     if lacking:
-        raise ValueError(
+        raise UserError(
             f"{file.source} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
             "with target='micro', and change such layers, or run the file on TFLite Micro."
         )

@@ -10,6 +10,7 @@ from lingvo_lite.codegen.emulation import running
 from lingvo_lite.codegen.generate import write_c
 from lingvo_lite.codegen.targets import cores
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.ports import Port
 
@@ -40,7 +41,7 @@ class Profile:
 
 def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
     if problem := running.missing_tools():
-        raise ValueError(problem)
+        raise UserError(problem)
     with tempfile.TemporaryDirectory() as folder:
         source = write_c(path, folder, "net", cpu if cpu in cores.CORES else None, optimize)[0]
         inputs = [_noise(port) for _, port in source.header.inputs]

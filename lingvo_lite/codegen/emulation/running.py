@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingvo_lite.codegen.emulation.boards import CORES
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 
 _GCC, _QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
@@ -87,7 +88,7 @@ def run_on_host(
     """Like `run`, with this computer's own compiler."""
     compiler = next(filter(shutil.which, ("cc", "gcc", "clang")), None)
     if not compiler:
-        raise ValueError("This needs a C compiler: install cc, gcc or clang.")
+        raise UserError("This needs a C compiler: install cc, gcc or clang.")
     ins, outs = _Layout(runs[0]), _Layout(outputs)
     source = Path(folder, f"{name}.c").resolve()
     with _workplace("host.c", source, ins, outs, runs, "{name}_run({all})") as work:
@@ -122,7 +123,7 @@ def run(
         flags: For compiling `net.c`.
     """
     if problem := missing_tools():
-        raise ValueError(problem)
+        raise UserError(problem)
     board, source = CORES[cpu].board, Path(folder, f"{name}.c").resolve()
     definitions = [f"-D{marks.macro}()=net_mark()"] if marks else []
     ins, outs = _Layout(runs[0], is_unaligned), _Layout(outputs, is_unaligned)
@@ -242,11 +243,11 @@ def _call(work: Path, *words: str) -> str:
             timeout=_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise ValueError(f"{words[0]} took more than {_SECONDS} s. Try a smaller model.") from None
+        raise UserError(f"{words[0]} took more than {_SECONDS} s. Try a smaller model.") from None
     except OSError as error:
-        raise ValueError(f"{words[0]} does not start: {error.strerror}") from None
+        raise UserError(f"{words[0]} does not start: {error.strerror}") from None
     if done.returncode:
         cause = done.stderr.strip()[-2000:] or "the program crashed"
         limit = "; a board holds 4 MB of flash and of RAM" if words[0] in (_GCC, _QEMU) else ""
-        raise ValueError(f"{Path(words[0]).name} failed{limit}: {cause}")
+        raise UserError(f"{Path(words[0]).name} failed{limit}: {cause}")
     return done.stdout

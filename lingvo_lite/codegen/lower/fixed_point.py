@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.quant_params import QuantParams
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -47,7 +48,7 @@ def rescale_by(x: np.ndarray, whole: np.ndarray | int, shift: np.ndarray | int) 
 def limits(activation: str, quant: QuantParams) -> tuple[int, int]:
     """Returns the least and the greatest stored value behind a fused activation."""
     if activation not in ACTIVATION_LIMITS:
-        raise ValueError(f"The fused activation {activation} cannot be written as C. Use a ReLU.")
+        raise UserError(f"The fused activation {activation} cannot be written as C. Use a ReLU.")
     with np.errstate(over="ignore"):
         steps = round_away(
             np.array(ACTIVATION_LIMITS[activation], np.float32) / np.float32(quant.scale)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
 
@@ -33,7 +34,7 @@ def true_shapes(content: bytes, source: str) -> Shapes:
         true = computed.get(tensor, stored)
         shapes[tensor] = stored if math.prod(stored) == math.prod(true) == 1 else true
         if is_ours and shapes[tensor] != stored == file.open_shape(tensor):
-            raise ValueError(
+            raise UserError(
                 f"{source} gives {name!r:.80} the shape {stored}, but its op computes {true}. The "
                 "file is damaged. Copy or export it again."
             )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 # For each op on variables: which of its inputs are handles, and how many outputs it has.
@@ -50,7 +51,7 @@ def handles(file: ModelFile) -> dict[int, bytes]:
     for op in file.operators:
         name, uses = file.op_name(op), [index in names for index in op.inputs]
         if (uses, len(op.outputs)) != _OPERANDS.get(name, ([False] * len(uses), len(op.outputs))):
-            raise ValueError(
+            raise UserError(
                 f"{file.source} has an op, {name}, that uses a variable in a way that C cannot "
                 "follow. If the file is not damaged, run it on TFLite Micro."
             )
@@ -68,7 +69,7 @@ def _initial_values(file: ModelFile) -> dict[bytes, np.ndarray]:
         for operator in (op for op in setup.operators if setup.op_name(op) != "VAR_HANDLE"):
             is_assignment = setup.op_name(operator) == "ASSIGN_VARIABLE"
             if not is_assignment or (value := setup.constant(operator.inputs[1])) is None:
-                raise ValueError(
+                raise UserError(
                     f"{file.source} computes the first values of its variables with "
                     f"{setup.op_name(operator)}, but C needs constants. Run it on TFLite Micro."
                 )

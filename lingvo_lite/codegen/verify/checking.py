@@ -12,6 +12,7 @@ from lingvo_lite.codegen.emit.source import Source
 from lingvo_lite.codegen.emulation import running
 from lingvo_lite.codegen.emulation.boards import CORES
 from lingvo_lite.codegen.verify.trial import Trial
+from lingvo_lite.common.errors import UserError
 
 # Optimizing takes longer than it saves, until the runs have about this many multiply-adds.
 _MACS_WORTH_OPTIMIZING = 2e8
@@ -40,7 +41,7 @@ def check(folder: Path, source: Source, trial: Trial, cpu: str | None) -> str:
             passed.append(place)
         except ValueError as fault:
             if not (lack := _lack_of_tools(run)):
-                raise ValueError(
+                raise UserError(
                     f"The C for {trial.source} is wrong {place}, so no file was written: {fault}. "
                     "This is a fault of lingvo_lite or of the compiler. Try another cpu or "
                     f"optimize, or run the file on {trial.runtime}."
@@ -69,13 +70,13 @@ def _hold_to_trial(run: Run, folder: Path, source: Source, trial: Trial) -> None
     likes = [np.asarray(y[0]) for y in trial.outputs]
     results = run(folder, runs=trial.inputs, outputs=likes, name=source.header.name)
     if results.wrote_outside:
-        raise ValueError("it writes outside its arrays")
+        raise UserError("it writes outside its arrays")
     errors = trial.errors([np.stack(each) for each in zip(*results.outputs, strict=True)])
     if not trial.is_exact and np.greater(errors, trial.limits).any():
         trial.allow_for_sensitivity()
     for (_, port), error, limit in zip(source.header.outputs, errors, trial.limits, strict=True):
         if error > limit:
-            raise ValueError(
+            raise UserError(
                 f"its output {port.name!r:.80} differs from {trial.runtime}'s by {error:.3g}, and "
                 f"the limit is {limit:.3g}"
             )

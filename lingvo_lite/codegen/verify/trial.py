@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.codegen.plan.lifetimes import VIEWS
-from lingvo_lite.common import errors as mistakes
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.runtime.runner import LoadedFile, count_macs
@@ -142,9 +142,8 @@ def _reference(content: bytes, source: str) -> tuple[LoadedFile, str]:
         micro = LoadedFile(content, source, runtime="micro")
         if not any(_is_wrong_on_micro(micro.file, op) for op in micro.file.operators):
             return micro, "TFLite Micro"
-    except ValueError as error:  # Micro is not installed, or refuses the file.
-        if mistakes.is_bug(error):
-            raise
+    except UserError:  # Micro is not installed, or refuses the file.
+        pass
     litert = LoadedFile(content, source, keeps_tensors=True, time_limit="auto", isolation="always")
     return litert, "LiteRT"
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.graph import Graph, Tensor
 
 Labels = Sequence[str] | Mapping[str, Sequence[str]]
@@ -18,7 +19,7 @@ def by_output(labels: Labels | None, graph: Graph) -> dict[str, list[str]]:
     outputs = dict(zip(graph.output_interface.names, graph.outputs, strict=True))
     if isinstance(labels, Mapping):
         if not labels or not labels.keys() <= outputs.keys():
-            raise ValueError(
+            raise UserError(
                 f"labels={labels!r:.80} is a dict, so its keys must be among the outputs "
                 f"{list(outputs)}. For a single output, give a list in the order of the classes."
             )
@@ -41,15 +42,15 @@ def is_line(name: str) -> bool:
 def _checked(labels: Any) -> list[str]:
     names = labels.tolist() if isinstance(labels, np.ndarray) else labels
     if not isinstance(names, list | tuple) or not names:
-        raise ValueError(
+        raise UserError(
             f"labels={labels!r:.80} must be a list with the name of each class in order, such as "
             "['cat', 'dog']. For a text file, give `Path(file).read_text().splitlines()`."
         )
     for index, name in enumerate(names):
         if not isinstance(name, str) or not name.strip():
-            raise ValueError(f"labels[{index}] is {name!r:.80}, but must be a name, as a string.")
+            raise UserError(f"labels[{index}] is {name!r:.80}, but must be a name, as a string.")
         if not is_line(name):
-            raise ValueError(
+            raise UserError(
                 f"labels[{index}] is {name!r:.80}, but the file holds each label as one line of "
                 "UTF-8 text. Remove the line break, or the character that is no text."
             )
@@ -62,7 +63,7 @@ def _only_match(count: int, outputs: Mapping[str, Tensor]) -> str:
     matches = [name for name, tensor in outputs.items() if count in _class_counts(tensor)]
     if len(matches) != 1:
         shapes = {name: tensor.shape for name, tensor in outputs.items()}
-        raise ValueError(
+        raise UserError(
             f"`labels` has {count} names, which fit {len(matches) or 'none'} of the outputs "
             f"{shapes}. Say which one they are for, as in "
             f"labels={{{(matches or list(outputs))[0]!r}: [...]}}."
@@ -90,7 +91,7 @@ def _require_count(labels: list[str], name: str, tensor: Tensor) -> None:
         remedy = f"A single score is that of the second class, so give only {labels[1:]!r:.80}."
     elif len(labels) in tensor.shape[1:-1]:
         remedy = "Labels name the last axis, so make that the axis of the classes."
-    raise ValueError(
+    raise UserError(
         f"`labels` has {len(labels)} names, from {labels[0]!r:.80} to {labels[-1]!r:.80}, but "
         f"output {name!r} of shape {tensor.shape} needs {count or 'a fixed number'}. {remedy}"
     )

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
@@ -36,14 +37,14 @@ def by_input(
     if given is None:
         return {}
     if is_streamed:
-        raise ValueError(
+        raise UserError(
             f"normalization={given!r:.80} is for whole images, and a file with stream_frames "
             "takes frames. Leave it out, and normalize in the model."
         )
     if not isinstance(given, Mapping):
         given = {_only_image(inputs): given}
     if not given or not given.keys() <= inputs.keys():
-        raise ValueError(
+        raise UserError(
             f"normalization={given!r:.80} is a dict, so its keys must be among the inputs "
             f"{list(inputs)}. For a single image, give (mean, std)."
         )
@@ -57,7 +58,7 @@ def _is_image(tensor: Tensor) -> bool:
 def _only_image(inputs: Mapping[str, Tensor]) -> str:
     images = [name for name, tensor in inputs.items() if _is_image(tensor)]
     if len(images) > 1:
-        raise ValueError(
+        raise UserError(
             f"`normalization` could be for any of the inputs {images}. Say which, as in "
             f"normalization={{{images[0]!r}: (mean, std)}}."
         )
@@ -66,19 +67,19 @@ def _only_image(inputs: Mapping[str, Tensor]) -> str:
 
 def _checked(pair: Any, name: str, tensor: Tensor) -> Normalization:
     if not _is_image(tensor):
-        raise ValueError(
+        raise UserError(
             f"`normalization` is for an image of shape (batch, height, width, 3), or 1 channel if "
             f"it is gray, but input {name!r} has shape {tensor.shape}. Give the input that shape, "
             "or leave `normalization` out and normalize in the model."
         )
     normalization = _parsed(pair)
     if len(normalization.mean) not in (1, tensor.shape[-1]):
-        raise ValueError(
+        raise UserError(
             f"normalization={pair!r:.120} is for {len(normalization.mean)} channels, but input "
             f"{name!r} has {tensor.shape[-1]}. Give one mean and one std, or one for each channel."
         )
     if not tensor.is_float and (tensor.dtype != "uint8" or normalization != RAW_PIXELS):
-        raise ValueError(
+        raise UserError(
             f"normalization={pair!r:.120} does not suit input {name!r} of type {tensor.dtype}. "
             "Apps normalize float inputs only, and give a uint8 input its pixels as they are, "
             "which is (0, 1). Give that, or make the input float32."
@@ -94,13 +95,13 @@ def _parsed(pair: Any) -> Normalization:
     try:
         mean, std = np.broadcast_arrays(*map(np.atleast_1d, pair))
     except (TypeError, ValueError):
-        raise ValueError(rule) from None
+        raise UserError(rule) from None
     is_ordered = isinstance(pair, list | tuple | np.ndarray)
     if not is_ordered or not all(x.ndim == 1 and x.dtype.kind in "iuf" for x in (mean, std)):
-        raise ValueError(rule)
+        raise UserError(rule)
     limits = np.finfo(np.float32)
     if not ((abs(mean) < limits.max) & (std > limits.eps) & (std < limits.max)).all():
-        raise ValueError(f"{rule} Both must be finite, and std above 0.")
+        raise UserError(f"{rule} Both must be finite, and std above 0.")
     normalization = Normalization(tuple(map(float, mean)), tuple(map(float, std)))
     if normalization.is_uniform and len(mean) == 3:
         return Normalization(normalization.mean[:1], normalization.std[:1])
@@ -146,7 +147,7 @@ def contradictions(
                     "`samples` must be normalized already."
                 )
     if notes and not insists:
-        raise ValueError(" ".join(notes))
+        raise UserError(" ".join(notes))
     return notes
 
 

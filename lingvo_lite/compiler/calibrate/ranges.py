@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.evaluate.statistics import Extremes, Statistics
 from lingvo_lite.compiler.placement.scale_groups import Group
@@ -63,7 +64,7 @@ def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Statistics]:
                 else tf.nest.flatten(node.op(*inputs))
             )
         except tf.errors.InvalidArgumentError as error:
-            raise ValueError(
+            raise UserError(
                 f"Layer {node.name!r} fails on the samples, which reach it with the shape "
                 f"{tuple(inputs[0].shape)}. Give whole, real inputs. The cause: {error.message}"
             ) from None

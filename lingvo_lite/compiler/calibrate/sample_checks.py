@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.layers.keras_internals import sublayers
@@ -43,7 +44,7 @@ def sample_warnings(
         return outliers  # The check of the file shows whether the other examples suffer.
     faults = faults or list(_contradictions(model, graph, samples))
     if faults and not insists:
-        raise ValueError(" ".join(faults))
+        raise UserError(" ".join(faults))
     return faults
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.converter.convert import convert
 from lingvo_lite.compiler.converter.splice import read_ops
 from lingvo_lite.compiler.expansion import Expansion
@@ -48,7 +49,7 @@ def _require_whole_reshape(node: Node) -> None:
             math.prod(size or 0 for size in t.shape) for t in (node.input, node.output)
         )
         if before != after:
-            raise ValueError(
+            raise UserError(
                 f"Layer {node.name!r} cannot reshape {node.input.shape} to {node.op.shape}. If it "
                 "needs a certain batch size, pass batch_size."
             )

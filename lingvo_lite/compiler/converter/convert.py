@@ -4,6 +4,7 @@ import re
 
 import tensorflow as tf
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.graph import Node
 from lingvo_lite.ops.opaque import Opaque
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -22,7 +23,7 @@ def _converted(node: Node[Opaque]) -> bytes:
     try:
         concrete = tf.function(node.op.trace, autograph=False).get_concrete_function(*specs)
     except (ValueError, TypeError, NotImplementedError, tf.errors.OpError) as error:
-        raise ValueError(
+        raise UserError(
             f"Layer {node.name!r} cannot be exported for inputs of shape "
             f"{[tensor.shape for tensor in node.inputs]}. If it needs a certain batch size, pass "
             f"batch_size. The cause: {error}"
@@ -36,7 +37,7 @@ def _converted(node: Node[Opaque]) -> bytes:
     except Exception as error:  # The converter's own error class is private.
         needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
         reason = f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
-        raise ValueError(
+        raise UserError(
             f"Layer {node.name!r} cannot be expressed in TFLite's builtin ops: {reason}. "
             "Replace the layer or move it out of the model; a loop over frames also needs "
             "a fixed batch size and length."

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Interface
 from lingvo_lite.compiler.converter.recognize import recognize
 from lingvo_lite.compiler.expansion import Expansion
@@ -105,7 +106,7 @@ class _Reader:
         return self._expansion.constant((value - zeros) * scales)
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise ValueError(
+        raise UserError(
             f"Layer {self._expansion.node.name!r} cannot be exported: {reason}. Replace the "
             "layer, or move it out of the model."
         )

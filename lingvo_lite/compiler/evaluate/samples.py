@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, conform
 from lingvo_lite.compiler.evaluate.sampling import MAX_EXAMPLES, can_be_split, join
 from lingvo_lite.compiler.evaluate.sampling import gather as gather
@@ -42,12 +43,12 @@ class Samples:
                     tensor.shape[:1] == graph.inputs[0].shape[:1]
                     and array.shape[:1] != run[0].shape[:1]
                 ):
-                    raise ValueError(
+                    raise UserError(
                         f"`samples` has {len(array)} examples for {name!r} and {len(run[0])} for "
                         "the first input. Give the same number for each."
                     )
                 if tensor.is_float and not np.isfinite(array).all():
-                    raise ValueError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
+                    raise UserError(f"`samples` for {name!r} hold NaN or infinity. Remove those.")
 
     @classmethod
     def of_noise(cls, graph: Graph, shapes: Sequence[ops.Shape]) -> "Samples":

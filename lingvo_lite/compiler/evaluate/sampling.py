@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, fill, leaves
 
 MAX_EXAMPLES = 1024
@@ -33,7 +34,7 @@ def gather(samples: object) -> list[object]:
     batches = _batches(samples)
     first = next(batches, None)
     if first is None:
-        raise ValueError("`samples` is an empty data set. Give a few hundred real inputs.")
+        raise UserError("`samples` is an empty data set. Give a few hundred real inputs.")
     chosen = _draw(map(_arrays, itertools.chain([first], batches)))
     groups = itertools.groupby(chosen, lambda example: example.batch)
     columns = (zip(*(example.arrays for example in group), strict=True) for _, group in groups)

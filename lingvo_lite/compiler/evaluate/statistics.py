@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 
 Extremes = tuple[float, float]
 
@@ -48,7 +49,7 @@ class Statistics:
         if lows.min() < ops.LOWEST / 2:  # Such a value stands for minus infinity, and saturates.
             return cls.of(np.where(values < ops.LOWEST / 2, 0, values), channels, name)
         if not np.isfinite(highs).all():
-            raise ValueError(
+            raise UserError(
                 f"Layer {name!r} gives NaN or infinity on the samples, so it has no integer "
                 "range. Check the samples and the weights."
             )

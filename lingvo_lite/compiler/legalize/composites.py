@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.compiler.legalize import integer_functions
 from lingvo_lite.ir.graph import Graph, Node, Tensor
@@ -104,7 +105,7 @@ class _InGraph(Calculator[Tensor]):
     ) -> tuple[Tensor, list[Tensor]]:
         length = sequences[0].shape[1]
         if not length or not can_unroll(self._node):
-            raise ValueError(
+            raise UserError(
                 f"Layer {self._node.name!r} runs over {length or 'any number of'} frames, and a "
                 f"file for whole clips can hold at most {MOST_UNROLLED_FRAMES}. Pass "
                 "stream_frames, or give the input a shorter, fixed length."

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import keras
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import whole_layer
 from lingvo_lite.ir.graph import Graph, Node
 from lingvo_lite.layers.keras_internals import sublayers
@@ -24,7 +25,7 @@ def require_names(names: Iterable[str], known: Sequence[str], key: str = "float_
     for name in names:
         if name not in known:
             hint = wording.suggest(name, known)
-            raise ValueError(f"{key} has {name!r}, which is no layer of the model. {hint}")
+            raise UserError(f"{key} has {name!r}, which is no layer of the model. {hint}")
 
 
 def names_of(node: Node) -> list[str]:

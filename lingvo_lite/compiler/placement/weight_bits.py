@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import keras
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import whole_layer
 from lingvo_lite.compiler.placement.float_layers import known_names, names_of, require_names
 from lingvo_lite.hyperparams.checks import is_whole
@@ -58,7 +59,7 @@ def require_kernels(weight_bits: WeightBits, graph: Graph, model: keras.Model) -
     possible = {name for node in nodes for name in names_of(node)}
     for name, bits in weight_bits.items():
         if bits == 4 and whole_layer(name) not in possible:
-            raise ValueError(
+            raise UserError(
                 f"weight_bits gives 4 bits to layer {name!r}, which has no kernel that can take "
                 "them. Name convolutions, dense layers, or blocks that hold some. Transposed, "
                 "recurrent and embedding weights keep 8 bits."

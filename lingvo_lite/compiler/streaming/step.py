@@ -8,6 +8,7 @@ every graph that has a Timeline.
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.streaming.timeline import Timeline
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 
@@ -18,7 +19,7 @@ def stream(graph: Graph, timeline: Timeline, frames: int, batch_size: int) -> in
     for node in nodes:
         if node.output in timeline.timings and frames % timeline.timings[node.output].stride:
             stride = timeline.timings[node.output].stride
-            raise ValueError(
+            raise UserError(
                 f"Layer {node.name!r} gives a frame for every {stride} "
                 f"input frames, which does not divide stream_frames={frames}. Use a multiple of "
                 f"{timeline.stride}."
@@ -58,7 +59,7 @@ def _drop_time_borders(node: Node) -> None:
     elif isinstance(op, ops.Conv | ops.Pool) and 1 in op.window.mixed_axes():
         pads = op.window.pads_for((None, op.window.strides[0], *node.input.shape[2:]))
         if pads is None:
-            raise ValueError(f"Layer {node.name!r} cannot be streamed: fix all sizes but time.")
+            raise UserError(f"Layer {node.name!r} cannot be streamed: fix all sizes but time.")
         node.op = op.replace(window=op.window.with_pads(((0, 0), *pads[1:])))
     if isinstance(op, ops.Pad | ops.Slice) and not node.op.mixed_axes(node.input.rank):
         node.op = ops.Reshape(shape=(0,) * node.input.rank)  # `cancel_layouts` removes this.
@@ -76,7 +77,7 @@ def _pad_other_axes(graph: Graph, node: Node[ops.Pool]) -> None:
         node.inputs = [_quantized_like(node.input, graph.add(pad, node.inputs, f"{node.name}/pad"))]
         node.op = node.op.replace(window=ops.Window.of(window.size, window.strides))
     else:
-        raise ValueError(
+        raise UserError(
             f"Layer {node.name!r} cannot be streamed: it averages with SAME padding in frequency. "
             "Use VALID, or pool the two axes in two layers."
         )

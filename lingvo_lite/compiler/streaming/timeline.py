@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ops.opaque import Opaque
 
@@ -56,7 +57,7 @@ class Timeline:
         # Ids have no channels until an embedding gives them some.
         ranks = [*map(len, shapes), *(node.output.rank for node in graph.each(ops.Lookup))]
         if len({shape[1:2] for shape in shapes}) > 1 or max(ranks) < 3:
-            raise ValueError(
+            raise UserError(
                 f"Model {graph.name!r} cannot be streamed: its inputs are {shapes}, and must be "
                 "[batch, time, ..., channels], of one length."
             )
@@ -228,7 +229,7 @@ class Timeline:
 
 
 def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:
-    raise ValueError(
+    raise UserError(
         f"Layer {node.name!r} cannot be streamed: {reason}. {way_out}, or export without streaming."
     )
 

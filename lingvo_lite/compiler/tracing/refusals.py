@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from lingvo_lite import layers, ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.graph import Graph
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import direct_weights, sublayers
@@ -34,8 +35,8 @@ def require_finite_scales(graph: Graph) -> None:
             raise _not_finite(node.name, "its scale or offset")
 
 
-def _not_finite(name: str, place: str) -> ValueError:
-    return ValueError(
+def _not_finite(name: str, place: str) -> UserError:
+    return UserError(
         f"Layer {name!r} has NaN or infinity in {place}, but weights must be finite. If training "
         "diverged, load an earlier checkpoint, or train again with a lower learning rate."
     )
@@ -47,7 +48,7 @@ def differs_in_training(operation: object) -> bool:
         return False
     inside = (operation, *sublayers(operation, recursive=True))
     for layer in filter(_is_random, inside):
-        raise ValueError(
+        raise UserError(
             f"{type(layer).__name__} {layer.name!r} is called with training=True, so the model's "
             "output is random, which an inference graph cannot repeat. Remove training=True from "
             f"the call of {operation.name!r}."

@@ -7,6 +7,7 @@ import keras
 
 from lingvo_lite import ops
 from lingvo_lite.common import nests
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.tracing import lowering, masks, opening, refusals
 from lingvo_lite.compiler.tracing.lowering import own_weights
 from lingvo_lite.ir.graph import Graph, Tensor
@@ -77,7 +78,7 @@ def is_quantized(model: keras.Model) -> bool:
 
 def require_model(model: Any) -> None:
     if not isinstance(model, keras.Model):
-        raise ValueError(
+        raise UserError(
             f"Got a {type(model).__name__}, but need a Keras 3 model. Instantiate Params first, "
             "and wrap a single layer in keras.Sequential([keras.Input(shape), layer])."
         )
@@ -89,7 +90,7 @@ def _declared_inputs(model: keras.Model, example: Any) -> Any:
         return _functional(model).input
     shapes = (model.get_build_config() or {}).get("input_shape")
     if not model.built or (shapes is None and example is None):
-        raise ValueError(
+        raise UserError(
             f"The input shape of model {model.name!r} is unknown. Call the model on an input "
             "first, and give that input as `samples`."
         )

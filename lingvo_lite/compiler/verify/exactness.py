@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, fits
 from lingvo_lite.ir.graph import Graph, Node
 from lingvo_lite.ops.fake_quant import rounding
@@ -48,7 +49,7 @@ def _compare(node: Node[Opaque], inputs: Batch, wanted: Batch) -> None:
 
 
 def _refuse(node: Node, fault: str) -> NoReturn:
-    raise ValueError(
+    raise UserError(
         f"Once converted, layer {node.name!r} {fault}. No file was written. Check that the layer "
         "is not random and does the same inside a tf.function, or replace it."
     )

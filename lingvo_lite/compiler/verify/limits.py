@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.metrics.grading import Grade
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
@@ -87,7 +88,7 @@ class Judge:
         limit = TOLERANCES.get(self.precision) if self.tolerance is None else self.tolerance
         for name, grade in grades.items():
             if limit is not None and grade.relative > limit:
-                raise ValueError(
+                raise UserError(
                     f"{self._subject(name)} is off by {grade.relative:.3g} of its largest "
                     f"magnitude, and the limit is {limit:g}. No file was written. Check with real "
                     "`samples`, or pass a larger `tolerance` if this error is acceptable."
@@ -135,9 +136,9 @@ class Judge:
         return f"Output {name!r} of the {self.precision} file"
 
 
-def refusal(texts: Sequence[str]) -> ValueError:
+def refusal(texts: Sequence[str]) -> UserError:
     """Returns the error for a ruined file. `texts` say what is wrong, and why."""
-    return ValueError(
+    return UserError(
         f"{' '.join(texts)} Such a file is ruined, so none was written. To have it all the same, "
         "set a limit of your own, such as tolerance=10."
     )

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.detectors import Detectors
 from lingvo_lite.compiler.evaluate.samples import Samples, random_batch
@@ -64,7 +65,7 @@ class Reference:
             self._prepare(shapes, samples)
         except tf.errors.OpError as error:
             cause = error.message.strip().partition("\n\nArguments received")[0]
-            raise ValueError(
+            raise UserError(
                 f"Keras cannot run model {model.name!r} on this machine, so its file cannot be "
                 f"checked: {cause}\nMend that layer. If TensorFlow lacks a CPU kernel for it, "
                 "set TF_ENABLE_ONEDNN_OPTS=1."
@@ -152,7 +153,7 @@ class Reference:
         for position, name in enumerate(self._graph.output_interface.names):
             got, want = ([batch[position] for batch in side] for side in (results, wanted))
             if [y.shape for y in got] != [y.shape for y in want]:
-                raise ValueError(
+                raise UserError(
                     f"Output {name!r} has shape {got[0].shape} in the file and "
                     f"{want[0].shape} in the model, so no file was written."
                 )

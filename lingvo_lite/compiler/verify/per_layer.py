@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, fits
 from lingvo_lite.compiler import rewrites
 from lingvo_lite.compiler.calibrate import equalization
@@ -51,7 +52,7 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
     tracer.require_model(model)
     given = gather(x)
     if not given:
-        raise ValueError("`x` is None. Give some real inputs to compare on.")
+        raise UserError("`x` is None. Give some real inputs to compare on.")
     loaded = LoadedFile.read(path)
     is_int8 = loaded.file.metadata.get("precision", "int8") == "int8"
     with float32_compute(model), rounding(is_int8):
@@ -79,7 +80,7 @@ def _require_match(graph: Graph, loaded: LoadedFile) -> None:
     for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         ours, theirs = [t.shape for t in tensors], [p.shape for p in getattr(loaded, side)]
         if len(ours) != len(theirs) or not all(map(fits, theirs, ours)):
-            raise ValueError(
+            raise UserError(
                 f"{loaded.file.source} has {side} of shape {theirs}, and model {graph.name!r} "
                 f"{ours}. Give the model that the file was exported from, without streaming."
             )

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import unexpanded
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.to_builtins import Written, operands
@@ -116,7 +117,7 @@ class Gate:
 
     def _refuse(self, node: Node, fault: str) -> NoReturn:
         builtin, layer = operands.describe(node).builtin, unexpanded(node.name)
-        raise ValueError(
+        raise UserError(
             f"{self._source} is wrong on {self._runtime}: {builtin} in layer {layer!r} "
             f"{fault}, which is more than rounding explains. No file was written. Replace that "
             "layer, or try another precision or target."

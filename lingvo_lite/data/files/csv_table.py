@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.files.listing import UnreadableError
 
 SUFFIXES = (".csv", ".tsv")
@@ -48,7 +49,7 @@ class Table:
     def texts(self, name: str) -> list[str]:
         found = [i for i, own in enumerate(self.names) if column_key(own) == column_key(name)]
         if len(found) != 1:
-            raise ValueError(
+            raise UserError(
                 f"'{self.path}' has {len(found)} columns named {name!r} in {self.names!r:.300}. "
                 "Give every file a header with the same, distinct names."
             )
@@ -71,7 +72,7 @@ class Table:
                     values[row, index] = float(text.replace(",", "."))
                 except ValueError:
                     if text.lower() not in _MISSING:
-                        raise ValueError(
+                        raise UserError(
                             f"'{self.path}', line {self.rows[row][0]}: {text!r:.60} in column "
                             f"{name!r} is no plain number. Correct it, put # before the line, or "
                             "choose other columns."
@@ -83,7 +84,7 @@ class Table:
         commas = [text for text in texts if "," in text and _NUMBER.fullmatch(text)]
         may_group = self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas))
         if commas and (may_group or any("." in text for text in texts)):
-            raise ValueError(
+            raise UserError(
                 f"'{self.path}' has {commas[0]!r}, whose comma could mark decimals or thousands. "
                 "Save the file with decimal points, and without thousands separators."
             )
@@ -98,7 +99,7 @@ def read(path: Path) -> Table:
     """
     text = files.read_text(path, MOST_BYTES)
     if "\0" in text.rstrip("\0"):  # A logger that loses power may leave zeros at the end.
-        raise ValueError(f"'{path}' holds zero bytes, so it is no UTF-8 text. Save it as UTF-8.")
+        raise UserError(f"'{path}' holds zero bytes, so it is no UTF-8 text. Save it as UTF-8.")
     lines = [(n, x) for n, x in enumerate(text.rstrip("\0").split("\n"), 1) if x.strip()]
     comments = [(n, x.lstrip(" #/%")) for n, x in lines if _is_comment(x)]
     lines = [(number, line) for number, line in lines if not _is_comment(line)]
@@ -122,7 +123,7 @@ def read(path: Path) -> Table:
     width = len(names) or int(np.bincount([len(cells) for _, cells in rows]).argmax())
     for number, cells in rows:
         if len(cells) > width:
-            raise ValueError(
+            raise UserError(
                 f"'{path}', line {number}: there are {len(cells)} values, but {width} columns. "
                 "Name every column in the header, and put # before a line that is no data. "
                 "Numbers with decimal commas need semicolons between them."
@@ -147,7 +148,7 @@ def _require_names(path: Path, number: int, cells: list[str]) -> None:
     """Refuses numbers in a header, unless they count the columns as pandas does."""
     numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
     if numbers and set(np.diff(numbers)) != {1}:
-        raise ValueError(
+        raise UserError(
             f"'{path}', line {number}: {cells!r:.200} could be a header, or a row with a faulty "
             "value. Start each column's name with a letter, or put # before the line."
         )
@@ -167,7 +168,7 @@ def _cells(path: Path, number: int, line: str, delimiter: str) -> Row:
         line = line.strip(" ")
         (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     except csv.Error as error:
-        raise ValueError(f"'{path}', line {number}: {error}. Correct or remove the line.") from None
+        raise UserError(f"'{path}', line {number}: {error}. Correct or remove the line.") from None
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1].strip(";"):
         cells.pop()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from lingvo_lite.common.errors import UserError
+
 _SYSTEM_NAMES = ("__macosx", "@eadir", "desktop.ini", "thumbs.db")
 _DEEPEST = 32
 
@@ -16,7 +18,7 @@ class Skipped(NamedTuple):
     reason: str
 
 
-class UnreadableError(ValueError):
+class UnreadableError(UserError):
     """A file gives no example. A source skips and reports such a file, and goes on."""
 
     def __init__(self, path: Path, reason: str) -> None:
@@ -46,11 +48,11 @@ def list_files(
 
     def visit(folder: Path, ancestors: tuple[Path, ...]) -> None:
         if len(ancestors) > _DEEPEST:
-            raise ValueError(f"'{folder}' lies more than {_DEEPEST} folders deep. Move it up.")
+            raise UserError(f"'{folder}' lies more than {_DEEPEST} folders deep. Move it up.")
         try:
             children = sorted(folder.iterdir())
         except OSError as error:
-            raise ValueError(f"Cannot read '{folder}': {error.strerror}. Check the path.") from None
+            raise UserError(f"Cannot read '{folder}': {error.strerror}. Check the path.") from None
         if not children:
             found.skipped.append(Skipped(folder, "an empty folder"))
         for path in children:

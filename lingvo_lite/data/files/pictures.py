@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.files.listing import UnreadableError
 
 SUFFIXES = (
@@ -41,7 +42,7 @@ def _eight_bits(picture: Image.Image) -> Image.Image:
         return picture
     values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
     if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values lie outside 0 to {white}, so white is unknown")
+        raise UserError(f"its values lie outside 0 to {white}, so white is unknown")
     return Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))
 
 

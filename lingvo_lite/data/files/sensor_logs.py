@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.files import csv_table
 from lingvo_lite.data.files.csv_table import Table, column_key
 
@@ -108,5 +109,5 @@ class Columns:
         table = csv_table.read(path)
         mean, std = table.numbers(["mean", "std"]).T
         if np.isnan(mean).any() or not (std > 0).all():
-            raise ValueError(f"'{path}' must give each column a mean, and a std above 0.")
+            raise UserError(f"'{path}' must give each column a mean, and a std above 0.")
         return cls(table.texts("column"), mean, std)

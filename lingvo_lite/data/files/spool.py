@@ -5,6 +5,8 @@ import tempfile
 import threading
 import weakref
 
+from lingvo_lite.common.errors import UserError
+
 
 class Spool:
     """Bytes that are appended once, and then read in any order and from any thread."""
@@ -25,7 +27,7 @@ class Spool:
                 self._file.write(content)
                 self._file.flush()
         except OSError as error:
-            raise ValueError(
+            raise UserError(
                 f"Cannot keep the decoded examples in '{self._folder}': {error.strerror}. "
                 "Set TMPDIR to a folder with more room."
             ) from None

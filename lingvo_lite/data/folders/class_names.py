@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.division import SPLITS, TEST, TRAIN
 from lingvo_lite.data.folders.split_folders import Folders, is_only_a_split, split_named
 
@@ -43,14 +44,14 @@ def name_classes(
     """Returns the class of each file that has one. `matched` are those that test_pattern finds."""
     training = _unwrapped([place for place in places if place.split == TRAIN])
     if not training:
-        raise ValueError(f"'{root}' has no file to train on. Add a train/ folder.")
+        raise UserError(f"'{root}' has no file to train on. Add a train/ folder.")
     if has_folders := any(place.folders for place in training):
         index = _class_index(training, class_folder, matched)
         labels = {place.path: place.folders[index] for place in training}
     else:
         index, labels = 0, {place.path: _prefix(place.path) for place in training}
     if len(set(labels.values())) == len(places) or "" in labels.values():
-        raise ValueError(
+        raise UserError(
             f"the paths in '{root}' name no classes that files share. Give each class a "
             "subfolder with several files, or name the files <class>_<anything>."
         )
@@ -83,7 +84,7 @@ def require_no_unread_class(
     for path in other_files:
         for folder in path.parents if path.suffix.lower() not in _DOCUMENTS else ():
             if folder.parent in homes and folder not in folders and key(folder.name) not in known:
-                raise ValueError(
+                raise UserError(
                     f"'{folder}' looks like a class, but files such as '{path.name}' are not read. "
                     f"Convert them to one of {', '.join(suffixes)}, or put a _ before the folder's "
                     "name to skip it."
@@ -109,13 +110,13 @@ def _class_index(training: Sequence[Place], class_folder: str, matched: set[Path
     """Returns 0 if the outermost folder is the class, and -1 if the innermost is."""
     for place in training:
         if not place.folders:
-            raise ValueError(f"'{place.path}' has no class. Move it to a subfolder.")
+            raise UserError(f"'{place.path}' has no class. Move it to a subfolder.")
     if class_folder != "auto":
         return 0 if class_folder == "outer" else -1
     paths = {place.folders for place in training}
     for outer in sorted({folders[0] for folders in paths}) if not matched else ():
         if is_only_a_split(outer) and split_named(outer) == TEST:
-            raise ValueError(
+            raise UserError(
                 f"the folder '{outer}' could be a class, or test files without classes. Set "
                 "class_folder='outer' if it is a class. Otherwise, sort its files into a folder "
                 "for each class, or put a _ before its name to skip it."
@@ -127,7 +128,7 @@ def _class_index(training: Sequence[Place], class_folder: str, matched: set[Path
     if {p.folders[0] for p in training} - {p.folders[0] for p in training if p.path not in matched}:
         return -1
     first = max(training, key=lambda place: len(place.folders))
-    raise ValueError(
+    raise UserError(
         f"the class of '{first.path}' could be '{first.folders[0]}' or '{first.folders[-1]}'. "
         "Set class_folder='outer' for the first, or class_folder='inner' for the second."
     )
@@ -139,9 +140,9 @@ def spellings(labels: Iterable[tuple[Path, str]]) -> dict[str, str]:
     for path, label in labels:
         name = key(label) if key(label) in SPECIAL_CLASSES else unicodedata.normalize("NFC", label)
         if any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in name):
-            raise ValueError(f"the class {name!r} is not one line of UTF-8 text. Rename it.")
+            raise UserError(f"the class {name!r} is not one line of UTF-8 text. Rename it.")
         if (first := names.setdefault(key(name), name)) != name:
-            raise ValueError(
+            raise UserError(
                 f"the classes {first!r} and {name!r} (of '{path}') differ only in case or spaces. "
                 "Merge them if they are one class, or give them distinct names."
             )

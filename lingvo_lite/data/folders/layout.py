@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.division import TEST, TRAIN, VALIDATION
 from lingvo_lite.data.files import listing
 from lingvo_lite.data.files.listing import Skipped
@@ -74,7 +75,7 @@ def scan(
         (layout.set_aside if is_aside else paths).append(path)
     if not paths:
         others = sorted({path.suffix.lower() for path in found.other_files} - {""})
-        raise ValueError(
+        raise UserError(
             f"'{root}' holds no {', '.join(suffixes)} file"
             + (f", only {', '.join(others[:5])}. Convert them." if others else ". Check the path.")
         )
@@ -103,7 +104,7 @@ def scan(
     trained = {file.label for file in layout.files if file.split == TRAIN}
     for file in layout.files:
         if file.label not in trained:
-            raise ValueError(
+            raise UserError(
                 f"'{file.path}' is a {file.split} file of the class {file.label!r}, which has no "
                 "file to train on. Add some, or put a _ before the name of its folder to skip it."
             )
@@ -121,7 +122,7 @@ def _places(paths: Sequence[Path], outer_is_class: bool, has_pattern: bool) -> l
         split, rest = separated[folders]
         if not split and has_training_folder:
             if folders and not has_pattern:
-                raise ValueError(
+                raise UserError(
                     f"'{path.parent}' lies beside a training folder, and could be for training or "
                     "for testing. Move it into train/, validation/ or test/, or set test_pattern. "
                     "If the outer folders are the classes, set class_folder='outer'."
@@ -141,19 +142,19 @@ def _listed(list_file: Path, paths: Collection[Path], matched: set[Path]) -> lis
     entries = {key(PurePosixPath(line.strip()).parts) for line in lines if line.strip()}
     listed = [path for path in paths if {key(path.parts), key([path.name])} & entries]
     if entries and not listed:
-        raise ValueError(f"'{list_file}' names none of the files. Correct or remove it.")
+        raise UserError(f"'{list_file}' names none of the files. Correct or remove it.")
     if matched and _LISTS[list_file.name.lower()] == TEST and matched != set(listed):
-        raise ValueError(f"'{list_file}' and test_pattern disagree. Set test_pattern=''.")
+        raise UserError(f"'{list_file}' and test_pattern disagree. Set test_pattern=''.")
     return listed
 
 
 def _with_pattern(named: dict[Path, str], matched: set[Path], pattern: str) -> dict[Path, str]:
     for path, split in named.items():
         if split == TEST and path not in matched:
-            raise ValueError(
+            raise UserError(
                 f"'{path}' is a test file by its folder or list, but test_pattern={pattern!r} "
                 "does not match it. Set test_pattern=''."
             )
     if not matched & set(named):
-        raise ValueError(f"test_pattern={pattern!r} matches no file. Correct it, or set it to ''.")
+        raise UserError(f"test_pattern={pattern!r} matches no file. Correct it, or set it to ''.")
     return {path: TEST if path in matched else split for path, split in named.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import hyperparams, ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.importers.caffe.functions import NEED_FLOAT, Function
 from lingvo_lite.importers.caffe.weights import Sizes, Weights
@@ -79,7 +80,7 @@ class Call:
 
     def require(self, holds: Any, problem: str) -> None:
         if not holds:
-            raise ValueError(problem)
+            raise UserError(problem)
 
     def require_images(self, blob: Blob) -> None:
         self.require(blob.rank == 4, f"its bottom is {blob.shape}, and must be (N, C, H, W).")

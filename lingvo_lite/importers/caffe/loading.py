@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from lingvo_lite.common import errors, files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import any_input_keys
 from lingvo_lite.importers.caffe import prototxt as prototxts
 from lingvo_lite.importers.caffe import selection, transforms
@@ -61,9 +62,7 @@ def load(
             names the layer, or the file and the line.
     """
     if data_format not in ("channels_last", "channels_first"):
-        raise ValueError(
-            f"data_format={data_format!r} must be 'channels_last' or 'channels_first'."
-        )
+        raise UserError(f"data_format={data_format!r} must be 'channels_last' or 'channels_first'.")
     outputs = [outputs] if isinstance(outputs, str) else outputs
     whole = prototxts.read(prototxt)
     net = selection.select(whole, input_shapes or {}, outputs)
@@ -119,13 +118,13 @@ class _Wiring:
         names = self._outputs or [name for name in self._blobs if name not in self._read]
         names = names or [name for name in self._blobs if name not in self._used]
         if not names or not inputs:
-            raise ValueError(f"{net.source} has no input or no output. Give the deploy prototxt.")
+            raise UserError(f"{net.source} has no input or no output. Give the deploy prototxt.")
         outputs = {name: self._output(name) for name in names}
         return keras.Model(inputs, outputs, name=self._context.name(net.name or "net"))
 
     def _input(self, name: str, shape: Sizes) -> Any:
         if problem := _too_large(shape):
-            raise ValueError(f"{self._net.source}, input {name!r}: {problem}")
+            raise UserError(f"{self._net.source}, input {name!r}: {problem}")
         batch, *sizes = shape if self._is_nchw else stored(shape)
         batch_size = None if self._context.has_open_batch else batch
         x = keras.Input(sizes, batch_size, "float32", name=self._context.name(name))

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.call import Blob, Call
 from lingvo_lite.importers.caffe.converters.table import converts
 from lingvo_lite.importers.caffe.schema import message_class
@@ -39,7 +40,7 @@ def register(layer_type: str, **fields: Any) -> Callable[[Any], Any]:
             of one item stands for a repeated field.
     """
     if not isinstance(layer_type, str):
-        raise ValueError('register needs the type first: @ll.caffe.register("MyType").')
+        raise UserError('register needs the type first: @ll.caffe.register("MyType").')
     message_class("Layer", fields)
 
     def enter(function: Any) -> Any:

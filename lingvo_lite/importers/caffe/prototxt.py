@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from google.protobuf import text_format
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.converters import CONVERTERS
 from lingvo_lite.importers.caffe.schema import WRITTEN, message_class
 
@@ -63,7 +64,7 @@ class Layer:
     where: str
 
     def fail(self, problem: str) -> NoReturn:
-        raise ValueError(f"{self.where}: {self.type} layer {self.spec.name!r}: {problem}")
+        raise UserError(f"{self.where}: {self.type} layer {self.spec.name!r}: {problem}")
 
 
 @dataclasses.dataclass
@@ -81,11 +82,11 @@ def read(path: files.PathLike) -> Net:
     source = f"'{path}'"
     net = _parse(path, source)
     if problem := unknown_field(net, skipped=("layer", "layers")):
-        raise ValueError(f"{source}: {problem}")
+        raise UserError(f"{source}: {problem}")
     if net.layer and net.layers:
-        raise ValueError(f"{source} has both `layer` and the older `layers`. Keep to one form.")
+        raise UserError(f"{source} has both `layer` and the older `layers`. Keep to one form.")
     if not net.layer and not net.layers and not net.input:
-        raise ValueError(f"{source} defines no layer. Give the net's prototxt.")
+        raise UserError(f"{source} defines no layer. Give the net's prototxt.")
     layers = [_layer(spec, source) for spec in (*net.layer, *net.layers)]
     kept = [layer for layer in layers if _runs(layer, net.state)]
     inputs = _net_inputs(net, source)
@@ -111,7 +112,7 @@ def _parse(path: files.PathLike, source: str) -> Any:
     try:
         text = files.read_text(path, MAX_BYTES)
     except ValueError as error:
-        raise ValueError(f"{error} The prototxt comes first, and the caffemodel second.") from None
+        raise UserError(f"{error} The prototxt comes first, and the caffemodel second.") from None
     own = {name: fields for c in CONVERTERS.values() for name, fields in c.fields.items()}
     net = message_class(
         "Net",
@@ -131,9 +132,9 @@ def _parse(path: files.PathLike, source: str) -> Any:
     except text_format.ParseError as error:
         cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error))
         line = f", line {error.GetLine()}" if error.GetLine() else ""
-        raise ValueError(f"{source}{line} is no valid prototxt: {cause:.200}") from None
+        raise UserError(f"{source}{line} is no valid prototxt: {cause:.200}") from None
     except RecursionError:
-        raise ValueError(f"{source} nests too deeply to be a prototxt.") from None
+        raise UserError(f"{source} nests too deeply to be a prototxt.") from None
 
 
 def _noting_fields(line: str, number: int) -> str:
@@ -172,7 +173,7 @@ def _layer(spec: Any, source: str) -> Layer:
     notes = _written(spec)
     where = f"{source}, line {notes[0][0]}" if notes else source
     if any(name == "layer" for _, name in notes):
-        raise ValueError(f"{where} is in Caffe's V0 form. Convert it with upgrade_net_proto_text.")
+        raise UserError(f"{where} is in Caffe's V0 form. Convert it with upgrade_net_proto_text.")
     if isinstance(spec.type, str):
         return Layer(spec, spec.type, [param.name for param in spec.param], where)
     return Layer(spec, _V1_NAMES[spec.type].replace("_", ""), list(spec.param), where)
@@ -200,7 +201,7 @@ def _net_inputs(net: Any, source: str) -> dict[str, tuple[int, ...]]:
     shapes = [tuple(shape.dim) for shape in net.input_shape]
     shapes += [dims[start : start + 4] for start in range(0, len(dims), 4)]
     if (shapes and len(shapes) != len(names)) or len(dims) % 4 or len(set(names)) < len(names):
-        raise ValueError(
+        raise UserError(
             f"{source} has the inputs {names} and the shapes {shapes}. Give each a name of its "
             "own, and one input_shape or four input_dim."
         )

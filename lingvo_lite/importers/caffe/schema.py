@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from lingvo_lite.common.errors import UserError
+
 _Field = descriptor_pb2.FieldDescriptorProto
 
 WRITTEN = "written_"
@@ -67,7 +69,7 @@ def _describe(message: Any, fields: dict[str, Any]) -> None:
             if not is_list:
                 field.default_value = str(value).lower() if isinstance(value, bool) else str(value)
         else:
-            raise ValueError(
+            raise UserError(
                 f"The field {name!r} has the default {value!r}. Give a bool, int, float or str, a "
                 "dict of fields, or a list with one of these for a repeated field."
             )

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.importers.caffe.converters import CONVERTERS
 from lingvo_lite.importers.caffe.prototxt import TRANSFORM_FIELDS, Layer, Net, Phase, unknown_field
@@ -21,7 +22,7 @@ def select(net: Net, input_shapes: Mapping[str, Any], outputs: Sequence[str] | N
             lacking.setdefault(layer.type, []).append(repr(layer.spec.name))
     if lacking:
         listed = "; ".join(f"{kind!r} in {', '.join(names)}" for kind, names in lacking.items())
-        raise ValueError(
+        raise UserError(
             f"{net.source} has layer types that are not supported: {listed}. Add them with "
             "ll.caffe.register, or stop before them with `outputs`."
         )
@@ -32,7 +33,7 @@ def select(net: Net, input_shapes: Mapping[str, Any], outputs: Sequence[str] | N
             layer.fail("`phase: TRAIN` makes it act as in training. Remove that field.")
     for name, shape in net.inputs.items():
         if not shape or not all(is_whole(size, 1) for size in shape):
-            raise ValueError(
+            raise UserError(
                 f"{net.source}: the input {name!r} has the shape {shape}. Give positive sizes, "
                 f"there or as input_shapes={{{name!r}: (1, C, H, W)}}."
             )
@@ -50,7 +51,7 @@ def _is_sink(layer: Layer) -> bool:
 
 def _with_shapes(net: Net, input_shapes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     if not isinstance(input_shapes, Mapping):
-        raise ValueError(
+        raise UserError(
             f"input_shapes={input_shapes!r} must be a dict, like {{'data': (1, 3, 8, 8)}}."
         )
     candidates, made = list(net.inputs), set(net.inputs)
@@ -61,11 +62,9 @@ def _with_shapes(net: Net, input_shapes: Mapping[str, Any]) -> dict[str, tuple[i
     for name, shape in input_shapes.items():
         if name not in candidates:
             hint = wording.suggest(str(name), candidates)
-            raise ValueError(
-                f"input_shapes has {name!r}, which is no input of {net.source}. {hint}"
-            )
+            raise UserError(f"input_shapes has {name!r}, which is no input of {net.source}. {hint}")
         if not isinstance(shape, Sequence):
-            raise ValueError(f"input_shapes has {shape!r} for {name!r}. Give sizes, (N, C, H, W).")
+            raise UserError(f"input_shapes has {shape!r} for {name!r}. Give sizes, (N, C, H, W).")
     return net.inputs | {name: tuple(shape) for name, shape in input_shapes.items()}
 
 
@@ -85,7 +84,7 @@ def _without_training_layers(net: Net, inputs: dict[str, tuple[int, ...]]) -> Ne
             layer.spec.bottom[:] = [name for name in layer.spec.bottom if name not in absent]
             kept.append(layer)
     if shapeless and not inputs:
-        raise ValueError(
+        raise UserError(
             f"{net.source} is a training net, whose data layers do not state their shapes. Give "
             f"input_shapes={{{shapeless[0]!r}: (1, C, H, W)}}."
         )
@@ -108,7 +107,7 @@ def _leading_to(net: Net, outputs: Sequence[str]) -> Net:
     for name in outputs or [""]:
         if name not in known:
             hint = wording.suggest(str(name), known)
-            raise ValueError(f"outputs has {name!r}, which is no blob of {net.source}. {hint}")
+            raise UserError(f"outputs has {name!r}, which is no blob of {net.source}. {hint}")
     needed, kept = set(outputs), []
     for layer in reversed(net.layers):
         if needed.intersection(layer.spec.top):

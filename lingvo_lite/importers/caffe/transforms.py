@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.call import Blob, Call
 from lingvo_lite.importers.caffe.prototxt import TRANSFORM_FIELDS
 from lingvo_lite.importers.caffe.weights import Sizes, read_blob
@@ -50,7 +51,7 @@ def _find(mean_file: str, folder: Path) -> Path:
     for path in Path(mean_file), folder / mean_file, folder / Path(mean_file).name:
         if path.is_file():
             return path
-    raise ValueError(
+    raise UserError(
         f"there is no mean_file {mean_file!r}. Put it beside the prototxt, or write the mean of "
         "each channel as mean_value in its place."
     )

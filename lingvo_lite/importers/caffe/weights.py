@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.schema import Double, Numbered, message_class
 
 MAX_WEIGHTS = 1 << 29
@@ -68,7 +69,7 @@ class Weights:
     def reserve(self, count: int) -> None:
         self._count += count
         if self._count > MAX_WEIGHTS:
-            raise ValueError(
+            raise UserError(
                 f"it brings the net to {self._count:,} weights, and the limit is {MAX_WEIGHTS:,}. "
                 "Check its sizes."
             )
@@ -84,12 +85,12 @@ class Weights:
             return [self._fill(share, *pair) for share, pair in zip(shares, wanted, strict=True)]
         own = self._saved.get(layer.spec.name)
         if own is None and not all(share in self._shared for share in shares):
-            raise ValueError(
+            raise UserError(
                 f"{self._source} has no weights under its name. Check that the two files belong "
                 "together and are whole, or leave the layer out with `outputs`."
             )
         if own is not None and len(own) != len(wanted):
-            raise ValueError(
+            raise UserError(
                 f"it needs {len(wanted)} blobs, and {self._source} has {len(own)}. Check its "
                 "bias_term."
             )
@@ -102,7 +103,7 @@ class Weights:
         if share not in self._filled or not share:
             self._filled[share] = np.asarray(_draw(shape, filler), np.float32)
         if self._filled[share].shape != shape:
-            raise ValueError(
+            raise UserError(
                 f"its shared blob {share!r} is {self._filled[share].shape}, not {shape}."
             )
         return self._filled[share]
@@ -114,7 +115,7 @@ def _read(path: files.PathLike) -> dict[str, list[Any]]:
     except DecodeError:
         net = _SavedNet()
     if not net.layer and not net.layers and files.read(path):
-        raise ValueError(
+        raise UserError(
             f"'{path}' is no whole caffemodel. If it is the right file, it is cut short or "
             "damaged: fetch it again."
         )
@@ -128,7 +129,7 @@ def read_blob(path: files.PathLike) -> np.ndarray:
     except DecodeError:
         blob = _SavedBlob()
     if not _shape(blob) or len(blob.double_data or blob.data) != math.prod(_shape(blob)):
-        raise ValueError(f"'{path}' is no whole .binaryproto file. Fetch it again.")
+        raise UserError(f"'{path}' is no whole .binaryproto file. Fetch it again.")
     return _values(blob, _shape(blob))
 
 
@@ -149,7 +150,7 @@ def _values(blob: Any, shape: Sizes) -> np.ndarray:
     data = blob.double_data or blob.data
     is_scalar = not shape and _shape(blob) == (1,)
     if (_shape(blob) != expected and not is_scalar) or len(data) != math.prod(shape):
-        raise ValueError(
+        raise UserError(
             f"it needs a blob of shape {shape}, and the saved one is {_shape(blob)} with "
             f"{len(data)} values. Check that the two files belong together, and the input's size."
         )
@@ -180,7 +181,7 @@ def _draw(shape: Sizes, filler: Any) -> Any:
         case "bilinear" if len(shape) == 4:
             down, across = (1 - abs(np.arange(n) - (n - 1) / 2) / -(-n // 2) for n in shape[2:])
             return np.broadcast_to(np.outer(down, across), shape)
-    raise ValueError(
+    raise UserError(
         f"the filler type {kind!r} is unknown for a blob of shape {shape}. Use constant, uniform, "
         "gaussian, xavier, msra, positive_unitball or bilinear."
     )

@@ -6,6 +6,8 @@ from typing import Any
 
 import h5py
 
+from lingvo_lite.common.errors import UserError
+
 MOST_CONFIG_BYTES = 32 * 2**20
 MOST_WEIGHT_BYTES = 4 * 2**30
 
@@ -21,7 +23,7 @@ def version(file: h5py.File) -> str:
 def config_text(file: h5py.File) -> str:
     source = text(file.attrs["model_config"])
     if len(source) > MOST_CONFIG_BYTES:
-        raise ValueError(
+        raise UserError(
             f"its config has {len(source):,} bytes, and the limit is {MOST_CONFIG_BYTES:,}."
         )
     return source
@@ -43,7 +45,7 @@ def weights(file: h5py.File) -> dict[str, list[h5py.Dataset]]:
     """Returns the unread arrays of each layer of the outermost model, in their stored order."""
     root, found = _member(file, "model_weights"), {}
     if text(root.attrs.get("backend")) == "theano":
-        raise ValueError(
+        raise UserError(
             "it was trained with Theano, which flips convolution kernels. Convert it with "
             "Keras 2.2 on TensorFlow."
         )
@@ -52,18 +54,16 @@ def weights(file: h5py.File) -> dict[str, list[h5py.Dataset]]:
         found[name] = [_member(group, key) for key in _names(group, "weight_names")]
     arrays = list(itertools.chain(*found.values()))
     if any(array.external or array.is_virtual for array in arrays):
-        raise ValueError("it keeps weights in other files, which Keras never does.")
+        raise UserError("it keeps weights in other files, which Keras never does.")
     if (size := sum(array.nbytes for array in arrays)) > MOST_WEIGHT_BYTES:
-        raise ValueError(
-            f"its weights have {size:,} bytes, and the limit is {MOST_WEIGHT_BYTES:,}."
-        )
+        raise UserError(f"its weights have {size:,} bytes, and the limit is {MOST_WEIGHT_BYTES:,}.")
     return found
 
 
 def _member(group: h5py.Group, path: str) -> Any:
     for key in filter(None, path.split("/")):
         if not isinstance(group.get(key, getlink=True), h5py.HardLink):
-            raise ValueError(f"it lacks the weights {path!r}, or only links to them.")
+            raise UserError(f"it lacks the weights {path!r}, or only links to them.")
         group = group[key]
     return group
 

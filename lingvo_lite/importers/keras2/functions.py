@@ -12,6 +12,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from lingvo_lite.common.errors import UserError
+
 
 @dataclasses.dataclass(frozen=True)
 class UnknownSize:
@@ -53,7 +55,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     def reduce(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         y = function(x, axis=tuple(axis) if isinstance(axis, list) else axis, keepdims=keepdims)
         if is_tensor(x) and y.dtype != x.dtype:
-            raise ValueError(f"it reduces {x.dtype} values, which Keras 3 would widen. Cast first.")
+            raise UserError(f"it reduces {x.dtype} values, which Keras 3 would widen. Cast first.")
         return y
 
     return reduce
@@ -69,7 +71,7 @@ def _reshape(x: Any, shape: list[Any]) -> Any:
         return ops.reshape(x, sizes)
     if isinstance(shape[0], UnknownSize) and shape[0] == UnknownSize(x.shape, 0):
         return keras.layers.Reshape(sizes[1:], dtype="float32")(x)
-    raise ValueError("two sizes of the new shape are unknown. Write all but one as numbers.")
+    raise UserError("two sizes of the new shape are unknown. Write all but one as numbers.")
 
 
 def _get_item(x: Any, slice_spec: Any, var: None = None) -> Any:
@@ -77,7 +79,7 @@ def _get_item(x: Any, slice_spec: Any, var: None = None) -> Any:
     key = [slice(p["start"], p["stop"], p["step"]) if isinstance(p, dict) else p for p in parts]
     bounds = keras.tree.flatten(parts)
     if not all(bound is None or bound is ... or type(bound) is int for bound in bounds):
-        raise ValueError("its index is computed while the model runs. Write it as numbers.")
+        raise UserError("its index is computed while the model runs. Write it as numbers.")
     return x[tuple(key)] if is_tensor(x) else np.asarray(np.array(x, object)[tuple(key)]).tolist()
 
 
@@ -103,7 +105,7 @@ def _unstack(x: Any, num: int | None = None, axis: int = 0) -> Any:
 def _squeeze(x: Any, axis: Any = None) -> Any:
     ones = [i for i, size in enumerate(x.shape) if size == 1]
     if axis in (None, []) and None in x.shape:
-        raise ValueError("without an axis, it would also drop a batch of 1. Give it an axis.")
+        raise UserError("without an axis, it would also drop a batch of 1. Give it an axis.")
     return ops.squeeze(x, tuple(np.ravel(ones if axis in (None, []) else axis).tolist()))
 
 
@@ -128,7 +130,7 @@ def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
 
 def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = False) -> Any:
     if ord != "euclidean" and (ord != 2 or isinstance(axis, list)):
-        raise ValueError(f"it has ord={ord!r}, but only the Euclidean norm is read. Use tf.abs.")
+        raise UserError(f"it has ord={ord!r}, but only the Euclidean norm is read. Use tf.abs.")
     return ops.sqrt(_reduction(ops.sum)(ops.square(x), axis, bool(keepdims)))
 
 
@@ -140,7 +142,7 @@ def _variance(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 def _depth_to_space(x: Any, block_size: int) -> Any:
     _, height, width, channels = x.shape
     if not height or not width:
-        raise ValueError("its height or width is unknown. Give the input a fixed shape.")
+        raise UserError("its height or width is unknown. Give the input a fixed shape.")
     rows = ops.reshape(x, (-1, width, block_size, channels // block_size))
     shape = (-1, height * block_size, width * block_size, channels // block_size**2)
     return ops.reshape(ops.transpose(rows, (0, 2, 1, 3)), shape)
@@ -251,7 +253,7 @@ def find(saved: str) -> str:
         return _ALIASES[saved]
     if module in ("", "__operators__", "math", "nn") and name in BY_NAME:
         return name
-    raise ValueError(
+    raise UserError(
         f"tf.{saved} is not among the calls that can be read (see keras_files.md in the manual). "
         "In Keras 2, write it with those or as a layer of your own, and save the model again."
     )
@@ -272,7 +274,7 @@ def call(name: str, first: Any, named: dict[str, Any], layer_name: str) -> Any:
         first = first[0] if is_tensor(first[0]) else first
     leaves = keras.tree.flatten((first, named))
     if name not in TAKE_UNKNOWN_SIZES and any(isinstance(x, UnknownSize) for x in leaves):
-        raise ValueError("it computes with a size that is unknown. Give the input a fixed shape.")
+        raise UserError("it computes with a size that is unknown. Give the input a fixed shape.")
     tensors = {id(x): x for x in leaves if is_tensor(x)}
     if name == "shape" or not tensors:  # Sizes are worked out now, and become constants.
         result = BY_NAME[name](first, **named)

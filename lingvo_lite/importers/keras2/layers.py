@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.keras2 import activations, functions
 
 Config = dict[str, Any]
@@ -120,9 +121,9 @@ def make(entry: Config, inner: Callable[[Config], Any] | None = None) -> keras.l
     if own := registered(kind):
         return _own_layer(own, config)
     if kind in REFUSED:
-        raise ValueError(REFUSED[kind])
+        raise UserError(REFUSED[kind])
     if kind not in KEPT and kind not in REPLACED:
-        raise ValueError(
+        raise UserError(
             f"{kind!r} is no layer of Keras 2. Write it for Keras 3, register it with "
             "keras.saving.register_keras_serializable, and name its file with --plugin."
         )
@@ -153,7 +154,7 @@ def prepared(entry: Config, layer: Any, x: Any) -> Any:
         inner = config["layer"]
         frame = keras.Input(x.shape[2:], dtype=x.dtype)
         if prepared(inner, layer.layer, frame) is not frame:
-            raise ValueError(
+            raise UserError(
                 f"Keras 3's {inner['class_name']} differs from Keras 2's. In Keras 2, put it into "
                 "a Sequential model, and wrap that."
             )
@@ -178,7 +179,7 @@ def _own_layer(cls: Any, config: Config) -> keras.layers.Layer:
     # Its `from_config` may hand parts of the config to Keras, which would unpack their code.
     text = json.dumps(config, default=str)
     if any(f'"class_name": "{kind}"' in text for kind in ("Lambda", "__lambda__")):
-        raise ValueError(REFUSED["Lambda"])
+        raise UserError(REFUSED["Lambda"])
     config.pop("batch_input_shape", None)
     floats = {"dtype": "float32"} if "float" in str(config.get("dtype")) else {}
     return cls.from_config(config | floats | ({"trainable": True} if "trainable" in config else {}))
@@ -194,7 +195,7 @@ def _settings(kind: str, config: Config) -> Config:
     settings: Config = {}
     for key, value in config.items():
         if key in _GONE and value:
-            raise ValueError(f"Keras 3 has no {key}={value}. {_GONE[key]}")
+            raise UserError(f"Keras 3 has no {key}={value}. {_GONE[key]}")
         if key in (*_IDLE, *_GONE, *_IDLE_IN.get(kind, ())) or key.endswith("_initializer"):
             continue
         if key.endswith("activation") and value:
@@ -203,17 +204,17 @@ def _settings(kind: str, config: Config) -> Config:
             if not (value := value and _penalty(key, value)):
                 continue
         elif isinstance(value, dict) and "class_name" in value:
-            raise ValueError(f"its {key} is a {value['class_name']}, but must be a plain value.")
+            raise UserError(f"its {key} is a {value['class_name']}, but must be a plain value.")
         settings[_RENAMED.get((kind, key), key)] = value
     axes = settings.get("axis")
     if isinstance(axes, list) and ("BatchNorm" in kind or kind == "Softmax") and len(axes) == 1:
         settings["axis"] = axes[0]
     elif isinstance(axes, list) and "BatchNorm" in kind:
-        raise ValueError(f"Keras 3 takes one axis, and it has axis={axes}. Merge them by Reshape.")
+        raise UserError(f"Keras 3 takes one axis, and it has axis={axes}. Merge them by Reshape.")
     elif kind == "LayerNormalization" and isinstance(axes, list) and axes != sorted(axes):
-        raise ValueError(f"Keras 3 would reorder axis={axes}. Give the axes in rising order.")
+        raise UserError(f"Keras 3 would reorder axis={axes}. Give the axes in rising order.")
     if kind.endswith("Transpose") and np.max(settings.get("dilation_rate", 1)) > 1:
-        raise ValueError(
+        raise UserError(
             f"Keras 3 cannot run its dilation_rate={settings['dilation_rate']} on a CPU. In "
             "Keras 2, replace it with a larger kernel that has zeros in the gaps."
         )
@@ -236,7 +237,7 @@ def _activation(saved: str | Config) -> Any:
     name = str(saved["config"] if isinstance(saved, dict) else saved)
     if found := registered(name) or activations.BY_NAME.get(name):
         return found
-    raise ValueError(
+    raise UserError(
         f"its activation {name!r:.60} is not one of Keras 2. Write it with keras.ops, register it "
         "with keras.saving.register_keras_serializable, and name its file with --plugin."
     )

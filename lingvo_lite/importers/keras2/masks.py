@@ -13,6 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.keras2 import layers
 from lingvo_lite.importers.keras2.layers import Config
 
@@ -29,8 +30,8 @@ _KEEP = {
 }  # fmt: skip
 
 
-def refusal(what: str) -> ValueError:
-    return ValueError(
+def refusal(what: str) -> UserError:
+    return UserError(
         f"{what}, which cannot be carried over to Keras 3. Rebuild the model in Keras 3, and copy "
         "its weights with get_weights and set_weights."
     )
@@ -96,7 +97,7 @@ def _bare(layer: Any, result: Any) -> Any:
 def _own_layer(layer: Any, first: Any, named: Config, mask: Any) -> tuple[Any, Any]:
     if mask is not None:
         if "mask" not in inspect.signature(layer.call).parameters:
-            raise ValueError(
+            raise UserError(
                 "it gets a mask. Give its call the argument mask=None, and pass that on to the "
                 "layers inside it."
             )

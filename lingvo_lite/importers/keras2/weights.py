@@ -6,6 +6,8 @@ from typing import Any
 import h5py
 import keras
 
+from lingvo_lite.common.errors import UserError
+
 _ROLES = {"beta", "bias", "gamma", "kernel", "moving_mean", "moving_variance"}
 
 
@@ -32,7 +34,7 @@ def assign(part: Part, arrays: list[h5py.Dataset]) -> None:
     trainable, fixed = _in_stored_order(part)
     variables = list({id(v): v for v in trainable + fixed}.values())
     if len(variables) != len(arrays):
-        raise ValueError(f"it has {len(variables)} weights, but the file holds {len(arrays)}.")
+        raise UserError(f"it has {len(variables)} weights, but the file holds {len(arrays)}.")
     # Files do not always record which nested model was frozen, so names win if they all match.
     named = {_tail(array.name): array for array in arrays}
     names = [_tail(v.path) for v in variables]
@@ -41,7 +43,7 @@ def assign(part: Part, arrays: list[h5py.Dataset]) -> None:
     for variable, array in zip(variables, arrays, strict=True):
         roles = {variable.name, _tail(array.name)[-1]}
         if array.shape != tuple(variable.shape) or len(roles & _ROLES) > 1:
-            raise ValueError(
+            raise UserError(
                 f"its {variable.name} has the shape {tuple(variable.shape)}, but the file has "
                 f"{array.name!r} of shape {array.shape} in that place."
             )

@@ -14,6 +14,7 @@ import h5py
 import keras
 import numpy as np
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.keras2 import archive, functions, graph_ops, layers, masks, weights
 from lingvo_lite.importers.keras2.functions import unwrapped
 from lingvo_lite.importers.keras2.layers import Config
@@ -37,7 +38,7 @@ _WIDTHS = (
 )
 
 
-class LayerError(ValueError):
+class LayerError(UserError):
     """An error whose message already names the layer."""
 
 
@@ -45,7 +46,7 @@ def read(file: h5py.File) -> keras.Model:
     """Returns the model of an open file, as a Functional one."""
     entry, stored = archive.config(file), archive.weights(file)
     if entry["class_name"] not in _MODELS:
-        raise ValueError(
+        raise UserError(
             f"it holds a {entry['class_name']}, but only Sequential and Functional models can be "
             "read. In Keras 2, save keras.Model(model.inputs, model.outputs)."
         )
@@ -141,7 +142,7 @@ def _as_graph(entry: Config, given: Any) -> Config:
         known = {}
     source: Config = _declared_input(entry) or known
     if not source:
-        raise ValueError("its input shape is unknown. In Keras 2, build it and save it again.")
+        raise UserError("its input shape is unknown. In Keras 2, build it and save it again.")
     if config["layers"][0]["class_name"] != "InputLayer":
         source = source | {"name": f"{_name(chain[0])}_input"}
     listed: Config = {
@@ -178,7 +179,7 @@ class _Builder:
     def network(self, entry: Config, given: Any, depth: int) -> _Network:
         """Builds a model. `given` is the input of its first call, if it is nested."""
         if depth > MOST_DEPTH:
-            raise ValueError(f"models are nested more than {MOST_DEPTH} deep, which is the limit.")
+            raise UserError(f"models are nested more than {MOST_DEPTH} deep, which is the limit.")
         config = _as_graph(entry, given) if entry["class_name"] == "Sequential" else entry["config"]
         network = _Network(None, config.get("trainable", True))
         graph = _Graph(config)
@@ -219,7 +220,7 @@ class _Builder:
         part = network.parts[name][1]
         network.calls += _calls_in(part)
         if network.calls > MOST_CALLS:
-            raise ValueError(f"the model has more than {MOST_CALLS:,} calls, which is the limit.")
+            raise UserError(f"the model has more than {MOST_CALLS:,} calls, which is the limit.")
         if isinstance(part, _Network):
             return self._call_network(part, first, named)
         return self._call_layer(entry, part.layer, first, named)
@@ -281,9 +282,9 @@ class _Builder:
         config, children = entry["config"], []
         for key in _WIDTHS if entry["class_name"] in layers.KEPT else ():
             if (config.get(key) or 0) > self._widest:  # Building it could use up the memory.
-                raise ValueError(f"it has {key}={config[key]}, but no weight in the file has.")
+                raise UserError(f"it has {key}={config[key]}, but no weight in the file has.")
         if self._is_standalone and config.get("interpolation") == "bilinear":
-            raise ValueError(
+            raise UserError(
                 "before version 2.4, Keras placed bilinear samples up to half a pixel from where "
                 "it does now. Load the model in Keras 2.15, check its accuracy, and save it again."
             )
@@ -333,7 +334,7 @@ class _Graph:
             for index, call in enumerate(entry["inbound_nodes"])
         }
         if len(self._sources) > MOST_CALLS:
-            raise ValueError(f"the model has more than {MOST_CALLS:,} calls, which is the limit.")
+            raise UserError(f"the model has more than {MOST_CALLS:,} calls, which is the limit.")
         # The calls of a nested model count from 0 or from 1, depending on how it was made.
         self._first_index: dict[str, int] = collections.defaultdict(lambda: 1)
         for name, index, *_ in _links([*self._sources.values(), config["output_layers"]]):
@@ -349,7 +350,7 @@ class _Graph:
         def make(link: list[Any]) -> keras.KerasTensor:
             config = self.entries[link[0]]["config"]
             if config.get("sparse") or config.get("ragged"):
-                raise ValueError(f"its input {link[0]!r} is sparse or ragged. Make it a dense one.")
+                raise UserError(f"its input {link[0]!r} is sparse or ragged. Make it a dense one.")
             dtype = functions.dtype_of(str(config.get("dtype") or "float32"))
             name = layers.clean_name(keys.get(link[0], link[0]))
             x = keras.Input(batch_shape=config["batch_input_shape"], dtype=dtype, name=name)

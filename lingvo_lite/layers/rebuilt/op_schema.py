@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.layers.base import FORMAT_VERSION
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
@@ -87,8 +88,8 @@ def describe(op: ops.Op) -> dict[str, Json]:
 def revive(description: Mapping[str, Json], layer_name: str) -> ops.Op:
     """Returns the op that `describe` was given, with arrays of zeros."""
 
-    def refusal(problem: str) -> ValueError:
-        return ValueError(
+    def refusal(problem: str) -> UserError:
+        return UserError(
             f"Layer {layer_name!r} {problem}. This lingvo_lite reads formats up to "
             f"{FORMAT_VERSION}. Upgrade it if a newer one saved the file; if not, the file is "
             "damaged."

@@ -8,6 +8,7 @@ import zlib
 import flatbuffers
 from flatbuffers import number_types
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite.app_metadata import schema
 from lingvo_lite.tflite.app_metadata.contents import AppMetadata, Normalization
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -31,10 +32,10 @@ def read(file: ModelFile, content: bytes) -> AppMetadata:
         return AppMetadata()
     try:
         if not flatbuffers.util.BufferHasIdentifier(encoded, 0, schema.IDENTIFIER):
-            raise ValueError(f"it lacks the mark {schema.IDENTIFIER.decode()}")
+            raise UserError(f"it lacks the mark {schema.IDENTIFIER.decode()}")
         return _decode(_Table("ModelMetadata", encoded, 0), file, content)
     except _DAMAGE as error:
-        raise ValueError(
+        raise UserError(
             f"The metadata of {file.source} cannot be read: {error}. Export it again."
         ) from None
 
@@ -72,11 +73,11 @@ def _label_file(tensor: "_Table") -> str | None:
 def _lines(content: bytes, name: str) -> list[str]:
     stream = io.BytesIO(content)
     if not zipfile.is_zipfile(stream):
-        raise ValueError(f"the archive with {name!r:.80} is missing from the file's end")
+        raise UserError(f"the archive with {name!r:.80} is missing from the file's end")
     with zipfile.ZipFile(stream) as archive, archive.open(name) as member:
         text = member.read(MOST_LABEL_BYTES + 1)
     if len(text) > MOST_LABEL_BYTES:
-        raise ValueError(f"{name!r:.80} is longer than the limit of {MOST_LABEL_BYTES:,} bytes")
+        raise UserError(f"{name!r:.80} is longer than the limit of {MOST_LABEL_BYTES:,} bytes")
     return [line.decode("utf-8-sig", "replace") for line in text.splitlines()]
 
 

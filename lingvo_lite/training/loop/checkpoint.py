@@ -13,6 +13,7 @@ import numpy as np
 
 from lingvo_lite import hyperparams
 from lingvo_lite.common import files, run_folder, wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers import model_files
 from lingvo_lite.report.curves import PhaseRecord
 from lingvo_lite.training.loop import callbacks
@@ -47,7 +48,7 @@ class Progress:
     def _read(self) -> dict[str, np.ndarray]:
         loaded = model_files.load_arrays(self._path) if self._path.is_file() else None
         if not (isinstance(loaded, dict) and {"params", "history", "records"} <= loaded.keys()):
-            raise ValueError(
+            raise UserError(
                 f"'{self._path}' is no checkpoint of a run, and this run would replace it. Move it "
                 "away, or choose another folder."
             )
@@ -66,8 +67,8 @@ class Progress:
                 raise self._misfit(f"other data: the {wording.first_few(changed, 3)} changed")
         self._data = now
 
-    def _misfit(self, cause: str) -> ValueError:
-        return ValueError(
+    def _misfit(self, cause: str) -> UserError:
+        return UserError(
             f"'{self._path}' is from an interrupted run with {cause}. Delete it to start anew, "
             "or choose another folder."
         )

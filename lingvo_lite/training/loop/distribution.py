@@ -8,6 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.common.errors import UserError
+
 
 def choose_strategy(devices: int | None = None) -> tf.distribute.Strategy:
     """Uses the machines of TF_CONFIG, or else `devices` of this one: by default, all its GPUs.
@@ -18,11 +20,11 @@ def choose_strategy(devices: int | None = None) -> tf.distribute.Strategy:
         try:
             return tf.distribute.MultiWorkerMirroredStrategy()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"TF_CONFIG describes no cluster and task: {error}") from None
+            raise UserError(f"TF_CONFIG describes no cluster and task: {error}") from None
     gpus = tf.config.list_physical_devices("GPU")
     count = len(gpus) if devices is None else devices
     if devices is not None and not 1 <= devices <= (len(gpus) or 64):
-        raise ValueError(f"Cannot train on {devices} devices. Use 1 to {len(gpus) or 64}.")
+        raise UserError(f"Cannot train on {devices} devices. Use 1 to {len(gpus) or 64}.")
     if count <= 1:
         return tf.distribute.get_strategy()
     if gpus:
@@ -71,7 +73,7 @@ def replicated(strategy: tf.distribute.Strategy, model: keras.Model) -> keras.Mo
     if strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy():
         return model
     if not all_agree(strategy, model.count_params()):
-        raise ValueError("The workers made models of different sizes. Use machines of one kind.")
+        raise UserError("The workers made models of different sizes. Use machines of one kind.")
     with strategy.scope():
         copy = keras.models.clone_model(model)
     for new, old in zip(copy.weights, model.weights, strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lingvo_lite import hyperparams
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 
 
 class Monitor:
@@ -14,12 +15,12 @@ class Monitor:
         self.name, self._patience = params.monitor, params.patience
         figures = ["val_loss", f"val_{metric}", "loss", metric]
         if self.name not in figures:
-            raise ValueError(
+            raise UserError(
                 f"Experiment: monitor={self.name!r:.200} is no figure of this run. "
                 + wording.suggest(str(self.name), figures)
             )
         if self._patience is not None and self.name.startswith("val_") and not has_validation:
-            raise ValueError(
+            raise UserError(
                 f"Experiment: patience={self._patience} needs {self.name}, but there are no "
                 "validation examples. Raise validation_share, or set monitor='loss'."
             )

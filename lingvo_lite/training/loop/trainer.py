@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from lingvo_lite import hyperparams
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.report.curves import PhaseRecord
 from lingvo_lite.training.loop import distribution
 from lingvo_lite.training.loop.callbacks import Callbacks
@@ -52,9 +53,9 @@ class Trainer:
         self._strategy, self._progress = strategy, progress
         size, replicas = min(params.batch_size, splits.train_size), strategy.num_replicas_in_sync
         if size % replicas:
-            raise ValueError(f"batch_size={size} must be a multiple of the {replicas} replicas.")
+            raise UserError(f"batch_size={size} must be a multiple of the {replicas} replicas.")
         if not distribution.all_agree(strategy, progress.epochs):
-            raise ValueError("The workers would resume at different epochs. Share their folder.")
+            raise UserError("The workers would resume at different epochs. Share their folder.")
         self._steps_per_epoch = splits.train_size // size
         batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
         augmented = batches.skip(progress.epochs * self._steps_per_epoch).map(
@@ -143,7 +144,7 @@ class Trainer:
         if not math.isfinite(logs["loss"]):
             self._callbacks.call("on_train_end", logs)
             self._progress.finish()
-            raise ValueError(f"The loss became {logs['loss']}. Lower the learning_rate.")
+            raise UserError(f"The loss became {logs['loss']}. Lower the learning_rate.")
         self._callbacks.call("on_epoch_end", epoch, logs)
         self._progress.record(logs)
         return logs

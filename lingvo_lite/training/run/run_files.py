@@ -12,6 +12,7 @@ import filelock
 
 from lingvo_lite import hyperparams
 from lingvo_lite.common import files, overwriting, run_folder
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import tree
 
 _PREVIOUS = "previous"
@@ -54,12 +55,12 @@ def require_no_foreign_file(folder: Path, contents: Mapping[str, bytes | None]) 
         path = folder / name
         is_safe = path.is_file() and (holds_run or _holds(path, content))
         if os.path.lexists(path) and not is_safe:
-            raise ValueError(
+            raise UserError(
                 f"'{path}' is no part of a finished run, and this run would replace it. Move it "
                 "away, or choose another folder."
             )
     if holds_run and os.path.lexists(previous := folder / _PREVIOUS) and not previous.is_dir():
-        raise ValueError(
+        raise UserError(
             f"'{previous}' is no folder, so the finished run in '{folder}' cannot move there. "
             "Rename it, or choose another folder."
         )
@@ -79,7 +80,7 @@ def occupying(folder: Path) -> Iterator[None]:
     try:
         lock = filelock.FileLock(path, mode=0o666).acquire(blocking=False)
     except filelock.Timeout:
-        raise ValueError(
+        raise UserError(
             f"Another run is training in '{folder}'. Wait for it, or choose another folder."
         ) from None
     with lock:
@@ -107,7 +108,7 @@ def publish(staged: Path, folder: Path) -> None:
     try:
         _move_all(moves)
     except OSError as error:
-        raise ValueError(
+        raise UserError(
             f"Cannot move the run's files within '{folder}': {error.strerror}. Put that right, "
             "and start the run again. It resumes after its last epoch."
         ) from error

@@ -10,7 +10,8 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from lingvo_lite import hyperparams
-from lingvo_lite.common import errors, files
+from lingvo_lite.common import files
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data import division
 from lingvo_lite.data.division import TEST, TRAIN
 from lingvo_lite.data.files import pictures
@@ -66,9 +67,7 @@ class FolderData(Data):
         class_folder = p.class_folder if has_classes else None
         try:
             return layout.scan(root, self._SUFFIXES, pattern, class_folder, self._NOT_CLASSES)
-        except ValueError as error:
-            if errors.is_bug(error):
-                raise
+        except UserError as error:
             self._fail(str(error))
 
     def _read_each(self, found: Layout, read: Callable[[LabelledFile], T]) -> list[T]:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lingvo_lite.common import wording
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.division import TRAIN
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.training.sources.splits import Splits
@@ -16,7 +17,7 @@ def resolve(given: Any, splits: Splits) -> np.ndarray | None:
     """Returns the weights that "balanced" or a dict asks for, and None if none are given."""
 
     def fail(problem: str) -> NoReturn:
-        raise ValueError(f"Experiment: class_weights={given!r:.200} {problem}")
+        raise UserError(f"Experiment: class_weights={given!r:.200} {problem}")
 
     if given is None or (isinstance(given, str | dict) and not given):
         return None

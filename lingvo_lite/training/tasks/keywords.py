@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lingvo_lite.codegen.keywords.listen import added_bytes
 from lingvo_lite.common import files, run_folder
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.division import TEST, VALIDATION
 from lingvo_lite.report import listening, page
 from lingvo_lite.report.export import Report
@@ -78,7 +79,7 @@ def limits_of_the_model(
         if key not in limits:
             continue
         if limits[key] <= taken:
-            raise ValueError(
+            raise UserError(
                 f"budget.{key}={limits[key]:,} leaves nothing for the model, since the features "
                 f"and the detector take {taken:,}. Raise the budget."
             )

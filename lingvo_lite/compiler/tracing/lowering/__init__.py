@@ -8,6 +8,7 @@ import keras
 
 from lingvo_lite import layers, ops
 from lingvo_lite.common import nests
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.tracing.lowering import (
     integer_inputs,
     keras_ops,
@@ -88,9 +89,9 @@ def refuse_unexportable(operation: Any) -> None:
     for layer in (operation, *sublayers(operation, recursive=True)):
         kind = f"{type(layer).__name__} {layer.name!r} cannot be exported"
         if getattr(layer, "stateful", False) is True:
-            raise ValueError(
+            raise UserError(
                 f"{kind}: with stateful=True, it needs a file that keeps its state. Export a "
                 "float LSTM, GRU or SimpleRNN with stream_frames, and run the file with ll.Stream."
             )
         if isinstance(layer, layers.DropoutLayer) and layer.params.dropout_at_eval:
-            raise ValueError(f"{kind}: dropout_at_eval=True makes its output random. Turn it off.")
+            raise UserError(f"{kind}: dropout_at_eval=True makes its output random. Turn it off.")

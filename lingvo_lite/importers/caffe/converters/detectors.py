@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.call import Blob, Call
 from lingvo_lite.importers.caffe.converters.table import converts
 from lingvo_lite.importers.caffe.schema import Count
@@ -119,7 +120,7 @@ _DETECTION_OUTPUT = {
 def _detection_output(call: Call, offsets: Blob, scores: Blob, priors: Blob) -> Blob:
     p, batch = call.spec.detection_output_param, offsets.shape[0]
     if priors.constant is None or priors.shape[:2] != (1, 2):
-        raise ValueError("its third bottom must be a PriorBox, or a Concat of those on axis 2.")
+        raise UserError("its third bottom must be a PriorBox, or a Concat of those on axis 2.")
     count = priors.shape[2] // 4
     call.require(p.num_classes, "num_classes is missing or 0. Set it.")
     sizes = 4 * count * (1 if p.share_location else p.num_classes), count * p.num_classes

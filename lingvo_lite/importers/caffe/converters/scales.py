@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from lingvo_lite import layers, ops
-from lingvo_lite.common import errors
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.caffe.call import Blob, Call, stored
 from lingvo_lite.importers.caffe.converters.table import converts, filler
 from lingvo_lite.importers.caffe.weights import FILLER, Sizes
@@ -55,10 +55,8 @@ def _gain_and_offset(call: Call, shape: Sizes) -> list[np.ndarray]:
     wanted = [(shape, filler(p, "filler", 1.0)), (shape, filler(p, "bias_filler", 0.0))]
     try:
         return [*call.blobs(*wanted[: 1 + p.bias_term]), np.zeros(shape, np.float32)][:2]
-    except ValueError as error:
-        if errors.is_bug(error):
-            raise
-        raise ValueError(f"in the Scale {call.spec.name!r}, {error}") from None
+    except UserError as error:
+        raise UserError(f"in the Scale {call.spec.name!r}, {error}") from None
 
 
 def _span(call: Call, p: Any, blob: Blob, other: Blob | None) -> tuple[int, Sizes]:
