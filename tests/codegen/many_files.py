@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.generate import write_c
 from lingvo_lite.runtime.runner import LoadedFile
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import lingvo_lite as ll
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.generate import footprint
 from lingvo_lite.codegen.plan import schedule
 from lingvo_lite.ir.quant_params import QuantParams

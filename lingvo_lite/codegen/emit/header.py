@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.micro_header import port_macros
 from lingvo_lite.codegen.emit.program import wrapped
 from lingvo_lite.codegen.keywords.listen import Listening

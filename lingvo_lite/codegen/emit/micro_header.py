@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.common import files, overwriting
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port

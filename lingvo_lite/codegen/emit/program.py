@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import fixed_point
 from lingvo_lite.codegen.plan.memory import Memory
 from lingvo_lite.common.errors import UserError
@@ -69,9 +69,6 @@ class Program:
     statements: list[str] = dataclasses.field(default_factory=list)
     names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
     _constants: dict[int, str] = dataclasses.field(default_factory=dict)
-
-    def use(self, kernel: str) -> str:
-        return self.section.include(kernel)
 
     def pointer(self, tensor: int) -> str:
         buffer = self.memory.buffers.get(tensor)
@@ -170,6 +167,6 @@ class Emitter:
 
     def run(self, kernel: str, *arguments: Any, **words: str) -> None:
         """Calls a kernel with `arguments`, and then the output. `words` fill in a template."""
-        section = self.program.section
-        name = section.instantiate(kernel, words) if words else section.include(kernel)
+        section, file = self.program.section, f"targets/reference/kernels/{kernel}"
+        name = section.instantiate(file, words) if words else section.include(file)
         self.program.call(name, *arguments, self.program.pointer(self.output))

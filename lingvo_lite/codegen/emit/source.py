@@ -6,7 +6,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.emit.header import Header
 from lingvo_lite.codegen.emit.program import (
     EMITTERS,
@@ -17,7 +18,6 @@ from lingvo_lite.codegen.emit.program import (
     prefix_of,
     wrapped,
 )
-from lingvo_lite.codegen.emit.section import Section
 from lingvo_lite.codegen.emit.stages import call_fields, write_stage
 from lingvo_lite.codegen.keywords import listen
 from lingvo_lite.codegen.lower import variables
@@ -150,11 +150,13 @@ class Source:
             self._write(stage)
         sources = [program.pointer(tensor) for tensor, _ in program.memory.copies]
         for function, *arguments in program.memory.last_moves(sources):
-            program.call(program.use(function) if function == "swap" else function, *arguments)
+            if function == "swap":
+                program.section.include("emit/swap")
+            program.call(function, *arguments)
         if self.header.listening:
             self.header.listening.emit(program.section, self._core.has_fpu)
         reset, dump = self._reset(), Section()
-        dump.include("dump")
+        dump.include("emit/dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
         start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
         sizes = [file.byte_size(tensor) for tensor in file.main.inputs + file.main.outputs]
@@ -162,7 +164,7 @@ class Source:
         largest = max(self.static_bytes, program.section.largest_array, *sizes)
         parts = [
             _PREAMBLE.format(
-                name=name, largest=largest, macro=name.upper(), dump=dump.files["dump"]
+                name=name, largest=largest, macro=name.upper(), dump=dump.files["emit/dump"]
             ),
             f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
             self._arena(),
@@ -181,7 +183,7 @@ class Source:
             label = f"{file.op_name(task.operator)}: {layer:.70}"
             program.statements.append(f"  {c_text.comment(label)}")
         if stage.calls:
-            program.use("band")
+            program.section.include("emit/band")
             write_stage(program, stage, self._names, self._field_bytes)
         else:
             (task,) = stage.tasks

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 
 
 def _odd_factors(number: int) -> list[int]:
@@ -60,7 +60,7 @@ class Fourier:
         """Returns the C that works on `z`, and adds what that needs to `section`."""
 
         def call(kernel: str, *arguments: object) -> str:
-            section.include(f"sound/{kernel}")
+            section.include(f"keywords/{kernel}")
             return f"{kernel}(z, FFT_POINTS, {', '.join(map(str, arguments))});"
 
         length, odd_part, span = self._length, math.prod(self._odd), 1

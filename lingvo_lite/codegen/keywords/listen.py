@@ -6,8 +6,8 @@ from importlib import resources
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.keywords.fourier import Fourier, quarter_turn
 from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.ir.quant_params import QuantParams
@@ -110,9 +110,7 @@ class Listening:
 
     def example(self) -> str:
         """Returns a program that listens to a WAV file."""
-        text = (
-            resources.files("lingvo_lite.codegen").joinpath("kernels/sound/wav_main.c").read_text()
-        )
+        text = resources.files("lingvo_lite.codegen").joinpath("keywords/wav_main.c").read_text()
         return string.Template(text).substitute(self._names)
 
     def emit(self, section: Section, has_fpu: bool) -> None:
@@ -138,7 +136,7 @@ class Listening:
             "QUEUE_LENGTH": QUEUE_LENGTH,
         }
         section.code(_defines(facts), 0)
-        section.instantiate("sound/listen", self._names)
+        section.instantiate("keywords/listen", self._names)
 
     @property
     def _names(self) -> dict[str, str]:
@@ -171,7 +169,7 @@ class Listening:
             "SHARES": section.array("mel_shares", np.where(even > 0, even, 1 - odd)),
             "PASSES": "\n".join(f"  {statement}" for statement in passes),
         }
-        section.instantiate("sound/features", words)
+        section.instantiate("keywords/features", words)
 
     def _quantizer(self) -> str:
         quant = self._input.quant
@@ -200,7 +198,7 @@ class Listening:
         }
         section.code(_defines(facts), 0)
         keywords = section.array("keywords", _indices(np.array(detector.keywords)))
-        section.instantiate("sound/detector", {"KEYWORDS": keywords})
+        section.instantiate("keywords/detector", {"KEYWORDS": keywords})
 
     def _emit_labels(self, section: Section) -> None:
         labels = [label.encode(errors="replace") for label in self.record.labels]

@@ -51,7 +51,7 @@ def bands_of(task: Task, rows: int | None = None) -> list[Band]:
 
 
 class Call(NamedTuple):
-    """A band, and where it lies in its buffers. `kernels/band.c` explains the fields."""
+    """A band, and where it lies in its buffers. `emit/band.c` explains the fields."""
 
     band: Band
     inputs: tuple[int, ...]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import ClassVar, Generic, TypeVar
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.layers import Layer
 
 LayerT = TypeVar("LayerT", bound=Layer, covariant=True)
@@ -14,7 +14,7 @@ LayerT = TypeVar("LayerT", bound=Layer, covariant=True)
 class Kernel(Generic[LayerT]):
     """The code for one layer: `static void <name>(const struct band *band)`.
 
-    `kernels/band.c` describes a band. The function may be given any number of output rows, from one
+    `emit/band.c` describes a band. The function may be given any number of output rows, from one
     to all. It reads only the band's input rows and writes only its output rows, and the two do not
     overlap unless the layer says that they may. Neither need be aligned. Scratch memory is aligned
     to 4 bytes, and keeps nothing from one band to the next.

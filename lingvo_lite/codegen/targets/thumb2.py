@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 
 _LOW = "r[0-7]"
 # The commonest instructions that take two bytes. All others are counted as four.

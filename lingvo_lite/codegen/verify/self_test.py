@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.verify.trial import NOISE_IN_C, Trial, comparable
 
 # A prime, so that each sum takes its values from all channels.

@@ -6,7 +6,7 @@ is rescaled by a table, or by arithmetic where the tensor is too small to be wor
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
 from lingvo_lite.codegen.lower.layers import Addition
 from lingvo_lite.codegen.targets.arm_dsp.requantize import clamp

@@ -3,7 +3,7 @@
 import functools
 import textwrap
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.targets.arm_dsp import tile

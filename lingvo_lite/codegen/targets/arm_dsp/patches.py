@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.layers import Convolution
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

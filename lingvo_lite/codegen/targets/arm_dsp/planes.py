@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.lower.layers import Convolution
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer

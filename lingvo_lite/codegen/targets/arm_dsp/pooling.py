@@ -3,7 +3,7 @@
 import math
 import textwrap
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.layers import GlobalPooling, OutputRange, Pooling
 from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function, output_range, pooled_steps
@@ -61,7 +61,7 @@ class Pool(Kernel[Pooling]):
 
     def emit(self, section: Section, name: str) -> None:
         g = self.layer.geometry
-        section.include("dsp/simd")
+        section.include("targets/arm_dsp/simd")
         (height, width), taps = g.size, math.prod(g.size)
         whole = self._whole_window(section)
         if g.reads_padding:
@@ -164,8 +164,8 @@ class PoolGlobally(Kernel[GlobalPooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("fixed_point")
-        section.include("dsp/simd")
+        section.include("targets/arithmetic/fixed_point")
+        section.include("targets/arm_dsp/simd")
         if layer.is_max:
             before = f"uint32_t most = is_first ? {_in_every_byte(-128)} : (uint32_t)totals[0];"
             take = f"    {before}\n{self._take_pixels('pixels')}    totals[0] = (int32_t)most;\n"

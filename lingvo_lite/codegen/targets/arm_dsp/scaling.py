@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.lower.layers import Convolution
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.targets.arm_dsp.filter_pairs import FilterPairs, Packing
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.matrix import MatrixProduct

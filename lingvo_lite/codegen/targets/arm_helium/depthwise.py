@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.targets.arm_helium import vectors

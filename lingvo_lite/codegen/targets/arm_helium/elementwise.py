@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
 from lingvo_lite.codegen.targets.arm_helium import vectors

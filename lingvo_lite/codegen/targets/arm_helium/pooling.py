@@ -2,7 +2,7 @@
 
 import math
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.channelwise import MOST_TAPS, PARAMETERS, Channelwise
@@ -69,8 +69,8 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("fixed_point")
-        section.include("helium/sliding")
+        section.include("targets/arithmetic/fixed_point")
+        section.include("targets/arm_helium/sliding")
         result = (
             f"saturate({plain.pooled_steps(layer, 'total')}, {plain.output_range(layer.output)})"
         )

@@ -1,8 +1,8 @@
-"""Writes the C that moves a window over a band. `kernels/helium/sliding.c` has its loops."""
+"""Writes the C that moves a window over a band. `sliding.c` has its loops."""
 
 import dataclasses
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.layers import Geometry
 from lingvo_lite.codegen.targets.reference.plain import function
 
@@ -55,7 +55,7 @@ class Sliding:
 
     def declaration(self, section: Section) -> str:
         """Returns the C statement that defines `sliding`."""
-        section.include("helium/sliding")
+        section.include("targets/arm_helium/sliding")
         g = self.geometry
         sizes = g.in_width, g.in_channels, g.out_width, g.out_channels
         patch = g.size[0], self.runs, self.run_pixels, self.depth

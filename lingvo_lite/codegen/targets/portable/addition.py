@@ -1,6 +1,6 @@
 """Addition, with every factor a constant and no shift wider than 32 bits."""
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF
 from lingvo_lite.codegen.targets.kernel import Kernel
@@ -20,7 +20,7 @@ class Add(Kernel[layers.Addition]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, output = self.layer, self.layer.output
-        section.include("portable/requantize")
+        section.include("targets/portable/requantize")
         multiplier, shift = layer.factors[2]
         offset = output.zero_point - output.low
         result = _rounded("fine", shift, offset, ignores_negative_ties=offset <= 0)

@@ -11,7 +11,7 @@ import textwrap
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.targets.kernel import Kernel
@@ -133,7 +133,7 @@ class Convolve(Kernel[layers.Convolution]):
         return text + tile(left_over) if left_over else text
 
     def _multiply_function(self, section: Section, pixels: int, filters: int) -> str:
-        section.include("portable/widen")
+        section.include("targets/portable/widen")
         depth, bits = self._depth, self.layer.weight_bits
         sums: list[str] = []
         steps = ""

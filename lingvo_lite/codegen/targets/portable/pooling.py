@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference import plain
@@ -29,7 +29,7 @@ class Pool(Kernel[layers.Pooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("portable/pool")
+        section.include("targets/portable/pool")
         tiles = _all_channels(g.in_channels, self._tile)
         count = "" if layer.is_max else "    const int32_t count = rows.count * columns.count;\n"
         body = f"""\
@@ -73,7 +73,7 @@ class PoolGlobally(plain.PoolGlobally):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("fixed_point")
+        section.include("targets/arithmetic/fixed_point")
         steps, limits = plain.pooled_steps(layer, "totals[c]"), plain.output_range(layer.output)
         body = f"""\
   int32_t *totals = (int32_t *)band->scratch;

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.lower.layers import OutputRange
 from lingvo_lite.codegen.targets.reference.plain import output_range
@@ -19,7 +19,7 @@ def fits_filter_table(channels: Channels) -> bool:
 
 def filter_table(section: Section, name: str, channels: Channels, places: np.ndarray) -> str:
     """Defines a `struct filter` for each of the output channels `places`, and returns the name."""
-    section.include("portable/requantize")
+    section.include("targets/portable/requantize")
     shifts = channels.shifts
     is_short = (channels.reach < 2**28) & (shifts < 0) & (shifts >= -LONGEST_SHIFT)
     columns = channels.bias, channels.multipliers, np.arange(len(shifts)), shifts, is_short
@@ -41,7 +41,7 @@ def store_function(section: Section, pixels: int, output: OutputRange) -> str:
 
     The sums come filter by filter. The output's pixels are `stride` bytes apart.
     """
-    section.include("portable/requantize")
+    section.include("targets/portable/requantize")
     result = rounded("fine", "addend", "shift", output.low >= output.zero_point)
     stores = "".join(
         f"      fine = scale_finely(sums[{pixel}] + bias, multiplier);\n"

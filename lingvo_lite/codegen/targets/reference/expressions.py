@@ -1,6 +1,6 @@
 """Pieces of C that the loops of many ops have in common."""
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.program import Emitter
 from lingvo_lite.codegen.lower.fixed_point import LARGEST
 

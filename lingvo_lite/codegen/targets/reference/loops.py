@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.program import Emitter, wrapped
 
-# The functions that a loop's body may call, and the files in `kernels/` that hold them.
+# The functions that a loop's body may call, and the files in `arithmetic/` that hold them.
 _HELPERS = {
     "clamp": "clamp",
     "clip": "clip",
@@ -120,7 +120,7 @@ def loop(
     statements = before + body + after
     for called in re.findall(r"(\w+)\(", statements):
         if called in _HELPERS:
-            op.program.use(_HELPERS[called])
+            op.program.section.include(f"targets/arithmetic/{_HELPERS[called]}")
     size = _BYTES_A_FUNCTION + _BYTES_A_LOOP * len(nest) + int(_BYTES_A_CHARACTER * len(statements))
     name = op.program.section.shared(f"loop_{op.name.lower()}", "\n".join(lines), size)
     op.program.call(name, *(view.start for view in views.values()))

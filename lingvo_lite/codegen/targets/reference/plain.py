@@ -6,7 +6,7 @@ except what every kernel for global pooling has.
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.section import Section
+from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.tflite.flatbuffer import pack_int4
@@ -31,7 +31,7 @@ class Convolve(Kernel[layers.Convolution]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, is_packed = self.layer, self.layer.weight_bits == 4
-        section.include("plain/convolve")
+        section.include("targets/reference/kernels/convolve")
         stored = pack_int4(layer.weights) if is_packed else layer.weights
         weights = section.array(f"{name}_weights", stored)
         columns = np.stack([layer.bias, layer.multipliers, layer.shifts], 1)
@@ -49,7 +49,7 @@ class Pool(Kernel[layers.Pooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer = self.layer
-        section.include("plain/pool")
+        section.include("targets/reference/kernels/pool")
         body = (
             f"  plain_pool(&geometry, band, {int(layer.is_max)}, {output_range(layer.output)});\n"
         )
@@ -61,7 +61,7 @@ class Add(Kernel[layers.Addition]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, (first, second, total) = self.layer, self.layer.factors
-        section.include("fixed_point")
+        section.include("targets/arithmetic/fixed_point")
         body = f"""\
   for (int32_t i = 0; i < band->out_rows * {layer.geometry.out_row_bytes}; i++) {{
     const int32_t a = (band->x[i] - ({layer.zero_points[0]})) * (INT32_C(1) << 20);
@@ -94,7 +94,7 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("fixed_point")
+        section.include("targets/arithmetic/fixed_point")
         step = "total = *x > total ? *x : total" if layer.is_max else "total += *x"
         body = f"""\
   int32_t *totals = (int32_t *)band->scratch;

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower.fixed_point import multiplier
 from lingvo_lite.codegen.targets.reference import windows

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower import lookup_tables
 from lingvo_lite.codegen.lower.fixed_point import limits, multiplier

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.emit.program import Emitter, braced, emits
 from lingvo_lite.codegen.lower.fixed_point import multiplier
 from lingvo_lite.ir.window import Window
@@ -83,7 +83,7 @@ def convolve(op: Emitter, kernel: np.ndarray, before: Sequence[int], after: Sequ
     ):
         op.refuse("its weights are not symmetric integers of 8 bits or fewer")
     if sums == "int64":
-        op.program.use("rescale_wide")
+        op.program.section.include("targets/arithmetic/rescale_wide")
     multipliers, shifts = channel_factors(reals)
     arrays = {
         "weights": kernel,

@@ -1,5 +1,5 @@
 /* Flash: 450 bytes. */
-#include "clamp.c"
+#include "../../arithmetic/clamp.c"
 #include "window.c"
 
 /* The maximum or the mean of the taps that are inside. */

@@ -1,5 +1,5 @@
 /* Flash: 340 bytes. */
-#include "sound/exponential.c"
+#include "exponential.c"
 
 struct detector {
   float scores[CLASSES]; /* The smoothed probabilities. */

@@ -1,5 +1,5 @@
 /* Flash: 340 bytes. */
-#include "sound/complex.c"
+#include "complex.c"
 
 /* Joins every four transforms of `span` points. `span` times `stride` roots are a quarter turn. */
 static NOINLINE void fft_radix4(struct complex_float *z, int points, int span, const float *roots,

@@ -1,5 +1,5 @@
-#include "fixed_point.c"
-#include "plain/geometry.c"
+#include "../../arithmetic/fixed_point.c"
+#include "geometry.c"
 
 static NOINLINE void plain_pool(const struct geometry *g, const struct band *band, int is_max,
                                 struct output_range range) {

@@ -1,7 +1,7 @@
 /* Flash: 480 bytes. */
-#include "clip.c"
-#include "fixed_point.c"
-#include "fractions.c"
+#include "../../arithmetic/clip.c"
+#include "../../arithmetic/fixed_point.c"
+#include "../../arithmetic/fractions.c"
 
 /* Returns the multiplier that stands for 1 / sqrt(x), by five steps of Newton's method. */
 static int32_t inverse_root(int32_t x, int *shift) {

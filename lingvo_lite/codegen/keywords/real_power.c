@@ -1,5 +1,5 @@
 /* Flash: 190 bytes. */
-#include "sound/complex.c"
+#include "complex.c"
 
 /* `z` is the transform of real samples that were taken in pairs, as real and imaginary parts. This
    separates the two halves, and leaves the power of bins 0 to `points` in the real parts. */

@@ -1,6 +1,6 @@
 /* Flash: 700 bytes. */
-#include "clip.c"
-#include "fixed_point.c"
+#include "../../arithmetic/clip.c"
+#include "../../arithmetic/fixed_point.c"
 #include "window.c"
 
 /* The weights are [out, height, width, in / groups]. */

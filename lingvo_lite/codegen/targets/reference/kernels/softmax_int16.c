@@ -1,6 +1,6 @@
 /* Flash: 520 bytes. */
-#include "clip.c"
-#include "fixed_point.c"
+#include "../../arithmetic/clip.c"
+#include "../../arithmetic/fixed_point.c"
 
 /* The table has 513 points, and x goes from 0 to 65535. */
 static int32_t interpolate(const int16_t *table, int32_t x) {

@@ -2,13 +2,14 @@
 
 import dataclasses
 import hashlib
+import posixpath
 import re
 import string
 from importlib import resources
 
 import numpy as np
 
-from lingvo_lite.codegen.emit import c_text
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.common.names import UniqueNames
 
 # What newlib's functions add to the flash. `float` stands for arithmetic on a core without an FPU.
@@ -48,23 +49,24 @@ class Section:
     _shared: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def include(self, file: str) -> str:
-        """Takes in `kernels/<file>.c`, behind the files that it includes. Returns `file`."""
+        """Takes in `codegen/<file>.c`, behind the files that it includes. Returns its stem."""
         if file not in self.files:
             self.files[file], size = self._read(file)
             if not self.parent or file not in self.parent.files:
                 self.count(self.files[file], size)
-        return file
+        return posixpath.basename(file)
 
     def instantiate(self, file: str, words: dict[str, str]) -> str:
         """Like `include`, for a function called `$NAME`, with each `$WORD` replaced."""
         text, size = self._read(file)
-        return self.shared(file, string.Template(text).safe_substitute(words), size)
+        text = string.Template(text).safe_substitute(words)
+        return self.shared(posixpath.basename(file), text, size)
 
     def _read(self, file: str) -> tuple[str, int]:
         """Returns a file's text, and the size that its first line may state."""
-        source = resources.files("lingvo_lite.codegen").joinpath(f"kernels/{file}.c").read_text()
-        for needed in re.findall(r'#include "([\w/]+)\.c"', source):
-            self.include(needed)
+        source = resources.files("lingvo_lite.codegen").joinpath(f"{file}.c").read_text()
+        for needed in re.findall(r'#include "([\w/.]+)\.c"', source):
+            self.include(posixpath.normpath(posixpath.join(file, "..", needed)))
         size = re.match(r"/\* Flash: (\d+) bytes. \*/", source)
         text = re.sub(r"#include .*\n", "", source[size.end() if size else 0 :])
         return text.lstrip(), int(size[1]) if size else 0

@@ -1,5 +1,5 @@
 /* Flash: 400 bytes. */
-#include "clip.c"
+#include "../../arithmetic/clip.c"
 #include "window.c"
 
 /* The maximum or the mean of the taps that are inside. Ties go away from zero. */

@@ -1,6 +1,6 @@
 /* Flash: 560 bytes. */
-#include "sound/complex.c"
-#include "sound/logarithm.c"
+#include "complex.c"
+#include "logarithm.c"
 
 /* Puts sample n where each pass of the transform can then work in place. */
 static inline void load_sample(struct complex_float *z, const int16_t *samples, int n, float gain) {

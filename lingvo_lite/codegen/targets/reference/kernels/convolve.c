@@ -1,6 +1,6 @@
-#include "fixed_point.c"
-#include "int4.c"
-#include "plain/geometry.c"
+#include "../../arithmetic/fixed_point.c"
+#include "../../arithmetic/int4.c"
+#include "geometry.c"
 
 /* The weights are [out, height, width, depth]. Each channel has a bias, multiplier and shift. */
 static NOINLINE void plain_convolve(const struct geometry *g, const struct band *band,

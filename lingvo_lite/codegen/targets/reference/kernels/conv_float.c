@@ -1,5 +1,5 @@
 /* Flash: 600 bytes. */
-#include "clamp.c"
+#include "../../arithmetic/clamp.c"
 #include "window.c"
 
 /* The weights are [height, width, in / groups, out]. Depthwise and dense layers use this too. */

@@ -1,4 +1,4 @@
-#include "fixed_point.c"
+#include "../arithmetic/fixed_point.c"
 
 /* What turns one filter's sum into a result, which goes to channel `place` of the output. Where
    `is_short` is set, the sum is below 2^28 in magnitude, and the shift is from -21 to -1. */

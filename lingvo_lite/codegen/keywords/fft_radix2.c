@@ -1,5 +1,5 @@
 /* Flash: 150 bytes. */
-#include "sound/complex.c"
+#include "complex.c"
 
 /* Joins pairs of transforms of `span` points. The roots divide a turn into 2 * span. */
 static NOINLINE void fft_radix2(struct complex_float *z, int points, int span, const float *roots) {

@@ -1,5 +1,5 @@
 /* Flash: 400 bytes. */
-#include "fractions.c"
+#include "../../arithmetic/fractions.c"
 
 /* The table has the exponential for each distance from the maximum, and counts 2^-31. */
 static NOINLINE void $NAME(

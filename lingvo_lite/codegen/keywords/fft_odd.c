@@ -1,5 +1,5 @@
 /* Flash: 640 bytes. */
-#include "sound/complex.c"
+#include "complex.c"
 
 /* Joins every `radix` transforms of `span` points, for any odd radix. The roots divide a turn into
    `turn`, and the `radix` points behind z[points - 1] are scratch memory.

@@ -1,0 +1,1 @@
+"""Writes C as text: names, numbers, and sections of definitions with their sizes."""
