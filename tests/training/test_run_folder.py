@@ -111,7 +111,7 @@ def test_a_run_that_fails_at_its_very_end_leaves_the_earlier_one(params, monkeyp
 
 
 def test_a_folder_is_busy_until_its_run_dies(params):
-    code = "import fcntl, os; fcntl.flock(os.open('run', os.O_RDONLY), fcntl.LOCK_EX); input('.')"
+    code = "import filelock\nwith filelock.FileLock('run/.training.lock'): input('.')"
     with run_files.occupying(Path("run")), pytest.raises(ValueError, match="Another run"):
         run(params)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

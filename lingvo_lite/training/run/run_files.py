@@ -1,7 +1,6 @@
 """Keeps a run's folder one whole run, and leaves the user's own files in it alone."""
 
 import contextlib
-import hashlib
 import itertools
 import os
 import tempfile
@@ -16,6 +15,7 @@ from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams import tree
 
 _PREVIOUS = "previous"
+_LOCK = ".training.lock"
 
 
 def paths(folder: Path) -> list[Path]:
@@ -74,17 +74,19 @@ def _holds(path: Path, content: bytes | None) -> bool:
 def occupying(folder: Path) -> Iterator[None]:
     """Keeps other runs out of `folder`. The system lifts the lock if the process dies."""
     files.require_writable(folder / run_folder.CHECKPOINT)
-    # The lock's file lies elsewhere, so that a refused run leaves the folder as it was.
-    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
-    path = Path(tempfile.gettempdir(), f"lingvo_lite-{key[:32]}.lock")
+    # The lock lies in the folder itself, which is all that two containers or machines may share.
     try:
-        lock = filelock.FileLock(path, mode=0o666).acquire(blocking=False)
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(
             f"Another run is training in '{folder}'. Wait for it, or choose another folder."
         ) from None
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows removes it only as the lock is lifted.
+                (folder / _LOCK).unlink()
 
 
 @contextlib.contextmanager
