@@ -17,7 +17,7 @@ from lingvo_lite.qat.linear_layer import LinearLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
 from lingvo_lite.training import phases
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.loop.trainer import Trainer
 from lingvo_lite.training.tasks.tasks import OneClass
 
@@ -54,10 +54,10 @@ class Case:
         p.budget.Set(**budget)
         keras.utils.set_random_seed(p.seed)
         limits = p.budget.Instantiate().limits
-        phase = phases.fine_tuning(p, self.model, [self.samples], limits, strategy)
+        phase = phases.after_float(p, self.model, [self.samples], limits, strategy)[0]
         with tempfile.TemporaryDirectory() as folder:
-            progress = Progress(Path(folder), p)
-            trainer = Trainer(p, self._data, self._splits, OneClass(), strategy, progress)
+            checkpoint = Checkpoint(Path(folder), p)
+            trainer = Trainer(p, self._data, self._splits, OneClass(), strategy, checkpoint)
             return trainer.run(self.model, [phase])
 
 

@@ -31,10 +31,17 @@ def _scratch(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
-            yield Path(folder, target.name)
+        with scratch_folder(target.parent) as folder:
+            yield folder / target.name
     except OSError as error:
         raise UserError(f"Cannot write '{path}': {error.strerror}. Choose another path.") from error
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yields a temporary folder inside `parent`, so that a rename can move its files there."""
+    with tempfile.TemporaryDirectory(dir=parent, prefix=".writing-") as folder:
+        yield Path(folder)
 
 
 def require_no_special_file(path: PathLike) -> None:

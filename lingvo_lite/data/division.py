@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from lingvo_lite.common import wording
 from lingvo_lite.hyperparams.checks import Fail
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
@@ -215,6 +216,4 @@ class _Divider:
 
     def _subjects_of(self, marked: np.ndarray) -> str:
         names = np.setdiff1d(self._subjects[marked], [""]).tolist()
-        more = len(names) - _SUBJECTS_SHOWN
-        shown = ", ".join(map(repr, names[:_SUBJECTS_SHOWN]))
-        return f"{shown} and {more:,} more" if more > 0 else shown
+        return wording.first_few(map(repr, names), _SUBJECTS_SHOWN)

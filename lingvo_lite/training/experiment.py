@@ -17,10 +17,10 @@ from lingvo_lite.runtime import micro
 from lingvo_lite.training import networks, phases
 from lingvo_lite.training.budget import Budget, tightened
 from lingvo_lite.training.loop import callbacks, distribution
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.loop.trainer import Phase, Trainer
 from lingvo_lite.training.rehearsal import rehearse
-from lingvo_lite.training.results import Delivery, Result
+from lingvo_lite.training.results import Result, ResultWriter
 from lingvo_lite.training.run import run_files
 from lingvo_lite.training.sources.data import Data
 from lingvo_lite.training.tasks.keywords import limits_of_the_model
@@ -167,11 +167,11 @@ class Experiment(Checked):
             return self._run(folder, strategy)
 
     def _run(self, folder: Path, strategy: tf.distribute.Strategy) -> Result | None:
-        p = self.params
+        p, is_chief = self.params, distribution.is_chief(strategy)
         if p.target == "micro":
             micro.require_installed()  # Reading the data can take long.
         keras.utils.set_random_seed(p.seed)
-        splits = self._data.load(self.params.seed, self.params.validation_share)
+        splits = self._data.load(p.seed, p.validation_share)
         print(splits)
         limits = limits_of_the_model(self._budget, splits, p.stream_frames)
         samples = list(splits.train.take(_SAMPLES).batch(p.batch_size).as_numpy_iterator())
@@ -181,34 +181,21 @@ class Experiment(Checked):
         float_layers.require_names(p.qat.qdomain.float_layers, names)
         gives_probabilities = networks.gives_probabilities(unpruned, splits, self._fail)
         task = task_of(splits, p.class_weights, gives_probabilities)
-        delivery = Delivery(p, folder, splits, task, samples)
-        if distribution.is_chief(strategy):
-            delivery.require_room()
-        progress = Progress(folder, p)
-        progress.require_same_data(splits)
-        trainer = Trainer(p, self._data, splits, task, strategy, progress)
-        rehearse(unpruned, phases.after_float(p, unpruned, samples, limits, strategy), delivery)
-        return self._train_to_fit(trainer, unpruned, limits, strategy, delivery, progress)
+        writer = ResultWriter(p, folder, splits, task, samples)
+        if is_chief:
+            writer.require_room()
+        checkpoint = Checkpoint(folder, p)
+        checkpoint.require_same_data(splits)
+        trainer = Trainer(p, self._data, splits, task, strategy, checkpoint)
+        rehearse(unpruned, phases.after_float(p, unpruned, samples, limits, strategy), writer)
 
-    def _train_to_fit(
-        self,
-        trainer: Trainer,
-        unpruned: keras.Model,
-        limits: dict[str, int],
-        strategy: tf.distribute.Strategy,
-        delivery: Delivery,
-        progress: Progress,
-    ) -> Result | None:
-        """Runs all phases, and those after the float one again while the file is too large.
-
-        Training can enlarge the C, as when it revives a channel that was constant.
-        """
-        p, is_chief = self.params, distribution.is_chief(strategy)
+        # Training can enlarge the C, as when it revives a channel that was constant. The phases
+        # after the float one then run again.
         plan = [Phase("float", p.epochs, p.learning_rate)]
         for attempts_left in reversed(range(_ATTEMPTS_TO_FIT)):
-            plan += phases.after_float(p, unpruned, delivery.samples, limits, strategy)
+            plan += phases.after_float(p, unpruned, samples, limits, strategy)
             model = trainer.run(unpruned, plan)
-            result = delivery.deliver(model, unpruned, progress) if is_chief else None
+            result = writer.write(model, unpruned, checkpoint) if is_chief else None
             excess = _excess(result, len(limits), strategy)
             if not any(excess):
                 return result
@@ -217,7 +204,7 @@ class Experiment(Checked):
                 aim = ", ".join(f"{key}={limit:,}" for key, limit in limits.items())
                 print(f"After training, the file takes {result.usage}. Shrinking further: {aim}.")
         if result:
-            progress.keep_float_phase()
+            checkpoint.keep_float_phase()
             self._fail(
                 f"the file is over its budget after {_ATTEMPTS_TO_FIT} attempts, and was not "
                 f"written. It takes {result.usage}. Raise the budget and start the run again, "

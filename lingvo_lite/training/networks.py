@@ -1,4 +1,4 @@
-"""Makes the network that an experiment's `model` describes, and checks that it suits the data."""
+"""Makes the network that an experiment's `model` describes, and checks that it fits the data."""
 
 from typing import Any
 

@@ -11,14 +11,14 @@ import keras
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.training.loop.batch_norms import BatchNorms
 from lingvo_lite.training.loop.trainer import Phase
-from lingvo_lite.training.results import Delivery
+from lingvo_lite.training.results import ResultWriter
 
 _EXAMPLES = 32
 
 
-def rehearse(network: keras.Model, phases: Sequence[Phase], delivery: Delivery) -> None:
+def rehearse(network: keras.Model, phases: Sequence[Phase], writer: ResultWriter) -> None:
     """Raises the ValueError that preparing a phase or the export would. `network` is unchanged."""
-    samples = delivery.samples[: math.ceil(_EXAMPLES / delivery.params.batch_size)]
+    samples = writer.samples[: math.ceil(_EXAMPLES / writer.params.batch_size)]
     weights = network.get_weights()
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")  # They would be about weights that nobody will use.
@@ -28,5 +28,5 @@ def rehearse(network: keras.Model, phases: Sequence[Phase], delivery: Delivery) 
         prepared = network
         for phase in phases:
             prepared = phase.prepare(prepared)
-        delivery.try_out(delivery.task.completed(prepared), samples)
+        writer.try_out(writer.task.completed(prepared), samples)
     network.set_weights(weights)

@@ -23,7 +23,7 @@ from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training.budget import Budget, Usage
 from lingvo_lite.training.loop import callbacks
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.run import run_files
 from lingvo_lite.training.sources.splits import Splits
 from lingvo_lite.training.sources.wav_folder import SoundSplits
@@ -71,7 +71,7 @@ class Result:
 
 
 @dataclasses.dataclass(frozen=True)
-class Delivery:
+class ResultWriter:
     """Makes the files in `folder` from a trained model. `samples` calibrate and check the file."""
 
     params: hyperparams.Params
@@ -88,7 +88,7 @@ class Delivery:
         run_files.require_no_foreign_file(self.folder, unknown | self._texts())
 
     def try_out(self, model: keras.Model, samples: Sequence[Any]) -> None:
-        """Raises a ValueError if `model` could not be delivered, whatever its weights."""
+        """Raises a ValueError if `model` could not be written, whatever its weights."""
         with tempfile.TemporaryDirectory() as scratch:
             model.save(Path(scratch, "model.keras"))
             path = Path(scratch, "model.tflite")
@@ -96,53 +96,49 @@ class Delivery:
             if (budget := Budget(self.params.budget)).limits:
                 budget.usage(path)
 
-    def deliver(self, model: keras.Model, unpruned: keras.Model, progress: Progress) -> Result:
+    def write(self, model: keras.Model, unpruned: keras.Model, checkpoint: Checkpoint) -> Result:
         """Measures the TFLite file. If it keeps its budget, the files go into the folder."""
-        with run_files.staging(self.folder) as staged:
-            self._write_sources(model, staged)
-            result = self._measure(model, self._export(model, staged), unpruned, progress)
+        with files.scratch_folder(self.folder) as staged:
+            with files.replacing(staged / "model.keras") as scratch:
+                model.save(scratch)
+            for name, text in self._texts().items():
+                files.write(staged / name, text)
+            result = self._measure(model, self._export(model, staged), unpruned, checkpoint)
             if not (result.usage and any(result.usage.excess)):
                 run_files.publish(staged, self.folder)
-                progress.finish()
+                checkpoint.finish()
         report = dataclasses.replace(result.report, path=str(self.folder / "model.tflite"))
         return dataclasses.replace(result, report=report)
 
     def _measure(
-        self, model: keras.Model, exported: Exported, unpruned: keras.Model, progress: Progress
+        self, model: keras.Model, exported: Exported, unpruned: keras.Model, checkpoint: Checkpoint
     ) -> Result:
         report, heard, stream_metrics = exported
         of_file, of_model = self._scores(self._predictor(report.path)), self._metrics(model)
         # The command prints these, and the page shows them.
         sections = [
-            curves.section(progress.history, progress.phases, self.task.metric),
+            curves.section(checkpoint.history, checkpoint.phases, self.task.metric),
             *self.task.sections(of_file),
             *heard,
         ]
         budget = Budget(self.params.budget)
+        of_unpruned = self._metrics(self.task.completed(unpruned)) if budget.limits else None
         return Result(
             model,
             dataclasses.replace(report, _sections=sections),
             model_accuracy=of_model.get("accuracy", math.nan),
             file_accuracy=of_file.overall.get("accuracy", math.nan),
             test_size=len(of_file.wanted),
-            history=progress.history,
+            history=checkpoint.history,
             usage=budget.usage(report.path) if budget.limits else None,
-            kept_epochs=[phase.kept for phase in progress.phases],
+            kept_epochs=[phase.kept for phase in checkpoint.phases],
             model_metrics=of_model,
             file_metrics=of_file.overall,
-            unpruned_metrics=self._metrics(self.task.completed(unpruned))
-            if budget.limits
-            else None,
+            unpruned_metrics=of_unpruned,
             class_metrics=of_file.by_class,
             confusion=of_file.confusion,
             stream_metrics=stream_metrics,
         )
-
-    def _write_sources(self, model: keras.Model, folder: Path) -> None:
-        with files.replacing(folder / "model.keras") as scratch:
-            model.save(scratch)
-        for name, text in self._texts().items():
-            files.write(folder / name, text)
 
     def _texts(self) -> dict[str, bytes]:
         texts = {

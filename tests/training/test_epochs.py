@@ -8,7 +8,7 @@ import pytest
 from keras import callbacks
 
 import lingvo_lite as ll
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.loop.monitor import Monitor
 from lingvo_lite.training.sources.splits import Splits
 from lingvo_lite.training.tasks import class_weights
@@ -83,7 +83,7 @@ def test_callbacks_span_phases_and_interruptions(params, tmp_path, monkeypatch):
         ]
         return params.Instantiate().run(folder)
 
-    unbroken, save = run("a"), Progress.save
+    unbroken, save = run("a"), Checkpoint.save
     assert unbroken.kept_epochs == [1, 5]
     assert_close(unbroken.history["learning_rate"], [0.1] * 3 + [0.01] * 2 + [0.0005] * 2, 1e-6)
 
@@ -92,7 +92,7 @@ def test_callbacks_span_phases_and_interruptions(params, tmp_path, monkeypatch):
         if self.epochs in (4, 5):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Progress, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             run("b")

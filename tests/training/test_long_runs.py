@@ -10,7 +10,7 @@ import pytest
 
 import lingvo_lite as ll
 from lingvo_lite.common import user_code
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from tests.helpers import assert_close, noise
 
 
@@ -33,14 +33,14 @@ def test_a_run_resumed_in_each_phase_ends_as_an_unbroken_one(params, tmp_path, m
     params.model = ll.models.ds_cnn(channels=16, blocks=0)
     params.model.layers.insert(1, ll.layers.DropoutLayer.Params().Set(name="drop", keep_prob=0.8))
     params.budget.macs = 3000
-    unbroken, save = params.Instantiate().run(tmp_path / "a"), Progress.save
+    unbroken, save = params.Instantiate().run(tmp_path / "a"), Checkpoint.save
 
     def save_and_stop(self, *state):
         save(self, *state)
         if self.epochs in (2, 3, 5):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Progress, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
             params.Instantiate().run(tmp_path / "b")

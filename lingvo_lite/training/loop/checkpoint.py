@@ -24,7 +24,7 @@ from lingvo_lite.training.sources.splits import Splits
 _LATER_SETTINGS = r"(?m)^(budget\.|qat\.|(precision|float_io|target|stream_frames) :).*\n"
 
 
-class Progress:
+class Checkpoint:
     """Reads the checkpoint in `folder`, if a run with these Params has left one.
 
     It keeps the last weights of every phase, since later phases are made from them and learn from

@@ -12,7 +12,7 @@ from lingvo_lite.common.errors import UserError
 from lingvo_lite.report.curves import PhaseRecord
 from lingvo_lite.training.loop import distribution
 from lingvo_lite.training.loop.callbacks import Callbacks
-from lingvo_lite.training.loop.checkpoint import Progress
+from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.loop.distillation import Learner, Teacher
 from lingvo_lite.training.loop.epochs import Epochs
 from lingvo_lite.training.loop.monitor import Monitor
@@ -38,7 +38,7 @@ class Phase:
 
 
 class Trainer:
-    """Trains on one seeded stream of batches through all phases, resuming from `progress`."""
+    """Trains on one seeded stream of batches through all phases, resuming from `checkpoint`."""
 
     def __init__(
         self,
@@ -47,25 +47,25 @@ class Trainer:
         splits: Splits,
         task: Task,
         strategy: tf.distribute.Strategy,
-        progress: Progress,
+        checkpoint: Checkpoint,
     ) -> None:
         self._params, self._task = params, task
-        self._strategy, self._progress = strategy, progress
+        self._strategy, self._checkpoint = strategy, checkpoint
         size, replicas = min(params.batch_size, splits.train_size), strategy.num_replicas_in_sync
         if size % replicas:
             raise UserError(f"batch_size={size} must be a multiple of the {replicas} replicas.")
-        if not distribution.all_agree(strategy, progress.epochs):
+        if not distribution.all_agree(strategy, checkpoint.epochs):
             raise UserError("The workers would resume at different epochs. Share their folder.")
         self._steps_per_epoch = splits.train_size // size
         batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
-        augmented = batches.skip(progress.epochs * self._steps_per_epoch).map(
+        augmented = batches.skip(checkpoint.epochs * self._steps_per_epoch).map(
             lambda index, batch: (data.augment(batch[0], tf.stack([params.seed, index])), batch[1])
         )
         self._batches = iter(augmented.prefetch(2))
         self._validation = None if splits.validation is None else splits.validation.batch(size)
         self._monitor = Monitor(params, task.metric, self._validation is not None)
         self._callbacks = Callbacks(params.callbacks, strategy)
-        self._callbacks.restore(progress.callback_state)
+        self._callbacks.restore(checkpoint.callback_state)
         self._index = 0
 
     def run(self, network: keras.Model, phases: Sequence[Phase]) -> keras.Model:
@@ -73,18 +73,18 @@ class Trainer:
 
         A phase that an interrupted run has finished only gets its weights back.
         """
-        progress = self._progress
+        checkpoint = self._checkpoint
         for place, phase in enumerate(phases):
             network = phase.prepare(network)
             model = self._compiled(network, phase)
-            if self._index < len(progress.phases):
-                progress.restore(self._index, model)
-                if self._index == len(progress.phases) - 1:
-                    print(f"Resuming after epoch {progress.epochs}.")
+            if self._index < len(checkpoint.phases):
+                checkpoint.restore(self._index, model)
+                if self._index == len(checkpoint.phases) - 1:
+                    print(f"Resuming after epoch {checkpoint.epochs}.")
             else:
-                start = progress.epochs
-                progress.phases.append(PhaseRecord(phase.name, start, start, phase.epochs))
-            if not progress.phases[self._index].is_over:
+                start = checkpoint.epochs
+                checkpoint.phases.append(PhaseRecord(phase.name, start, start, phase.epochs))
+            if not checkpoint.phases[self._index].is_over:
                 self._train(model, phase, sum(later.epochs for later in phases[place:]))
             self._index += 1
         return model
@@ -112,19 +112,23 @@ class Trainer:
 
     def _train(self, model: keras.Model, phase: Phase, epochs_to_come: int) -> None:
         """Runs what is left of the latest phase. `epochs_to_come` counts from its start."""
-        progress, callbacks, record = self._progress, self._callbacks, self._progress.phases[-1]
+        checkpoint, callbacks, record = (
+            self._checkpoint,
+            self._callbacks,
+            self._checkpoint.phases[-1],
+        )
         epochs, end = self._epochs(model, phase), record.start + phase.epochs
         first_judged = record.start + phase.unjudged_steps // self._steps_per_epoch
         is_resumed = record.stop > record.start
-        best_weights = progress.best_weights if is_resumed else []
-        callbacks.begin(model, end, self._steps_per_epoch, is_continued=progress.epochs > 0)
+        best_weights = checkpoint.best_weights if is_resumed else []
+        callbacks.begin(model, end, self._steps_per_epoch, is_continued=checkpoint.epochs > 0)
         if is_resumed:
-            callbacks.restore(progress.callback_state)
+            callbacks.restore(checkpoint.callback_state)
         while not record.is_over:
-            epoch = progress.epochs
+            epoch = checkpoint.epochs
             print(f"Epoch {epoch + 1}/{record.start + epochs_to_come}, {phase.name}")
             logs = self._run_epoch(epochs, epoch)
-            best = self._monitor.best(progress.history, range(first_judged, epoch + 1))
+            best = self._monitor.best(checkpoint.history, range(first_judged, epoch + 1))
             record.kept = best if self._params.keep_best and best is not None else epoch
             if self._params.keep_best and best == epoch:
                 best_weights = model.get_weights()
@@ -136,17 +140,17 @@ class Trainer:
                     model.set_weights(best_weights)
                 self._end_phase(record, logs)
             if distribution.is_chief(self._strategy):
-                progress.save(model, best_weights, callbacks.state())
+                checkpoint.save(model, best_weights, callbacks.state())
 
     def _run_epoch(self, epochs: Epochs, epoch: int) -> dict[str, float]:
         self._callbacks.call("on_epoch_begin", epoch)
         logs = epochs.run(self._batches, self._validation)
         if not math.isfinite(logs["loss"]):
             self._callbacks.call("on_train_end", logs)
-            self._progress.finish()
+            self._checkpoint.finish()
             raise UserError(f"The loss became {logs['loss']}. Lower the learning_rate.")
         self._callbacks.call("on_epoch_end", epoch, logs)
-        self._progress.record(logs)
+        self._checkpoint.record(logs)
         return logs
 
     def _end_phase(self, record: PhaseRecord, logs: dict[str, float]) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -87,13 +86,6 @@ def occupying(folder: Path) -> Iterator[None]:
         finally:
             with contextlib.suppress(OSError):  # Windows removes it only as the lock is lifted.
                 (folder / _LOCK).unlink()
-
-
-@contextlib.contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """Yields a scratch folder inside `folder`, from which `publish` can move files."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-        yield Path(scratch)
 
 
 def publish(staged: Path, folder: Path) -> None:

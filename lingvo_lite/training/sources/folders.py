@@ -78,13 +78,12 @@ class FolderData(Data):
                 results[file] = read(file)
             except UnreadableError as error:
                 found.skipped.append(error.skipped)
-        self._keep(found, list(results))
+        if len(results) < len(found.files):
+            self._keep(found, list(results))
         return list(results.values())
 
     def _keep(self, found: Layout, readable: list[LabelledFile]) -> None:
         """Narrows `found` to the files that could be read, unless that loses a class or a split."""
-        if len(readable) == len(found.files):
-            return
         kept, reasons = set(readable), dict(found.skipped)
         lost = [file for file in found.files if file not in kept]
         trained = {file.label for file in readable if file.split == TRAIN}

@@ -36,13 +36,6 @@ class Store:
         self._example = np.empty(0)
         self._in_memory: ArrayStore | None = None
 
-    def __len__(self) -> int:
-        return self._count
-
-    @property
-    def is_on_disk(self) -> bool:
-        return self._count * self._example.nbytes > MOST_BYTES_IN_MEMORY
-
     def append(self, example: np.ndarray) -> None:
         """Adds an example. All must be added before any is read."""
         self._spool.append(example.tobytes())
@@ -57,7 +50,7 @@ class Store:
 
     def pairs(self, indices: tf.data.Dataset, targets: tf.Tensor) -> tf.data.Dataset:
         """Returns `(float32 input, target)` for each index."""
-        if not self.is_on_disk:
+        if self._count * self._example.nbytes <= MOST_BYTES_IN_MEMORY:
             self._in_memory = self._in_memory or ArrayStore(self.read(np.arange(self._count)))
             return self._in_memory.pairs(indices, targets)
 

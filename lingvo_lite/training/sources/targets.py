@@ -1,4 +1,4 @@
-"""Checks that labels suit the task, and turns them into a model's targets."""
+"""Checks that labels fit the task, and turns them into a model's targets."""
 
 from collections.abc import Sequence
 
