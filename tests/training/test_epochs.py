@@ -147,6 +147,21 @@ def test_terminate_on_nan_ends_the_run_at_once(params, tmp_path):
     assert [call[0] for call in recorder.calls].count("on_train_batch_end") == 1
 
 
+def test_a_later_phase_that_diverges_keeps_the_float_epochs(params, tmp_path, capsys):
+    def ruin(epoch, logs):
+        if epoch == 1 and params.budget.learning_rate == 9:
+            callback.model.set_weights([np.nan * w for w in callback.model.get_weights()])
+
+    callback = callbacks.LambdaCallback(on_epoch_begin=ruin)
+    params.Set(epochs=1, callbacks=[callback]).budget.Set(macs=8, learning_rate=9)
+    with pytest.raises(ValueError, match="became nan in the fine-tuning phase"):
+        params.Instantiate().run(tmp_path)
+    assert "Epoch 1/2" in capsys.readouterr().out
+    params.budget.learning_rate = 0.1
+    assert len(params.Instantiate().run(tmp_path).history["loss"]) == 2
+    assert "Epoch 1/2" not in capsys.readouterr().out
+
+
 def test_without_validation_examples_the_last_epoch_is_kept(params, tmp_path):
     np.savez(params.data.path, x=X[:6], y=["", "b"] * 3)
     result = params.Set(epochs=2).Instantiate().run(tmp_path)

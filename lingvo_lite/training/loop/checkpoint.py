@@ -117,7 +117,10 @@ class Checkpoint:
         self._write()
 
     def keep_float_phase(self) -> None:
-        """Takes the checkpoint back to the end of the first phase."""
+        """Takes the checkpoint back to the end of the first phase, or removes it before then."""
+        if not self.phases[0].is_over:
+            self.finish()
+            return
         self.phases = self.phases[:1]
         self.history = {key: values[: self.phases[0].stop] for key, values in self.history.items()}
         self._saved = {k: v for k, v in self._saved.items() if k.startswith("phase0_")}

@@ -147,8 +147,12 @@ class Trainer:
         logs = epochs.run(self._batches, self._validation)
         if not math.isfinite(logs["loss"]):
             self._callbacks.call("on_train_end", logs)
-            self._checkpoint.finish()
-            raise UserError(f"The loss became {logs['loss']}. Lower the learning_rate.")
+            name = self._checkpoint.phases[-1].name
+            if distribution.is_chief(self._strategy):
+                self._checkpoint.keep_float_phase()
+            raise UserError(
+                f"The loss became {logs['loss']} in the {name} phase. Lower its learning_rate."
+            )
         self._callbacks.call("on_epoch_end", epoch, logs)
         self._checkpoint.record(logs)
         return logs
