@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks.common import print_table
-from lingvo_lite.codegen.emulation.profiling import profile
+from lingvo_lite.codegen.profiling import profile
 
 FILES = ("pretrainedResnet_quant", "vww_96_int8", "kws_ref_model", "ad01_int8")
 # CMSIS-NN 7.0 (commit 99f736a6), called op by op without an interpreter, at its best flags under

@@ -11,7 +11,7 @@ import tensorflow as tf
 import lingvo_lite as ll
 from benchmarks import small_mobilenet, stock
 from benchmarks.common import file_ms, print_table
-from lingvo_lite.codegen.emulation.profiling import profile
+from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.common import user_code
 from lingvo_lite.qat.linear_layer import LinearLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile

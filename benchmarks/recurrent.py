@@ -16,7 +16,7 @@ from keras import layers
 import lingvo_lite as ll
 from benchmarks.common import print_table
 from benchmarks.quantization import arrays
-from lingvo_lite.codegen.emulation.profiling import profile
+from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 

@@ -26,7 +26,6 @@ NOT_YET = {
     "runtime",
     "sound",
     "report",
-    "codegen",
     "cli",
     "compiler",
     "lingvo_lite",

@@ -5,7 +5,7 @@ import os
 
 from lingvo_lite.cli import output
 from lingvo_lite.codegen import emulation
-from lingvo_lite.codegen.emulation.profiling import profile
+from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.codegen.targets.cores import GOALS
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import facts_table, table

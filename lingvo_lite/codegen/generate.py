@@ -13,8 +13,8 @@ from lingvo_lite.codegen.lower.shapes import mend
 from lingvo_lite.codegen.lower.variables import make_states
 from lingvo_lite.codegen.targets.cores import CORES, GOALS
 from lingvo_lite.codegen.verify.checking import check
+from lingvo_lite.codegen.verify.golden import Golden
 from lingvo_lite.codegen.verify.self_test import self_test
-from lingvo_lite.codegen.verify.trial import Trial
 from lingvo_lite.common import files, overwriting
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -87,9 +87,9 @@ def generate_c(
         overwriting.require_apart(paths, [("the model", tflite_path)])
         for path in paths:
             overwriting.require_own_c(overwriting.GENERATED_C, path)
-        trial = Trial(content, f"'{tflite_path}'")
-        checked = check(Path(scratch), source, trial, cpu)
-        _write(Path(scratch, names[2]), [self_test(name, trial)])
+        golden = Golden(content, f"'{tflite_path}'")
+        checked = check(Path(scratch), source, golden, cpu)
+        _write(Path(scratch, names[2]), [self_test(name, golden)])
         with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
             for each, path in zip(names, paths, strict=True):
                 shutil.copyfile(Path(scratch, each), stack.enter_context(files.replacing(path)))

@@ -73,7 +73,7 @@ class FixedWidthFile(RandomFile):
 def chosen_families(content):
     families = cores.CORES["cortex-m4"].families
     file = LoadedFile(content, "the file", runtime="micro").file
-    layers = [task.layer for task in recognize.list_tasks(file)]
+    layers = [operation.layer for operation in recognize.recognize(file)]
     return {type(cores.choose_kernel(layer, families, False)) for layer in layers}
 
 

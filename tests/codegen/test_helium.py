@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lingvo_lite.codegen.lower.recognize import list_tasks
+from lingvo_lite.codegen.lower.recognize import recognize
 from lingvo_lite.codegen.targets import arm_helium
 from lingvo_lite.codegen.targets.cores import CORES, choose_kernel
 from lingvo_lite.ir.quant_params import QuantParams
@@ -26,7 +26,7 @@ def test_every_family_is_chosen_and_no_layer_is_left_to_others():
     chosen = set()
     for kind in random_layers.KINDS:
         file = ModelFile(random_layers.separate_layers(kind, 7, 20), "the file")
-        layers = [task.layer for task in list_tasks(file) if task.layer]
+        layers = [operation.layer for operation in recognize(file) if operation.layer]
         chosen |= {type(choose_kernel(layer, CORES[CPU].families, False)) for layer in layers}
     assert chosen == set(arm_helium.FAMILIES)
 

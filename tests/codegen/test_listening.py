@@ -14,8 +14,8 @@ from scipy.io import wavfile
 
 import lingvo_lite as ll
 from lingvo_lite.codegen import emulation
-from lingvo_lite.codegen.emulation.profiling import profile
 from lingvo_lite.codegen.keywords.listen import QUEUE_LENGTH, added_bytes
+from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.sound.detector import Detector
 from lingvo_lite.sound.features import LogMel

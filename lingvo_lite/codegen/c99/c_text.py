@@ -1,6 +1,7 @@
 """Writes names and numbers as C."""
 
 import re
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -55,3 +56,22 @@ def _lines(values: np.ndarray) -> str:
     count = 96 // (max(map(len, words)) + 2)
     rows = (", ".join(words[start : start + count]) for start in range(0, len(words), count))
     return "".join(f"  {row},\n" for row in rows)
+
+
+def braced(value: Any) -> str:
+    """Returns a C initializer for numbers, and for sequences and dicts of them."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'.{key}={braced(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"{{{', '.join(map(braced, value))}}}"
+    return value if isinstance(value, str) else number(value)
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    """Breaks a long line at its spaces, but not inside a compound literal."""
+    options: Any = {"break_long_words": False, "break_on_hyphens": False}
+    text = re.sub(r"\(struct [^}]*}", lambda literal: literal[0].replace(" ", "\0"), text)
+    lines = textwrap.fill(
+        text, 100, initial_indent=indent, subsequent_indent=indent + "    ", **options
+    )
+    return lines.replace("\0", " ")

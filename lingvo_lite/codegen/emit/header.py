@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.c_text import wrapped
 from lingvo_lite.codegen.emit.micro_header import port_macros
-from lingvo_lite.codegen.emit.program import wrapped
 from lingvo_lite.codegen.keywords.listen import Listening
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.sound.record import SoundRecord

@@ -7,28 +7,27 @@ from itertools import zip_longest
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.c_text import braced, wrapped
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.emit.cascades import call_fields, write_cascade
 from lingvo_lite.codegen.emit.header import Header
-from lingvo_lite.codegen.emit.program import (
+from lingvo_lite.codegen.keywords import listen
+from lingvo_lite.codegen.lower import variables
+from lingvo_lite.codegen.lower.constant_channels import drop_constant_channels
+from lingvo_lite.codegen.lower.recognize import recognize
+from lingvo_lite.codegen.plan.fusion import fuse
+from lingvo_lite.codegen.plan.lifetimes import Lifetimes
+from lingvo_lite.codegen.plan.memory import Memory
+from lingvo_lite.codegen.plan.schedule import Cascade
+from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
+from lingvo_lite.codegen.targets.cores import Core, choose_kernel
+from lingvo_lite.codegen.targets.reference.program import (
     EMITTERS,
     IN_PLACE,
     Emitter,
     Program,
-    braced,
     prefix_of,
-    wrapped,
 )
-from lingvo_lite.codegen.emit.stages import call_fields, write_stage
-from lingvo_lite.codegen.keywords import listen
-from lingvo_lite.codegen.lower import variables
-from lingvo_lite.codegen.lower.constant_channels import narrow
-from lingvo_lite.codegen.lower.recognize import list_tasks
-from lingvo_lite.codegen.plan.fusion import fuse
-from lingvo_lite.codegen.plan.lifetimes import Lifetimes
-from lingvo_lite.codegen.plan.memory import Memory
-from lingvo_lite.codegen.plan.schedule import Stage
-from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
-from lingvo_lite.codegen.targets.cores import Core, choose_kernel
 from lingvo_lite.common import wording
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
@@ -125,20 +124,24 @@ class Source:
             [argument.pointer for argument in side] + states
             for side in (header.inputs, header.outputs)
         )
-        tasks = list_tasks(file)
-        self._narrowed = narrow(file, tasks)
-        for task in tasks:
-            if task.layer:
-                task.kernel = choose_kernel(task.layer, core.families, is_frugal)
-        self._lifetimes = Lifetimes(file, tasks, IN_PLACE)
-        self.stages = fuse(tasks, self._lifetimes) if is_frugal else [Stage([t]) for t in tasks]
-        self._program = Program(file, Memory(self.stages, self._lifetimes, inputs, outputs))
+        operations = recognize(file)
+        self._trimmed = drop_constant_channels(file, operations)
+        for operation in operations:
+            if operation.layer:
+                operation.kernel = choose_kernel(operation.layer, core.families, is_frugal)
+        self._lifetimes = Lifetimes(file, operations, IN_PLACE)
+        self.cascades = (
+            fuse(operations, self._lifetimes) if is_frugal else [Cascade([t]) for t in operations]
+        )
+        self._program = Program(file, Memory(self.cascades, self._lifetimes, inputs, outputs))
         self._layers = file.result_names()
         self._stems = file_stems([*(port.name for port in self._inputs), *self._layers.values()])
-        self._kernels = {task: task.kernel for task in tasks if task.kernel}
+        self._kernels = {
+            operation: operation.kernel for operation in operations if operation.kernel
+        }
         self._names = {t: prefix_of(t.place, self._layers[t.outputs[0]]) for t in self._kernels}
         self._tuned = Section(self._program.section)
-        fields = (call_fields(stage, call) for stage in self.stages for call in stage.calls)
+        fields = (call_fields(cascade, call) for cascade in self.cascades for call in cascade.calls)
         self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
 
     def parts(self) -> list[str]:
@@ -146,8 +149,8 @@ class Source:
         file, name, program = self._file, self.header.name, self._program
         for tensor, port in zip(file.main.inputs, self._inputs, strict=True):
             self._dump(tensor, port.name)
-        for stage in self.stages:
-            self._write(stage)
+        for cascade in self.cascades:
+            self._write(cascade)
         sources = [program.pointer(tensor) for tensor, _ in program.memory.copies]
         for function, *arguments in program.memory.last_moves(sources):
             if function == "swap":
@@ -175,33 +178,37 @@ class Source:
         ]
         return list(filter(None, parts))
 
-    def _write(self, stage: Stage) -> None:
+    def _write(self, cascade: Cascade) -> None:
         file, program = self._file, self._program
-        layers = [self._layers.get((task.outputs or [-1])[0], "") for task in stage.tasks]
+        layers = [
+            self._layers.get((operation.outputs or [-1])[0], "") for operation in cascade.operations
+        ]
         program.statements.append("")
-        for task, layer in zip(stage.tasks, layers, strict=True):
-            label = f"{file.op_name(task.operator)}: {layer:.70}"
+        for operation, layer in zip(cascade.operations, layers, strict=True):
+            label = f"{file.op_name(operation.operator)}: {layer:.70}"
             program.statements.append(f"  {c_text.comment(label)}")
-        if stage.calls:
+        if cascade.calls:
             program.section.include("emit/band")
-            write_stage(program, stage, self._names, self._field_bytes)
+            write_cascade(program, cascade, self._names, self._field_bytes)
         else:
-            (task,) = stage.tasks
-            EMITTERS[file.op_name(task.operator)](
-                Emitter(program, task.operator, task.place, layers[0])
+            (operation,) = cascade.operations
+            EMITTERS[file.op_name(operation.operator)](
+                Emitter(program, operation.operator, operation.place, layers[0])
             )
         program.statements.append(f"  {self.header.name.upper()}_MARK();")
-        for tensor in (tensor for task in stage.tasks for tensor in task.outputs):
-            if self._lifetimes.roots[tensor] not in stage.lines and tensor not in self._narrowed:
+        for tensor in (tensor for operation in cascade.operations for tensor in operation.outputs):
+            if self._lifetimes.roots[tensor] not in cascade.lines and tensor not in self._trimmed:
                 self._dump(tensor, self._layers[tensor])
 
     def _kernel_parts(self) -> list[str]:
         """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
         plain = Section(self._program.section)
-        for task, kernel in self._kernels.items():
-            kernel.emit(self._tuned, self._names[task])
+        for operation, kernel in self._kernels.items():
+            kernel.emit(self._tuned, self._names[operation])
             if self._core.condition:
-                choose_kernel(kernel.layer, (), kernel.is_frugal).emit(plain, self._names[task])
+                choose_kernel(kernel.layer, (), kernel.is_frugal).emit(
+                    plain, self._names[operation]
+                )
         if not self._core.condition or not self._kernels:
             return self._tuned.parts()
         tuned = f"#if {self._core.condition}\n", *self._tuned.parts()
@@ -232,10 +239,10 @@ class Source:
         members += [("has_started", "int8", 0)] * bool(self.header.states)
         return sorted(members, key=lambda member: -np.dtype(member[1]).itemsize)
 
-    def stage_names(self) -> list[tuple[str, str]]:
-        """Returns the layer and the op of each stage."""
+    def cascade_names(self) -> list[tuple[str, str]]:
+        """Returns the layer and the op of each cascade."""
         names = []
-        for first, *others in (stage.tasks for stage in self.stages):
+        for first, *others in (cascade.operations for cascade in self.cascades):
             layer, op = self._layers[first.outputs[0]], self._file.op_name(first.operator)
             if others:
                 layer, op = (
@@ -260,7 +267,7 @@ class Source:
     @property
     def stack_bytes(self) -> int:
         stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
-        has_generic_ops = any(not stage.calls for stage in self.stages)
+        has_generic_ops = any(not cascade.calls for cascade in self.cascades)
         arguments = _STACK_A_PORT * (len(self.header.inputs) + len(self.header.outputs))
         run = _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
         if self.header.listening:

@@ -12,8 +12,7 @@ import numpy as np
 
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import rescale_by
-from lingvo_lite.codegen.lower.recognize import Task
-from lingvo_lite.codegen.plan.lifetimes import VIEWS
+from lingvo_lite.codegen.lower.recognize import VIEWS, Operation
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 Bounds = np.ndarray
@@ -22,20 +21,20 @@ Bounds = np.ndarray
 _CHANNELS_A_WORD = 4
 
 
-def narrow(file: ModelFile, tasks: Sequence[Task]) -> set[int]:
-    """Changes the tasks' layers and the file's shapes. Returns the tensors that lost channels."""
+def drop_constant_channels(file: ModelFile, operations: Sequence[Operation]) -> set[int]:
+    """Changes the layers and the file's shapes. Returns the tensors that lost channels."""
     bounds: dict[int, Bounds] = {}
     readers = collections.defaultdict(list)
-    for task in tasks:
-        for tensor in task.inputs:
-            readers[tensor].append(task)
-        if (found := _bounds(file, task, bounds)) is not None:
-            bounds[task.outputs[0]] = found
-    narrowed: set[int] = set()
+    for operation in operations:
+        for tensor in operation.inputs:
+            readers[tensor].append(operation)
+        if (found := _bounds(file, operation, bounds)) is not None:
+            bounds[operation.outputs[0]] = found
+    trimmed: set[int] = set()
     # Going backwards, a layer that has lost outputs may stop reading some of its inputs.
-    for source in filter(_mixes_channels, reversed(tasks)):
+    for source in filter(_mixes_channels, reversed(operations)):
         carriers = [source]
-        sinks: list[Task] = []
+        sinks: list[Operation] = []
         for carrier in carriers:
             for reader in readers[carrier.outputs[0]]:
                 (carriers if _keeps_channels(file, reader) else sinks).append(reader)
@@ -56,39 +55,44 @@ def narrow(file: ModelFile, tasks: Sequence[Task]) -> set[int]:
                 )
                 shape = (*file.shape(carrier.outputs[0])[:-1], kept.sum())
                 file.main.tensors[carrier.outputs[0]].shape = np.array(shape, np.int32)
-            narrowed |= tensors
-    return narrowed
+            trimmed |= tensors
+    return trimmed
 
 
-def _layer(task: Task) -> layers.Convolution:
-    if not isinstance(task.layer, layers.Convolution):
-        raise TypeError(f"Op {task.place} is no convolution.")
-    return task.layer
+def _layer(operation: Operation) -> layers.Convolution:
+    if not isinstance(operation.layer, layers.Convolution):
+        raise TypeError(f"Op {operation.place} is no convolution.")
+    return operation.layer
 
 
-def _mixes_channels(task: Task) -> bool:
-    return isinstance(task.layer, layers.Convolution) and task.layer.groups == 1
+def _mixes_channels(operation: Operation) -> bool:
+    return isinstance(operation.layer, layers.Convolution) and operation.layer.groups == 1
 
 
-def _keeps_channels(file: ModelFile, task: Task) -> bool:
+def _keeps_channels(file: ModelFile, operation: Operation) -> bool:
     """Whether each output channel depends on the input channel of the same number alone."""
-    layer = task.layer
-    if not task.outputs or file.shape(task.inputs[0])[-1:] != file.shape(task.outputs[0])[-1:]:
+    layer = operation.layer
+    if (
+        not operation.outputs
+        or file.shape(operation.inputs[0])[-1:] != file.shape(operation.outputs[0])[-1:]
+    ):
         return False
     if isinstance(layer, layers.Convolution):
         return layer.is_depthwise
     if layer is None:
-        return file.op_name(task.operator) in VIEWS
+        return file.op_name(operation.operator) in VIEWS
     return not isinstance(layer, layers.Addition)
 
 
-def _bounds(file: ModelFile, task: Task, known: dict[int, Bounds]) -> Bounds | None:
-    layer = task.layer
-    if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, task):
+def _bounds(file: ModelFile, operation: Operation, known: dict[int, Bounds]) -> Bounds | None:
+    layer = operation.layer
+    if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, operation):
         return None
-    channels = layer.geometry.in_channels if layer else (file.shape(task.inputs[0]) or (1,))[-1]
+    channels = (
+        layer.geometry.in_channels if layer else (file.shape(operation.inputs[0]) or (1,))[-1]
+    )
     anything = np.repeat([[-128], [127]], channels, 1)
-    x = known.get(task.inputs[0], anything)
+    x = known.get(operation.inputs[0], anything)
     x = x if x.shape == anything.shape else anything
     if isinstance(layer, layers.Convolution):
         return _convolved(layer, x)
@@ -131,7 +135,7 @@ def _requantized(
     return np.where(overflows, limits, (steps + output.zero_point).clip(*limits))
 
 
-def _needed(sink: Task, x: Bounds) -> np.ndarray:
+def _needed(sink: Operation, x: Bounds) -> np.ndarray:
     layer = _layer(sink)
     # Next to padding, only a constant that equals the padding has one effect on every output.
     is_even = x[0] == layer.input_zero_point if layer.geometry.reads_padding else True

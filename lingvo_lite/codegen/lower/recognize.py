@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.codegen.lower import fixed_point, layers, lookup_tables
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.flatbuffer import ModelFile, items
 
+VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
 
 @dataclasses.dataclass(eq=False)
-class Task:
+class Operation:
     """One op of the file, perhaps with the padding or the table before it.
 
     Attributes:
@@ -40,33 +42,37 @@ class Task:
         return list(self.operator.outputs)
 
 
-def list_tasks(file: ModelFile) -> list[Task]:
+def recognize(file: ModelFile) -> list[Operation]:
     readers = collections.Counter(
         [*file.main.outputs, *(i for op in file.operators for i in op.inputs)]
     )
     paddings = {op.outputs[0]: op for op in file.operators if file.op_name(op) == "PAD"}
-    tasks, absorbed = [], set()
-    writers: dict[int, Task] = {}
+    operations, absorbed = [], set()
+    writers: dict[int, Operation] = {}
     for place, operator in enumerate(file.operators):
-        tasks.append(task := Task(operator, place, [i for i in operator.inputs if i >= 0]))
+        operations.append(
+            operation := Operation(operator, place, [i for i in operator.inputs if i >= 0])
+        )
         padding = (
-            paddings.get(task.inputs[0]) if task.inputs and readers[task.inputs[0]] == 1 else None
+            paddings.get(operation.inputs[0])
+            if operation.inputs and readers[operation.inputs[0]] == 1
+            else None
         )
         found = _Recognizer(file, operator, padding)
         if layer := found.layer():
-            task.inputs, task.layer, task.images = found.inputs, layer, found.images
+            operation.inputs, operation.layer, operation.images = found.inputs, layer, found.images
             absorbed |= {id(padding)} if found.inputs[0] != operator.inputs[0] else set()
         elif file.op_name(operator) == "MUL":
-            for gate in (writers[i] for i in task.inputs if i in writers and readers[i] == 1):
+            for gate in (writers[i] for i in operation.inputs if i in writers and readers[i] == 1):
                 if layer := found.gated(gate):
-                    task.inputs, task.layer = gate.inputs, layer
+                    operation.inputs, operation.layer = gate.inputs, layer
                     absorbed.add(id(gate.operator))
-        writers |= dict.fromkeys(task.outputs, task)
-    return [task for task in tasks if id(task.operator) not in absorbed]
+        writers |= dict.fromkeys(operation.outputs, operation)
+    return [operation for operation in operations if id(operation.operator) not in absorbed]
 
 
 class _Recognizer:
-    """Makes a layer of an int8 op. Afterwards `inputs` and `images` are those of its task."""
+    """Makes a layer of an int8 op. Afterwards `inputs` and `images` are those of its operation."""
 
     def __init__(self, file: ModelFile, operator: Any, padding: Any) -> None:
         self._file, self._operator, self._padding = file, operator, padding
@@ -95,7 +101,7 @@ class _Recognizer:
         table = lookup_tables.int8_table(name, self._options, quants[0], quants[-1])
         return None if table is None else layers.Lookup(self._elementwise(), table)
 
-    def gated(self, gate: Task) -> layers.Layer | None:
+    def gated(self, gate: Operation) -> layers.Layer | None:
         """Takes the product of `x` and a table of `x`, such as SiLU, as one table."""
         tensors = [*gate.inputs, *gate.outputs]
         if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._operator.inputs):

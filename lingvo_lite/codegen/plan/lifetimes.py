@@ -5,40 +5,41 @@ import math
 from collections.abc import Collection, Sequence
 
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.recognize import Task
+from lingvo_lite.codegen.lower.recognize import VIEWS, Operation
 from lingvo_lite.codegen.plan.schedule import Band, bands_of
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
-VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _MOST_BANDS = 12
 
 
 class Lifetimes:
-    """Times are places in the list of tasks. A tensor that only reshapes another shares its root.
+    """Times are places among the operations. A tensor that only reshapes another shares its root.
 
     Args:
         file: The model.
-        tasks: In the order in which they run.
+        operations: In the order in which they run.
         in_place: The ops on whole tensors whose output may overwrite an input of its size.
     """
 
-    def __init__(self, file: ModelFile, tasks: Sequence[Task], in_place: Collection[str]) -> None:
-        self.file, self._tasks, self._in_place = file, tasks, in_place
+    def __init__(
+        self, file: ModelFile, operations: Sequence[Operation], in_place: Collection[str]
+    ) -> None:
+        self.file, self._operations, self._in_place = file, operations, in_place
         self.roots = {tensor: tensor for tensor in file.main.inputs}
         self.first = dict.fromkeys(self.roots, -1)
         self.last = dict.fromkeys(self.roots, -1)
-        for place, task in enumerate(tasks):
-            self.last.update((self.roots[x], place) for x in task.inputs if x in self.roots)
-            if self.is_view(task):
-                self.roots[task.outputs[0]] = self.roots[task.inputs[0]]
+        for place, operation in enumerate(operations):
+            self.last.update((self.roots[x], place) for x in operation.inputs if x in self.roots)
+            if self.is_view(operation):
+                self.roots[operation.outputs[0]] = self.roots[operation.inputs[0]]
                 continue
-            for tensor in task.outputs:
+            for tensor in operation.outputs:
                 self.roots[tensor], self.first[tensor], self.last[tensor] = tensor, place, place
         outputs = {self.roots[y] for y in file.main.outputs if y in self.roots}
-        self.last.update(dict.fromkeys(outputs, len(tasks)))
+        self.last.update(dict.fromkeys(outputs, len(operations)))
         self._outside = outputs | set(file.main.inputs)
-        # Running sums over the places answer the questions below at once, for any number of tasks.
-        counts, born, freed = ([0] * (len(tasks) + 2) for _ in range(3))
+        # Running sums over the places answer the questions below at once, in a model of any size.
+        counts, born, freed = ([0] * (len(operations) + 2) for _ in range(3))
         for tensor, first in self.first.items():
             if first >= 0:
                 size = 0 if tensor in self._outside else file.byte_size(tensor)
@@ -50,71 +51,74 @@ class Lifetimes:
             list(itertools.accumulate(changes)) for changes in (counts, born, freed)
         )
 
-    def is_view(self, task: Task) -> bool:
-        return self.file.op_name(task.operator) in VIEWS and task.inputs[0] in self.roots
+    def is_view(self, operation: Operation) -> bool:
+        return self.file.op_name(operation.operator) in VIEWS and operation.inputs[0] in self.roots
 
     def overwritten(self, place: int) -> int | None:
-        """Returns an input that dies in this task, and whose very place the output may take."""
-        task, file = self._tasks[place], self.file
-        if task.kernel:
-            may = isinstance(task.kernel.layer, layers.Addition | layers.Lookup)
+        """Returns an input that dies at `place`, and whose very place the output may take."""
+        operation, file = self._operations[place], self.file
+        if operation.kernel:
+            may = isinstance(operation.kernel.layer, layers.Addition | layers.Lookup)
         else:
-            may = file.op_name(task.operator) in self._in_place
+            may = file.op_name(operation.operator) in self._in_place
         for x in self._dying(place) if may else []:
-            facts = {(file.dtype(t), file.byte_size(t)) for t in (x, task.outputs[0])}
+            facts = {(file.dtype(t), file.byte_size(t)) for t in (x, operation.outputs[0])}
             if len(facts) == 1:
                 return x
         return None
 
     def overlapped(self, place: int) -> tuple[int, int] | None:
-        """Returns an input that dies band by band in this task, and the fewest rows in a band."""
-        task, dying = self._tasks[place], self._dying(place)
-        if not dying or not task.kernel or task.images > 1:
+        """Returns an input that dies band by band at `place`, and the fewest rows in a band."""
+        operation, dying = self._operations[place], self._dying(place)
+        if not dying or not operation.kernel or operation.images > 1:
             return None
-        if not isinstance(task.kernel.layer, layers.Convolution | layers.Pooling):
+        if not isinstance(operation.kernel.layer, layers.Convolution | layers.Pooling):
             return None
-        rows, height = task.kernel.least_rows, task.kernel.layer.geometry.out_height
+        rows, height = operation.kernel.least_rows, operation.kernel.layer.geometry.out_height
         return dying[0], rows * math.ceil(height / (rows * _MOST_BANDS))
 
     def _dying(self, place: int) -> list[int]:
-        roots = [self.roots[x] for x in self._tasks[place].inputs if x in self.roots]
+        roots = [self.roots[x] for x in self._operations[place].inputs if x in self.roots]
         return [x for x in roots if self.last[x] == place and x not in self._outside]
 
     def count_before(self, place: int) -> int:
-        """Returns how many computed tensors are alive just before a task."""
+        """Returns how many computed tensors are alive just before an operation."""
         return self._counts[place]
 
     def inner(self, start: int, stop: int) -> list[int]:
-        """Returns the tensors that are both written and last read by these tasks."""
-        written = (y for task in self._tasks[start:stop] for y in task.outputs)
+        """Returns the tensors that are both written and last read by these operations."""
+        written = (y for operation in self._operations[start:stop] for y in operation.outputs)
         return [y for y in written if y in self.first and self.last[y] < stop]
 
     def whole_bytes(self, start: int, stop: int, inner: Collection[int] = ()) -> int:
-        """Returns the size of all other tensors in the arena while these tasks run."""
+        """Returns the size of all other tensors in the arena while these operations run."""
         return self._born[stop] - self._freed[start] - sum(map(self.file.byte_size, inner))
 
     def peak_alone(self, place: int) -> int:
-        """Returns the RAM that is in use while a task runs on whole tensors."""
-        task = self._tasks[place]
+        """Returns the RAM that is in use while an operation runs on whole tensors."""
+        operation = self._operations[place]
         total = self.whole_bytes(place, place + 1) + (
-            task.kernel.scratch_bytes if task.kernel else 0
+            operation.kernel.scratch_bytes if operation.kernel else 0
         )
-        if not task.outputs or task.outputs[0] in self._outside:
+        if not operation.outputs or operation.outputs[0] in self._outside:
             return total
-        size = self.file.byte_size(task.outputs[0])
+        size = self.file.byte_size(operation.outputs[0])
         if self.overwritten(place) is not None:
             return total - size
         if overlapped := self.overlapped(place):
-            source, (below, above) = self.file.byte_size(overlapped[0]), leads(task, overlapped[1])
+            source, (below, above) = (
+                self.file.byte_size(overlapped[0]),
+                leads(operation, overlapped[1]),
+            )
             return total - source - size + min(max(size, below + source), max(source, above + size))
         return total
 
 
-def leads(task: Task, rows: int) -> tuple[int, int]:
+def leads(operation: Operation, rows: int) -> tuple[int, int]:
     """Returns how far below, or else above, the start of its input an output must start.
 
     Below, the bands run from the first to the last. Above, they run from the last to the first.
     """
-    bands: list[Band] = bands_of(task, rows)
+    bands: list[Band] = bands_of(operation, rows)
     below = max(band.written.stop - band.read.start for band in bands)
     return below, max(band.read.stop - band.written.start for band in bands)

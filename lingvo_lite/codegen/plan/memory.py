@@ -3,57 +3,57 @@
 import collections
 from collections.abc import Iterator
 
-from lingvo_lite.codegen.lower.recognize import Task
+from lingvo_lite.codegen.lower.recognize import Operation
 from lingvo_lite.codegen.plan import arena
 from lingvo_lite.codegen.plan.arena import Buffer
 from lingvo_lite.codegen.plan.lifetimes import Lifetimes, leads
-from lingvo_lite.codegen.plan.schedule import Call, Stage, bands_of
+from lingvo_lite.codegen.plan.schedule import Call, Cascade, bands_of
 
 
 class Memory:
-    """Plans the arena, and gives each stage of one task the bands that its place there allows.
+    """Plans the arena, and gives each lone operation the bands that its place there allows.
 
     Args:
-        stages: In the order in which they run.
-        lifetimes: Of the stages' tasks.
+        cascades: In the order in which they run.
+        lifetimes: Of the cascades' operations.
         inputs: The pointer for each input, states included.
         outputs: The pointer for each output. A state has the same pointer on both sides.
     """
 
     def __init__(
-        self, stages: list[Stage], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
+        self, cascades: list[Cascade], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
     ) -> None:
         self._lifetimes, self._file = lifetimes, lifetimes.file
-        self._tasks = [task for stage in stages for task in stage.tasks]
+        self._operations = [operation for cascade in cascades for operation in cascade.operations]
         self._roots: dict[int, Buffer] = {}
-        self.scratch: dict[Task, Buffer] = {}
+        self.scratch: dict[Operation, Buffer] = {}
         self.copies: list[tuple[int, str]] = []
         """The outputs that are copied to their pointers at the end."""
-        self._make_buffers(stages)
+        self._make_buffers(cascades)
         self._point_outside(inputs, outputs)
-        alone = {stage.tasks[0] for stage in stages if not stage.is_chain}
-        for place, task in enumerate(self._tasks):
-            if task in alone:
-                self._reuse_input(place, task)
+        alone = {cascade.operations[0] for cascade in cascades if not cascade.is_chain}
+        for place, operation in enumerate(self._operations):
+            if operation in alone:
+                self._reuse_input(place, operation)
         self.buffers = {tensor: self._roots[root] for tensor, root in lifetimes.roots.items()}
         inside = dict.fromkeys(buffer for buffer in self._roots.values() if not buffer.pointer)
         self.arena_bytes = arena.pack(list(inside), list(self.scratch.values()))
-        for stage in stages:
-            if not stage.is_chain:
-                stage.calls = self._calls(stage.tasks[0])
+        for cascade in cascades:
+            if not cascade.is_chain:
+                cascade.calls = self._calls(cascade.operations[0])
 
-    def _make_buffers(self, stages: list[Stage]) -> None:
-        """A buffer's times are bits: one for a task that runs alone, and one a call in a chain."""
+    def _make_buffers(self, cascades: list[Cascade]) -> None:
+        """A buffer's times are bits: one for an operation alone, and one a call in a chain."""
         spans: list[tuple[int, int]] = []
-        for stage in stages:
+        for cascade in cascades:
             start = spans[-1][1] if spans else 0
-            spans += [(start, start + max(1, len(stage.calls)))] * len(stage.tasks)
-            for tensor, line in stage.lines.items():
+            spans += [(start, start + max(1, len(cascade.calls)))] * len(cascade.operations)
+            for tensor, line in cascade.lines.items():
                 self._roots[tensor] = Buffer(line.size, line.calls << start)
-            for task in stage.tasks:
-                if task.kernel and task.kernel.scratch_bytes:
-                    times = stage.scratch_calls(task) if stage.is_chain else 1
-                    self.scratch[task] = Buffer(task.kernel.scratch_bytes, times << start)
+            for operation in cascade.operations:
+                if operation.kernel and operation.kernel.scratch_bytes:
+                    times = cascade.scratch_calls(operation) if cascade.is_chain else 1
+                    self.scratch[operation] = Buffer(operation.kernel.scratch_bytes, times << start)
         spans = spans or [(0, 1)]
         for tensor, first in self._lifetimes.first.items():
             last = min(max(self._lifetimes.last[tensor], 0), len(spans) - 1)
@@ -99,28 +99,28 @@ class Memory:
                     yield "swap", target, source, size
                 target = source
 
-    def _reuse_input(self, place: int, task: Task) -> None:
-        output = self._roots.get(task.outputs[0]) if task.outputs else None
+    def _reuse_input(self, place: int, operation: Operation) -> None:
+        output = self._roots.get(operation.outputs[0]) if operation.outputs else None
         if output is None or output.pointer:
             return
         if (source := self._lifetimes.overwritten(place)) is not None:
             self._roots[source].times |= output.times
-            self._roots[task.outputs[0]] = self._roots[source]
+            self._roots[operation.outputs[0]] = self._roots[source]
         elif overlapped := self._lifetimes.overlapped(place):
-            output.leads[self._roots[overlapped[0]]] = leads(task, overlapped[1])
+            output.leads[self._roots[overlapped[0]]] = leads(operation, overlapped[1])
 
-    def _calls(self, task: Task) -> list[Call]:
+    def _calls(self, operation: Operation) -> list[Call]:
         """Returns the largest bands that overwrite no row of the input before it is read."""
-        bands = bands_of(task)
-        if task.kernel and (output := self.buffers[task.outputs[0]]).leads:
-            source, rows = self.buffers[task.inputs[0]], task.kernel.least_rows
+        bands = bands_of(operation)
+        if operation.kernel and (output := self.buffers[operation.outputs[0]]).leads:
+            source, rows = self.buffers[operation.inputs[0]], operation.kernel.least_rows
             if source in output.leads:
-                height = task.kernel.layer.geometry.out_height
+                height = operation.kernel.layer.geometry.out_height
                 for count in reversed(range(rows, height + rows, rows)):
-                    below, above = leads(task, count)
+                    below, above = leads(operation, count)
                     if output.offset <= source.offset - below:
-                        return list(map(Call.on_whole_tensors, bands_of(task, count)))
+                        return list(map(Call.on_whole_tensors, bands_of(operation, count)))
                     if output.offset >= source.offset + above:
-                        return list(map(Call.on_whole_tensors, bands_of(task, count)[::-1]))
-                raise RuntimeError(f"Op {task.place} would overwrite its input too early.")
+                        return list(map(Call.on_whole_tensors, bands_of(operation, count)[::-1]))
+                raise RuntimeError(f"Op {operation.place} would overwrite its input too early.")
         return list(map(Call.on_whole_tensors, bands))

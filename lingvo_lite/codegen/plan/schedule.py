@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.recognize import Task
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.recognize import Operation
 
 
 class Band(NamedTuple):
     """Some output rows of one image."""
 
-    task: Task
+    operation: Operation
     kernel: Kernel
     first: int
     count_rows: int
@@ -38,14 +38,14 @@ class Band(NamedTuple):
         return range((above + self.first) * g.out_row_bytes, (above + stop) * g.out_row_bytes)
 
 
-def bands_of(task: Task, rows: int | None = None) -> list[Band]:
-    """Cuts a task into bands of `rows` output rows, or into whole images."""
-    if task.kernel is None:
+def bands_of(operation: Operation, rows: int | None = None) -> list[Band]:
+    """Cuts an operation into bands of `rows` output rows, or into whole images."""
+    if operation.kernel is None:
         return []
-    height = task.kernel.layer.geometry.out_height
+    height = operation.kernel.layer.geometry.out_height
     return [
-        Band(task, task.kernel, first, min(rows or height, height - first), image)
-        for image in range(task.images)
+        Band(operation, operation.kernel, first, min(rows or height, height - first), image)
+        for image in range(operation.images)
         for first in range(0, height, rows or height)
     ]
 
@@ -61,7 +61,7 @@ class Call(NamedTuple):
 
     @classmethod
     def on_whole_tensors(cls, band: Band) -> "Call":
-        return cls(band, (band.read.start,) * len(band.task.inputs), band.written.start)
+        return cls(band, (band.read.start,) * len(band.operation.inputs), band.written.start)
 
 
 @dataclasses.dataclass
@@ -70,90 +70,98 @@ class LineBuffer:
 
     size: int = 0
     calls: int = 0
-    """Bit `i` is set if it is in use during call `i` of its stage."""
+    """Bit `i` is set if it is in use during call `i` of its cascade."""
 
 
 @dataclasses.dataclass
-class Stage:
-    """One task, or a chain of tasks whose bands take turns."""
+class Cascade:
+    """One operation, or a chain of operations whose bands take turns."""
 
-    tasks: list[Task]
+    operations: list[Operation]
     calls: list[Call] = dataclasses.field(default_factory=list)
     lines: dict[int, LineBuffer] = dataclasses.field(default_factory=dict)
 
     @property
     def is_chain(self) -> bool:
-        return len(self.tasks) > 1
+        return len(self.operations) > 1
 
-    def scratch_calls(self, task: Task) -> int:
-        """Returns, as bits, the calls during which `task` needs its scratch memory."""
-        own = [i for i, call in enumerate(self.calls) if call.band.task is task]
-        if own and task.kernel and isinstance(task.kernel.layer, layers.GlobalPooling):
+    def scratch_calls(self, operation: Operation) -> int:
+        """Returns, as bits, the calls during which `operation` needs its scratch memory."""
+        own = [i for i, call in enumerate(self.calls) if call.band.operation is operation]
+        if own and operation.kernel and isinstance(operation.kernel.layer, layers.GlobalPooling):
             own = list(range(own[0], own[-1] + 1))
         return sum(1 << i for i in own)
 
 
-def chain(tasks: list[Task], roots: Mapping[int, int], inner: Collection[int]) -> Stage:
-    """Returns the stage that computes each band only when a later layer needs it.
+def chain(operations: list[Operation], roots: Mapping[int, int], inner: Collection[int]) -> Cascade:
+    """Returns the cascade that computes each band only when a later layer needs it.
 
     Args:
-        tasks: Each has a kernel, or only gives its input another shape.
+        operations: Each has a kernel, or only gives its input another shape.
         roots: For each tensor, the one whose memory it shares.
-        inner: The roots that nothing outside `tasks` reads. They get line buffers.
+        inner: The roots that nothing outside `operations` reads. They get line buffers.
     """
-    working = [task for task in tasks if task.kernel]
+    working = [operation for operation in operations if operation.kernel]
     bands = _on_demand(working, roots, inner)
-    stage = Stage(tasks, [], {tensor: LineBuffer() for tensor in inner})
+    cascade = Cascade(operations, [], {tensor: LineBuffer() for tensor in inner})
     needed_from = _needed_from(bands, roots, inner)
     for index, band in enumerate(bands):
-        if line := stage.lines.get(output := band.task.outputs[0]):
+        if line := cascade.lines.get(output := band.operation.outputs[0]):
             start = min(needed_from[output][index], band.written.start)
             line.size = max(line.size, band.written.stop - start)
     starts, ends = dict.fromkeys(inner, 0), dict.fromkeys(inner, 0)
     for index, band in enumerate(bands):
-        output, written, kept_at, kept = band.task.outputs[0], band.written, 0, 0
+        output, written, kept_at, kept = band.operation.outputs[0], band.written, 0, 0
         if output in inner:
-            if written.stop - starts[output] > stage.lines[output].size:
+            if written.stop - starts[output] > cascade.lines[output].size:
                 start = min(needed_from[output][index], written.start)
                 kept_at, kept, starts[output] = start - starts[output], written.start - start, start
             ends[output] = written.stop
-        for tensor, line in stage.lines.items():
+        for tensor, line in cascade.lines.items():
             if tensor == output or ends[tensor] > needed_from[tensor][index]:
                 line.calls |= 1 << index
-        inputs = [band.read.start - starts.get(roots[x], 0) for x in band.task.inputs]
+        inputs = [band.read.start - starts.get(roots[x], 0) for x in band.operation.inputs]
         inputs = inputs if band.read else [0] * len(inputs)
         place = written.start - starts.get(output, 0)
-        stage.calls.append(Call(band, tuple(inputs), place, kept_at, kept))
-    return stage
+        cascade.calls.append(Call(band, tuple(inputs), place, kept_at, kept))
+    return cascade
 
 
 def _on_demand(
-    tasks: Sequence[Task], roots: Mapping[int, int], inner: Collection[int]
+    operations: Sequence[Operation], roots: Mapping[int, int], inner: Collection[int]
 ) -> list[Band]:
-    kernels = {task: task.kernel for task in tasks if task.kernel}
-    heights = {task: kernel.layer.geometry.out_height for task, kernel in kernels.items()}
-    makers = {task.outputs[0]: task for task in tasks}
-    done, ready = dict.fromkeys(tasks, 0), dict.fromkeys(makers, 0)
+    kernels = {operation: operation.kernel for operation in operations if operation.kernel}
+    heights = {operation: kernel.layer.geometry.out_height for operation, kernel in kernels.items()}
+    makers = {operation.outputs[0]: operation for operation in operations}
+    done, ready = dict.fromkeys(operations, 0), dict.fromkeys(makers, 0)
     order: list[Band] = []
 
-    def compute_next(task: Task, wanted_bytes: float = math.inf) -> None:
-        kernel = kernels[task]
-        band = Band(task, kernel, done[task], min(kernel.least_rows, heights[task] - done[task]))
+    def compute_next(operation: Operation, wanted_bytes: float = math.inf) -> None:
+        kernel = kernels[operation]
+        band = Band(
+            operation,
+            kernel,
+            done[operation],
+            min(kernel.least_rows, heights[operation] - done[operation]),
+        )
         # Stopping at the last row that is wanted keeps the bands of all layers in step.
         while band.count_rows > 1:
             shorter = band._replace(count_rows=band.count_rows - 1)
             if shorter.written.stop < wanted_bytes:
                 break
             band = shorter
-        for tensor in (roots[x] for x in task.inputs if roots[x] in makers):
+        for tensor in (roots[x] for x in operation.inputs if roots[x] in makers):
             while ready[tensor] < band.read.stop:
                 compute_next(makers[tensor], band.read.stop)
         order.append(band)
-        done[task], ready[task.outputs[0]] = done[task] + band.count_rows, band.written.stop
+        done[operation], ready[operation.outputs[0]] = (
+            done[operation] + band.count_rows,
+            band.written.stop,
+        )
 
-    ends = [task for task in tasks if task.outputs[0] not in inner]
-    while unfinished := [task for task in ends if done[task] < heights[task]]:
-        compute_next(min(unfinished, key=lambda task: done[task] / heights[task]))
+    ends = [operation for operation in operations if operation.outputs[0] not in inner]
+    while unfinished := [operation for operation in ends if done[operation] < heights[operation]]:
+        compute_next(min(unfinished, key=lambda operation: done[operation] / heights[operation]))
     return order
 
 
@@ -165,7 +173,7 @@ def _needed_from(
     found = {tensor: [nowhere] * (len(bands) + 1) for tensor in inner}
     for index, band in reversed(list(enumerate(bands))):
         read = band.read
-        sources = {roots[x] for x in band.task.inputs} if read else ()
+        sources = {roots[x] for x in band.operation.inputs} if read else ()
         for tensor, firsts in found.items():
             firsts[index] = min(firsts[index + 1], read.start if tensor in sources else nowhere)
     return found

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Layer
 from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference import plain
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from lingvo_lite.codegen.emit.source import Source
 from lingvo_lite.codegen.emulation import running
 from lingvo_lite.codegen.emulation.boards import CORES
-from lingvo_lite.codegen.verify.trial import Trial
+from lingvo_lite.codegen.verify.golden import Golden
 from lingvo_lite.common.errors import UserError
 
 # Optimizing takes longer than it saves, until the runs have about this many multiply-adds.
@@ -20,64 +20,64 @@ _HARNESS_BYTES = 1 << 17
 Run = Callable[..., running.Results]
 
 
-def check(folder: Path, source: Source, trial: Trial, cpu: str | None) -> str:
-    """Returns a sentence or two on what was checked. It may widen the trial's limits.
+def check(folder: Path, source: Source, golden: Golden, cpu: str | None) -> str:
+    """Returns a sentence or two on what was checked. It may widen the limits of `golden`.
 
     Raises:
         ValueError: If the C in `folder` does not build, crashes, or gives other results.
     """
-    level = "-O1" if trial.macs > _MACS_WORTH_OPTIMIZING else "-O0"
+    level = "-O1" if golden.macs > _MACS_WORTH_OPTIMIZING else "-O0"
     host = "on this computer"
     places: dict[str, Run] = {host: running.run_on_host}
     gaps, passed = [], []
-    if cpu and _fits_board(source, trial, cpu):
+    if cpu and _fits_board(source, golden, cpu):
         places[f"on an emulated {cpu}"] = functools.partial(running.run, cpu=cpu)
     elif cpu:
         gaps.append(f"It is unchecked on a {cpu}, because the emulated board is too small.")
     for place, run in places.items():
         run = functools.partial(run, flags=[level])
         try:
-            _hold_to_trial(run, folder, source, trial)
+            _hold_to_golden(run, folder, source, golden)
             passed.append(place)
         except ValueError as fault:
             if not (lack := _lack_of_tools(run)):
                 raise UserError(
-                    f"The C for {trial.source} is wrong {place}, so no file was written: {fault}. "
+                    f"The C for {golden.source} is wrong {place}, so no file was written: {fault}. "
                     "This is a fault of lingvo_lite or of the compiler. Try another cpu or "
-                    f"optimize, or run the file on {trial.runtime}."
+                    f"optimize, or run the file on {golden.runtime}."
                 ) from None
             gaps.append(f"It is unchecked {place}. {lack}")
     if not passed:
         warnings.warn(note := f"The C is unchecked. {' '.join(gaps)}", stacklevel=4)
         return note
-    limits = ", ".join(f"{limit:.2g}" for limit in trial.limits)
+    limits = ", ".join(f"{limit:.2g}" for limit in golden.limits)
     likeness = (
-        f"is within {limits} of the stored values" if any(trial.limits) else "gives the bytes"
+        f"is within {limits} of the stored values" if any(golden.limits) else "gives the bytes"
     )
-    runs = f"{len(trial.inputs)} {'streaming steps' if source.header.states else 'inputs'}"
-    claim = f"{source.header.name}_run {likeness} of {trial.runtime} for {runs}"
+    runs = f"{len(golden.inputs)} {'streaming steps' if source.header.states else 'inputs'}"
+    claim = f"{source.header.name}_run {likeness} of {golden.runtime} for {runs}"
     return " ".join([f"{claim}, {' and '.join(passed)}.", *gaps])
 
 
-def _fits_board(source: Source, trial: Trial, cpu: str) -> bool:
-    flash = source.flash_bytes + sum(x.nbytes + 48 for batch in trial.inputs for x in batch)
-    ram = source.ram_bytes + sum(y[0].nbytes for y in trial.outputs)
+def _fits_board(source: Source, golden: Golden, cpu: str) -> bool:
+    flash = source.flash_bytes + sum(x.nbytes + 48 for batch in golden.inputs for x in batch)
+    ram = source.ram_bytes + sum(y[0].nbytes for y in golden.outputs)
     # Code that is not optimized is several times as large as the estimate.
     return max(flash + 4 * source.code_bytes, ram) + _HARNESS_BYTES < CORES[cpu].board.ram_bytes
 
 
-def _hold_to_trial(run: Run, folder: Path, source: Source, trial: Trial) -> None:
-    likes = [np.asarray(y[0]) for y in trial.outputs]
-    results = run(folder, runs=trial.inputs, outputs=likes, name=source.header.name)
+def _hold_to_golden(run: Run, folder: Path, source: Source, golden: Golden) -> None:
+    likes = [np.asarray(y[0]) for y in golden.outputs]
+    results = run(folder, runs=golden.inputs, outputs=likes, name=source.header.name)
     if results.wrote_outside:
         raise UserError("it writes outside its arrays")
-    errors = trial.errors([np.stack(each) for each in zip(*results.outputs, strict=True)])
-    if not trial.is_exact and np.greater(errors, trial.limits).any():
-        trial.allow_for_sensitivity()
-    for (_, port), error, limit in zip(source.header.outputs, errors, trial.limits, strict=True):
+    errors = golden.errors([np.stack(each) for each in zip(*results.outputs, strict=True)])
+    if not golden.is_exact and np.greater(errors, golden.limits).any():
+        golden.allow_for_sensitivity()
+    for (_, port), error, limit in zip(source.header.outputs, errors, golden.limits, strict=True):
         if error > limit:
             raise UserError(
-                f"its output {port.name!r:.80} differs from {trial.runtime}'s by {error:.3g}, and "
+                f"its output {port.name!r:.80} differs from {golden.runtime}'s by {error:.3g}, and "
                 f"the limit is {limit:.3g}"
             )
 

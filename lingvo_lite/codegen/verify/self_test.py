@@ -1,24 +1,24 @@
-"""Writes a program that repeats a trial on any processor, with little flash."""
+"""Writes a program that repeats the golden runs on any processor, with little flash."""
 
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.verify.trial import NOISE_IN_C, Trial, comparable
+from lingvo_lite.codegen.verify.golden import NOISE_IN_C, Golden, comparable
 
 # A prime, so that each sum takes its values from all channels.
 _MOST_SUMS = 127
 
 
-def self_test(name: str, trial: Trial) -> str:
+def self_test(name: str, golden: Golden) -> str:
     arrays, draws, additions, checks = [], [], [], []
-    for index, (x, (least, width)) in enumerate(zip(trial.inputs[0], trial.ranges, strict=True)):
+    for index, (x, (least, width)) in enumerate(zip(golden.inputs[0], golden.ranges, strict=True)):
         kind = c_text.TYPES[x.dtype.name]
         value = f"(int32_t)((uint32_t)noise(run) * {width} >> 16)"
         if kind == "float":
             value = f"(float)noise(run) * {width} / 65536"
         arrays.append(f"static {kind} input{index}[{x.size}];\n")
         draws.append(f"    EACH({x.size}) input{index}[i] = ({kind})({least} + {value});\n")
-    for index, (y, limit) in enumerate(zip(trial.outputs, trial.limits, strict=True)):
+    for index, (y, limit) in enumerate(zip(golden.outputs, golden.limits, strict=True)):
         size, count = y[0].size, min(y.size, _MOST_SUMS)
         sums = np.bincount(np.arange(y.size) % count, comparable(y).ravel())
         limit *= -(-y.size // count)
@@ -40,7 +40,7 @@ def self_test(name: str, trial: Trial) -> str:
         f"output{i}" for i in range(len(checks))
     ]
     return f"""\
-/* Holds {name}_run to {len(trial.inputs)} runs of the same model on {trial.runtime}.
+/* Holds {name}_run to {len(golden.inputs)} runs of the same model on {golden.runtime}.
    To save flash, the inputs are computed, and the outputs are compared as a few sums. */
 #include <math.h>
 #include <stdio.h>
@@ -53,7 +53,7 @@ def self_test(name: str, trial: Trial) -> str:
 {NOISE_IN_C}
 int main(void) {{
   long wrong = 0;
-  for (int32_t run = 0; run < {len(trial.inputs)}; run++) {{
+  for (int32_t run = 0; run < {len(golden.inputs)}; run++) {{
 {"".join(draws)}    {name}_run({", ".join(arguments)});
 {"".join(additions)}  }}
 {"".join(checks)}  printf("{name}: %ld wrong values\\n", wrong);

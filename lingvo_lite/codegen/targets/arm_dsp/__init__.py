@@ -1,5 +1,6 @@
 """Kernels for the DSP extension of the Cortex-M4, M7 and M33."""
 
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_dsp.addition import Add
 from lingvo_lite.codegen.targets.arm_dsp.convolution import Convolve
 from lingvo_lite.codegen.targets.arm_dsp.depthwise import Depthwise
@@ -10,7 +11,6 @@ from lingvo_lite.codegen.targets.arm_dsp.depthwise_sliding import (
 from lingvo_lite.codegen.targets.arm_dsp.depthwise_small import SmallDepthwise
 from lingvo_lite.codegen.targets.arm_dsp.pooling import Pool, PoolGlobally
 from lingvo_lite.codegen.targets.arm_dsp.scaling import Scaling
-from lingvo_lite.codegen.targets.kernel import Kernel
 
 FAMILIES: tuple[type[Kernel], ...] = (
     Scaling,

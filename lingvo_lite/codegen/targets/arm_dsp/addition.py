@@ -8,9 +8,9 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Addition
 from lingvo_lite.codegen.targets.arm_dsp.requantize import clamp
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

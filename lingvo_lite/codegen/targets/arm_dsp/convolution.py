@@ -6,10 +6,10 @@ import textwrap
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.channels import Channels
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_dsp import tile
 from lingvo_lite.codegen.targets.arm_dsp.filter_pairs import FilterPairs
 from lingvo_lite.codegen.targets.arm_dsp.patches import Gatherer, patch_order
-from lingvo_lite.codegen.targets.kernel import Kernel
 
 _MOST_SCRATCH, _MOST_FRUGAL_SCRATCH = 8192, 3584
 

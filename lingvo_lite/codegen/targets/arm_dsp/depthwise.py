@@ -11,9 +11,9 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.channels import Channels
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Convolution
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

@@ -4,8 +4,8 @@ import math
 import textwrap
 
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import GlobalPooling, OutputRange, Pooling
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function, output_range, pooled_steps
 
 LANES = 4

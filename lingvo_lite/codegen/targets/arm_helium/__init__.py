@@ -1,7 +1,7 @@
 """Kernels for Helium, the vector extension of the Cortex-M55."""
 
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_helium import convolution, depthwise, elementwise, pooling
-from lingvo_lite.codegen.targets.kernel import Kernel
 
 FAMILIES: tuple[type[Kernel], ...] = (
     depthwise.Depthwise,

@@ -4,11 +4,11 @@ import itertools
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.matrix import MatrixProduct
 from lingvo_lite.codegen.targets.arm_helium.sliding import Sliding
 from lingvo_lite.codegen.targets.arm_helium.vectors import VECTOR_BYTES
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

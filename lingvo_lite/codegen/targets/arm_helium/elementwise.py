@@ -5,8 +5,8 @@ import numpy as np
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_helium import vectors
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

@@ -4,10 +4,10 @@ import math
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.channelwise import MOST_TAPS, PARAMETERS, Channelwise
 from lingvo_lite.codegen.targets.arm_helium.sliding import Sliding
-from lingvo_lite.codegen.targets.kernel import Kernel
 from lingvo_lite.codegen.targets.reference import plain
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 

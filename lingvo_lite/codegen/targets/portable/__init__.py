@@ -1,6 +1,6 @@
 """Kernels in C99, for any core."""
 
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.portable.addition import Add
 from lingvo_lite.codegen.targets.portable.convolution import Convolve
 from lingvo_lite.codegen.targets.portable.depthwise import ConvolveDepthwise

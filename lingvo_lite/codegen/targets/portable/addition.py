@@ -3,7 +3,7 @@
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.portable.requantizing import LONGEST_SHIFT, rounded
 from lingvo_lite.codegen.targets.reference.plain import function
 

@@ -14,7 +14,7 @@ import numpy as np
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.portable import requantizing, weights
 from lingvo_lite.codegen.targets.reference.plain import function
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.reference import plain
 
 _TILE_CHANNELS = 4

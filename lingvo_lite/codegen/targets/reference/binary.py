@@ -1,9 +1,9 @@
 """Writes arithmetic, comparisons and choices between tensors, which are broadcast."""
 
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower.fixed_point import addition_factors, multiplier
 from lingvo_lite.codegen.targets.reference.expressions import centered, rescaled, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 _SIGNS = {"ADD": "+", "MUL": "*", "SUB": "-"}
 _OF_FLOATS = {

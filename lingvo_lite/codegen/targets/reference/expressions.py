@@ -1,8 +1,8 @@
 """Pieces of C that the loops of many ops have in common."""
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter
 from lingvo_lite.codegen.lower.fixed_point import LARGEST
+from lingvo_lite.codegen.targets.reference.program import Emitter
 
 
 def plus(value: str, number: int) -> str:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower.fixed_point import round_away
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.moves import ends
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 _ONE = 1024  # Integer resizing counts positions in these parts of a pixel.
 

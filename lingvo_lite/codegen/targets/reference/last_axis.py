@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower import lookup_tables
 from lingvo_lite.codegen.lower.fixed_point import multiplier
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
 def _rows(op: Emitter) -> tuple[str, int, int]:

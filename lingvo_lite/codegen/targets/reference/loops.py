@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter, wrapped
+from lingvo_lite.codegen.c99.c_text import wrapped
+from lingvo_lite.codegen.targets.reference.program import Emitter
 
 # The functions that a loop's body may call, and the files in `arithmetic/` that hold them.
 _HELPERS = {

@@ -8,9 +8,9 @@ from types import EllipsisType
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter, emits
-from lingvo_lite.codegen.plan.lifetimes import VIEWS
+from lingvo_lite.codegen.lower.recognize import VIEWS
 from lingvo_lite.codegen.targets.reference.loops import View, loop
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 _SHORTEST_MEMCPY = 8
 

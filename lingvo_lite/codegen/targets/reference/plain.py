@@ -8,7 +8,7 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.targets.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.tflite.flatbuffer import pack_int4
 
 

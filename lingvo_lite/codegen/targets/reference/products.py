@@ -3,11 +3,11 @@
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower.fixed_point import multiplier
 from lingvo_lite.codegen.targets.reference import windows
 from lingvo_lite.codegen.targets.reference.expressions import centered, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
 @emits("FULLY_CONNECTED")

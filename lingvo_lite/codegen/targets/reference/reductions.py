@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower.fixed_point import mean_factor
 from lingvo_lite.codegen.targets.reference.expressions import centered, rescaled, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
 def _axes(op: Emitter) -> list[int]:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter, emits
 from lingvo_lite.codegen.lower import lookup_tables
 from lingvo_lite.codegen.lower.fixed_point import limits, multiplier
 from lingvo_lite.codegen.targets.reference.expressions import centered, plus, rescaled, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 _OF_A_FLOAT = {
     "ABS": "fabsf($x)",

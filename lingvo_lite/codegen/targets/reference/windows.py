@@ -6,8 +6,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.emit.program import Emitter, braced, emits
+from lingvo_lite.codegen.c99.c_text import braced
 from lingvo_lite.codegen.lower.fixed_point import multiplier
+from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import items
 

@@ -49,12 +49,12 @@ def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
         # A stream's first run also resets its states, so the second is counted.
         runs = [inputs] * (2 if source.header.states else 1)
         whole = linked = running.run(Path(folder), cpu, runs, outputs)
-        each_layer = running.Marks("NET_MARK", len(source.stages))
+        each_layer = running.Marks("NET_MARK", len(source.cascades))
         marks = running.run(Path(folder), cpu, runs, outputs, marks=each_layer).marks
         a_second = None
         if source.header.listening:
             linked, a_second = _listen(Path(folder), cpu, source.header.listening.record)
-    layers = [LayerCount(*names, n) for names, n in zip(source.stage_names(), marks, strict=True)]
+    layers = [LayerCount(*names, n) for names, n in zip(source.cascade_names(), marks, strict=True)]
     sizes = linked.flash_bytes, linked.static_bytes + linked.stack_bytes
     return Profile(str(path), cpu, whole.instructions, *sizes, layers, a_second)
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import math
-import re
-import textwrap
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
+from lingvo_lite.codegen.c99.c_text import braced, wrapped
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import fixed_point
 from lingvo_lite.codegen.plan.memory import Memory
@@ -40,25 +39,6 @@ def emits(*names: str, in_place: bool = False) -> Callable[[Any], Any]:
 def prefix_of(place: int, layer: str) -> str:
     """Returns what the names of an op's functions and constants start with."""
     return f"op{place}_{c_text.identifier(layer)[:24]}"
-
-
-def braced(value: Any) -> str:
-    """Returns a C initializer for numbers, and for sequences and dicts of them."""
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'.{key}={braced(item)}' for key, item in value.items())}}}"
-    if isinstance(value, list | tuple):
-        return f"{{{', '.join(map(braced, value))}}}"
-    return value if isinstance(value, str) else c_text.number(value)
-
-
-def wrapped(text: str, indent: str = "") -> str:
-    """Breaks a long line at its spaces, but not inside a compound literal."""
-    options: Any = {"break_long_words": False, "break_on_hyphens": False}
-    text = re.sub(r"\(struct [^}]*}", lambda literal: literal[0].replace(" ", "\0"), text)
-    lines = textwrap.fill(
-        text, 100, initial_indent=indent, subsequent_indent=indent + "    ", **options
-    )
-    return lines.replace("\0", " ")
 
 
 @dataclasses.dataclass

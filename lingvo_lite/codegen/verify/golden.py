@@ -1,4 +1,4 @@
-"""Records the runs of a file to which its C is held, by `generate_c` and by the self-test."""
+"""Records the golden runs of a file. `generate_c` and the self-test hold its C to them."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite.codegen.plan.lifetimes import VIEWS
+from lingvo_lite.codegen.lower.recognize import VIEWS
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.hyperparams.checks import is_whole
@@ -17,7 +17,7 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 # network much the same output each time. Each part is a start and a length, in eighths.
 PARTS = (0, 8), (3, 2), (4, 4), (0, 5)
 _NEED_POSITIVE_VALUES = {"CAST", "GATHER", "GATHER_ND", "LOG", "RSQRT", "SQRT"}
-_FLOAT_ROUNDING, _NUDGED_TRIALS = 1e-5, 8
+_FLOAT_ROUNDING, _NUDGES = 1e-5, 8
 
 NOISE_IN_C = """\
 /* Returns the next of a fixed series of 16-bit numbers, within a part of their range. */
@@ -46,7 +46,7 @@ def comparable(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values.astype(np.float64), -1)
 
 
-class Trial:
+class Golden:
     """Some runs of a file on a runtime, one after the other, and how near the C must come to them.
 
     Args:
@@ -124,7 +124,7 @@ class Trial:
             moved = np.round(moved).clip(max=least + width - 1) if quant else moved
             return np.asarray(moved.clip(least), x.dtype)
 
-        for _ in range(_NUDGED_TRIALS):
+        for _ in range(_NUDGES):
             runs = [list(map(nudged, x, file.main.inputs, self.ranges)) for x in self.inputs]
             moved = self._run(runs)
             self.limits = list(map(max, self.limits, (2 * e for e in self.errors(moved))))
