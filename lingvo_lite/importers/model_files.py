@@ -127,9 +127,9 @@ def _load_keras_2(path: files.PathLike) -> "keras.Model":
     try:
         with h5py.File(path, "r") as file:
             return wiring.read(file)
+    except UserError as error:
+        raise UserError(f"Cannot load '{path}': {error}") from error
     except Exception as error:  # A damaged config can lack any key, or have any type in it.
-        if isinstance(error, UserError):
-            raise UserError(f"Cannot load '{path}': {error}") from error
         cause = f"{type(error).__name__}: {error!s:.200}"
         raise UserError(f"'{path}' {_FETCH_AGAIN}. Reading it gave {cause}") from error
 
@@ -164,7 +164,7 @@ def load_arrays(path: files.PathLike) -> np.ndarray | dict[str, np.ndarray]:
     try:
         loaded = np.load(content, allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile):
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
         raise UserError(
             f"'{path}' holds no plain NumPy arrays. Write it with numpy.save or numpy.savez."
         ) from None
