@@ -92,7 +92,7 @@ def is_untrained(args: argparse.Namespace, loaded: "keras.Model") -> bool:
         return False
     from lingvo_lite.importers.caffe.transforms import SUFFIX
 
-    return any(layer.weights and not layer.name.endswith(SUFFIX) for layer in loaded.layers)
+    return any(layer.weights and not layer.name.endswith(f".{SUFFIX}") for layer in loaded.layers)
 
 
 def reference(args: argparse.Namespace, needs_weights: bool = True) -> Reference:

@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,16 +95,28 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
     shape = tuple(specs[0].shape)[1:]
     most = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // int(np.prod(shape))))
     if images := [file for file in found if file.suffix.lower() in pictures.SUFFIXES]:
-        return _pictures(args, _spread(images, most), shape, model)
+        return _pictures(args, _evenly(images, most), shape, model)
     return _windows(
         args, [file for file in found if file.name != sensor_logs.COLUMNS_FILE], shape, most
     )
 
 
-def _spread(items: Sequence[T], most: int) -> list[T]:
+def _evenly(items: Sequence[T], most: int) -> list[T]:
     """Takes items from all over, because they are often sorted by class."""
     count = min(most, len(items))
     return [items[index * len(items) // count] for index in range(count)]
+
+
+def _readable(paths: Sequence[Path], read: Callable[[Path], T]) -> Iterator[T]:
+    """Yields what `read` makes of each file. It skips unreadable ones, unless all of them are."""
+    skipped = 0
+    for path in paths:
+        try:
+            yield read(path)
+        except listing.UnreadableError as error:
+            if (skipped := skipped + 1) == len(paths):
+                raise
+            warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
 
 
 def _pictures(
@@ -130,14 +142,7 @@ def _pictures(
             f"The model's input has the type {dtype}, and pictures need float32, or uint8 without "
             "--normalization. Leave that flag out, or give the samples as a .npy file."
         )
-    read = []
-    for path in paths:
-        try:
-            read.append(pictures.read(path, (height, width), channels == 1))
-        except listing.UnreadableError as error:
-            if path == paths[-1] and not read:
-                raise
-            warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
+    read = list(_readable(paths, lambda path: pictures.read(path, (height, width), channels == 1)))
     is_bgr = model_files.is_caffe(args.model) or bool(args.weights)  # Caffe reads with OpenCV.
     colours = "gray" if channels == 1 else "BGR" if is_bgr else "RGB"
     output.note(
@@ -162,25 +167,21 @@ def _windows(
         else "as they are. --columns chooses and scales them"
     )
     windows: list[np.ndarray] = []
-    for path in (paths := _spread(paths, most)):
-        try:
-            table = csv_table.read(path)
-        except listing.UnreadableError as error:
-            warnings.warn(f"Skipped '{path}': {error.skipped.reason}.", stacklevel=1)
-            continue
+    paths = _evenly(paths, most)
+    for table in _readable(paths, csv_table.read):
         if not columns:
             is_plain = not table.has_header and len(table.names) == width
             names = table.names if is_plain else sensor_logs.signals(table)
             columns = sensor_logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
         if len(columns.names) != width:
             raise UserError(
-                f"The model takes {shape}, which is {width} columns, but '{path}' gives "
+                f"The model takes {shape}, which is {width} columns, but '{table.path}' gives "
                 f"{len(columns.names)}: {columns.names!r:.300}. Choose them with --columns."
             )
         values = (table.numbers(columns.names) - columns.mean) / columns.std
         runs = [is_whole or None for is_whole in ~np.isnan(values).any(1)]
         starts = sensor_logs.window_starts(runs, window, max(1, window // 2))
-        windows += [values[i : i + window].copy() for i in _spread(starts, most // len(paths))]
+        windows += [values[i : i + window].copy() for i in _evenly(starts, most // len(paths))]
     if not (windows and columns):
         raise UserError(
             f"--samples '{args.samples}' has no {window} complete rows in a run, which the model "

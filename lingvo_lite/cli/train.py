@@ -73,17 +73,15 @@ def run(args: argparse.Namespace) -> None:
 def _require_inputs_kept(args: argparse.Namespace, params: Params, folder: Path) -> None:
     from lingvo_lite.training.run import run_files
 
-    experiment = [("the experiment", args.experiment)]
+    experiment, written = ("the experiment", args.experiment), run_files.paths(folder)
     plugins = [("a plugin", path) for path in args.plugin]
-    written = run_files.paths(folder)
-    overwriting.require_apart(written, plugins)
+    # The run refuses a params.txt that it would lose, and moves that of a finished run aside.
+    is_code = Path(args.experiment).suffix.lower() == ".py"
+    overwriting.require_apart(written, [*plugins, experiment] if is_code else plugins)
     results = [("a result of the run", path) for path in written]
     overwriting.require_apart(
-        [args.report], [*experiment, *plugins, *results, *run_files.data_files(params.data)]
+        [args.report], [experiment, *plugins, *results, *run_files.data_files(params.data)]
     )
-    # The run refuses a params.txt that it would lose, and moves that of a finished run aside.
-    if Path(args.experiment).suffix.lower() == ".py":
-        overwriting.require_apart(written, experiment)
 
 
 def _require_no_foreign_report(path: str | None) -> None:

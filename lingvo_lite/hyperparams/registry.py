@@ -56,11 +56,12 @@ def find(path: str) -> type:
 
 def _known() -> dict[str, type]:
     # Of two classes with one path, as after rerunning a notebook cell, the later one wins.
-    return {path_of(cls): cls for base in _families for cls in _descendants(base)}
+    return {path_of(cls): cls for base in _families for cls in descendants(base)}
 
 
-def _descendants(cls: type) -> Iterator[type]:
+def descendants(cls: type) -> Iterator[type]:
+    """Yields `cls` and all its subclasses."""
     yield cls
     subclasses: list[type] = type.__subclasses__(cls)
     for subclass in subclasses:
-        yield from _descendants(subclass)
+        yield from descendants(subclass)

@@ -76,9 +76,8 @@ class Tree:
         return iter(list(self._values.items()))
 
     def __getattr__(self, name: str) -> Any:
-        if (
-            name.startswith("__") or "_values" not in self.__dict__
-        ):  # `copy` and `pickle` look for such names.
+        # `copy` and `pickle` look for such names.
+        if name.startswith("__") or "_values" not in self.__dict__:
             raise AttributeError(name)
         self._require_defined(name, name)
         return self._values[name]

@@ -20,15 +20,15 @@ class _Fans(NamedTuple):
         return (self.inward + self.outward) / 2
 
 
-_Spread = Callable[[float, _Fans], float]
-_GAUSSIANS: dict[str, _Spread] = {
+_Width = Callable[[float, _Fans], float]
+_GAUSSIANS: dict[str, _Width] = {
     "gaussian": lambda s, fans: s,
     "gaussian_sqrt_dim": lambda s, fans: s / math.sqrt(fans.first),
     "gaussian_sqrt_fanin": lambda s, fans: s / math.sqrt(fans.inward),
     "gaussian_sqrt_fanout": lambda s, fans: s / math.sqrt(fans.outward),
     "gaussian_sqrt_fanavg": lambda s, fans: s / math.sqrt(fans.mean),
 }
-_UNIFORMS: dict[str, _Spread] = {
+_UNIFORMS: dict[str, _Width] = {
     "uniform": lambda s, fans: s,
     "uniform_sqrt_dim": lambda s, fans: s / math.sqrt(fans.first),
     "xavier": lambda s, fans: s * math.sqrt(3 / fans.mean),
@@ -38,7 +38,7 @@ _UNIFORMS: dict[str, _Spread] = {
     "kaiming_uniform_fanin_relu": lambda s, fans: math.sqrt(6 / fans.inward),
     "kaiming_uniform_fanin_leakyrelu": lambda s, fans: math.sqrt(6 / (1 + s * s) / fans.inward),
 }
-_METHODS: dict[str, tuple[str, _Spread]] = {
+_METHODS: dict[str, tuple[str, _Width]] = {
     "constant": ("constant", lambda s, fans: s),
     "uniform_positive": ("positive", lambda s, fans: s),
     **{name: ("uniform", width_of) for name, width_of in _UNIFORMS.items()},
@@ -73,7 +73,7 @@ def distribution(init: Params, shape: Sequence[int]) -> tuple[str, float]:
     return family, width_of(float(init.scale), _Fans(shape[0], inputs * field, outputs * field))
 
 
-def _maker(method: str, spread: str, default_scale: float = 1.0) -> Any:
+def _maker(method: str, formula: str, default_scale: float = 1.0) -> Any:
     def make(scale: float = default_scale, seed: int | None = None) -> Params:
         p = Params()
         p.Define("method", method, "The distribution; see WeightInit.")
@@ -83,7 +83,7 @@ def _maker(method: str, spread: str, default_scale: float = 1.0) -> Any:
         p.Freeze()
         return p
 
-    make.__doc__ = f"{_FAMILY_DOCS[_METHODS[method][0]]} `{spread}`."
+    make.__doc__ = f"{_FAMILY_DOCS[_METHODS[method][0]]} `{formula}`."
     return staticmethod(make)
 
 

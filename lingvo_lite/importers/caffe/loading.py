@@ -11,7 +11,6 @@ import keras
 from lingvo_lite.common import errors, files
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import any_input_keys
-from lingvo_lite.importers.caffe import prototxt as prototxts
 from lingvo_lite.importers.caffe import selection, transforms
 from lingvo_lite.importers.caffe.call import (
     TO_NCHW,
@@ -24,7 +23,7 @@ from lingvo_lite.importers.caffe.call import (
 )
 from lingvo_lite.importers.caffe.converters import CONVERTERS
 from lingvo_lite.importers.caffe.converters.scales import can_follow_batch_norm
-from lingvo_lite.importers.caffe.prototxt import Layer, Net
+from lingvo_lite.importers.caffe.prototxt import Layer, Net, read_net
 from lingvo_lite.importers.caffe.weights import Sizes, Weights
 
 MAX_BLOB = 1 << 30
@@ -64,7 +63,7 @@ def load(
     if data_format not in ("channels_last", "channels_first"):
         raise UserError(f"data_format={data_format!r} must be 'channels_last' or 'channels_first'.")
     outputs = [outputs] if isinstance(outputs, str) else outputs
-    whole = prototxts.read(prototxt)
+    whole = read_net(prototxt)
     net = selection.select(whole, input_shapes or {}, outputs)
     weights = Weights(caffemodel, whole.layers)
     shapes = net.inputs.values()

@@ -78,7 +78,7 @@ class Net:
     """The data layer whose images each blob holds."""
 
 
-def read(path: files.PathLike) -> Net:
+def read_net(path: files.PathLike) -> Net:
     source = f"'{path}'"
     net = _parse(path, source)
     if problem := unknown_field(net, skipped=("layer", "layers")):

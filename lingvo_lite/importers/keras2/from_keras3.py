@@ -5,19 +5,19 @@ of `.keras` files has neither fault, and takes the same config once each entry n
 """
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import keras
 
 from lingvo_lite.common import files
+from lingvo_lite.hyperparams.registry import descendants
 from lingvo_lite.importers.keras2 import archive
 
 
 def read(path: files.PathLike) -> keras.Model:
     """Returns the model in a file whose name ends in `.h5`."""
-    known = [cls for cls in _subclasses(keras.Operation) if cls.__module__.startswith("keras.")]
+    known = [cls for cls in descendants(keras.Operation) if cls.__module__.startswith("keras.")]
     calls = {cls.__name__: cls for cls in known if not issubclass(cls, keras.Layer)}
     models = {cls.__name__: cls for cls in known if issubclass(cls, keras.Model)}
 
@@ -41,9 +41,3 @@ def read(path: files.PathLike) -> keras.Model:
     model = keras.saving.deserialize_keras_object(config, safe_mode=True)
     model.load_weights(path)
     return model
-
-
-def _subclasses(cls: type[object]) -> Iterator[type]:
-    for child in cls.__subclasses__():
-        yield child
-        yield from _subclasses(child)

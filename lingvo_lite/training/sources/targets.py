@@ -20,7 +20,7 @@ def encode(parts: Sequence[np.ndarray], task: str, fail: Fail) -> tuple[np.ndarr
     vectors = [part[:, None] if part.ndim == 1 else part for part in parts]
     for y in vectors:
         if y.ndim != 2 or y.shape[1] != vectors[0].shape[1]:
-            fail(f"labels of shape {y.shape} do not suit task={task!r}. Give [examples, outputs].")
+            fail(f"labels of shape {y.shape} do not fit task={task!r}. Give [examples, outputs].")
         if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
             fail(f"with task={task!r}, the labels ({y.dtype}) must all be finite numbers.")
         if task == "labels" and (wrong := y[~np.isin(y, (0, 1))]).size:
