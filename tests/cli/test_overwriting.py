@@ -15,7 +15,8 @@ EXPERIMENT = """
 import lingvo_lite as ll
 def experiment():
     data = ll.training.Npz.Params().Set(path="data.npz")
-    model = ll.models.ds_cnn(channels=4, blocks=0)
+    last = ll.layers.InnerProductLayer.Params().Set(name="out")
+    model = ll.models.Sequence.Params().Set(name="net", layers=[last])
     return ll.training.Experiment.Params().Set(data=data, model=model, epochs=1)
 """
 

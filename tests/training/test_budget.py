@@ -12,6 +12,8 @@ from lingvo_lite.training.loop.distillation import Learner, Teacher
 from lingvo_lite.training.tasks.tasks import OneClass
 from tests.helpers import assert_close, chain, noise
 
+pytestmark = pytest.mark.usefixtures("unrehearsed")
+
 
 def dense_net(shape, classes):
     return chain(shape, keras.layers.Dense(64, "relu"), keras.layers.Dense(classes))

@@ -14,6 +14,8 @@ from lingvo_lite.training.sources.splits import Splits
 from lingvo_lite.training.tasks import class_weights
 from tests.helpers import assert_close, chain, noise
 
+pytestmark = pytest.mark.usefixtures("unrehearsed")
+
 X = noise(60, 4)
 Y = (X[:, 0] > 0.5).astype(int)
 HELD = 1.01 * X  # Copies of training examples would be skipped.

@@ -13,6 +13,8 @@ from lingvo_lite.common import user_code
 from lingvo_lite.training.loop.checkpoint import Checkpoint
 from tests.helpers import assert_close, noise
 
+pytestmark = pytest.mark.usefixtures("unrehearsed")
+
 
 @pytest.fixture
 def params(tmp_path):

@@ -79,7 +79,7 @@ def test_a_saved_regression_exports_as_it_did_in_the_run(tmp_path):
 
 
 @pytest.mark.parametrize(("task", "ending"), [("class", "softmax"), ("labels", "sigmoid")])
-def test_probabilities_train_as_their_logits_do(task, ending, tmp_path):
+def test_probabilities_train_as_their_logits_do(task, ending, tmp_path, request):
     def run(activation):
         p = experiment(tmp_path, X[:, :3].argmax(1) if task == "class" else X[:, :3] > 0.5, task)
         dense = keras.layers.Dense
@@ -87,7 +87,9 @@ def test_probabilities_train_as_their_logits_do(task, ending, tmp_path):
         p.Set(epochs=2, class_weights="balanced", **{"budget.macs": 80, "qat.epochs": 1})
         return p.Instantiate().run(tmp_path / str(activation))
 
-    ours, of_logits = run(ending), run(None)
+    ours = run(ending)
+    request.getfixturevalue("unrehearsed")
+    of_logits = run(None)
     for key in ("loss", "val_loss", "accuracy"):
         assert_close(ours.history[key], of_logits.history[key], 0.02)
     assert abs(ours.file_accuracy - of_logits.file_accuracy) < 0.04
