@@ -15,6 +15,7 @@ from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.common import user_code
 from lingvo_lite.qat.linear_layer import LinearLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 from lingvo_lite.training import phases
 from lingvo_lite.training.loop.checkpoint import Checkpoint
@@ -23,7 +24,7 @@ from lingvo_lite.training.tasks.tasks import OneClass
 
 
 def macs(path: Path) -> int:
-    return Summary.of(ModelFile.read(path)).macs
+    return Summary.of(read(ModelFile.read(path))).macs
 
 
 class Case:

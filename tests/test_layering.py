@@ -20,16 +20,6 @@ ORDER = [
 ]  # fmt: skip
 WITHOUT_TENSORFLOW = [*ORDER[: ORDER.index("ops")], "cli"]
 MOST_FILES = 24
-NOT_YET = {
-    "ir",
-    "tflite",
-    "runtime",
-    "sound",
-    "report",
-    "cli",
-    "compiler",
-    "lingvo_lite",
-}
 
 
 def imported(statements):
@@ -62,8 +52,6 @@ def needs(source):
 
 @pytest.mark.parametrize("part", ORDER)
 def test_a_part_imports_only_those_before_it(part):
-    if part in NOT_YET:
-        pytest.xfail()
     allowed = {*ORDER[: ORDER.index(part) + 1], *(["__init__.py"] if part == "cli" else [])}
     for source in (PACKAGE / part).rglob("*.py"):
         assert {file.relative_to(PACKAGE).parts[0] for file in needs(source)} <= allowed, source
@@ -71,9 +59,6 @@ def test_a_part_imports_only_those_before_it(part):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(ROOT)))
 def test_the_files_and_folders_in_a_folder_form_no_cycle(folder):
-    if folder.name in NOT_YET:
-        pytest.xfail()
-
     def entry(file):
         return file.relative_to(folder).parts[0]
 
@@ -110,8 +95,6 @@ def loaded_with(source, seen):
 
 @pytest.mark.parametrize("part", WITHOUT_TENSORFLOW)
 def test_these_parts_import_no_tensorflow(part):
-    if part in NOT_YET:
-        pytest.xfail()
     seen = set()
     for source in (PACKAGE / part).rglob("*.py"):
         assert not {"keras", "tensorflow"} & loaded_with(source, seen), source

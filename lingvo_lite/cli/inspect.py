@@ -10,6 +10,7 @@ from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.export import summary_rows
 from lingvo_lite.tflite import app_metadata
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 
 
@@ -20,7 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     content = files.read(args.file)
     file = ModelFile(content, f"'{args.file}'")
-    summary = Summary.of(file)
+    summary = Summary.of(read(file))
     try:
         app = app_metadata.read(file, content)
     except ValueError as error:  # The model runs without its metadata, so the rest is still shown.

@@ -1,21 +1,7 @@
-"""The names of a graph's nodes, which also name the tensors of its file.
-
-A node is called `<layer>`, or `<layer>/<part>` if it is a further op of that layer. When a node is
-replaced by several ops, their names end in `:` and perhaps a number.
-"""
+"""Makes names unique, and safe for a file."""
 
 import re
 from collections.abc import Iterable
-
-
-def unexpanded(name: str) -> str:
-    """Returns the name of the node that an op came from, so `conv/bn` for `conv/bn:2`."""
-    return name.partition(":")[0]
-
-
-def whole_layer(name: str) -> str:
-    """Returns the name of the layer that a node is a part of, so `conv` for `conv/bn:2`."""
-    return unexpanded(name).partition("/")[0]
 
 
 class UniqueNames:

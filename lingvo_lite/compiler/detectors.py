@@ -13,16 +13,21 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface
-from lingvo_lite.compiler import to_builtins
-from lingvo_lite.compiler.expansion import Expansion
-from lingvo_lite.compiler.legalize import stage
-from lingvo_lite.compiler.recipe import Options
-from lingvo_lite.compiler.verify.limits import RUINED_DB, agreement_db
+from lingvo_lite.compiler import passes
+from lingvo_lite.compiler.apps.labels import Labels
+from lingvo_lite.compiler.compile import Compiled
+from lingvo_lite.compiler.legalize.stage import legalize
+from lingvo_lite.compiler.recipe import Recipe
+from lingvo_lite.compiler.to_builtins import to_builtins
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.layers.detection import DetectionLayer, bypassing
 from lingvo_lite.metrics.detections import Matches, match
+from lingvo_lite.metrics.grading import RUINED_DB, agreement_db
 from lingvo_lite.ops.opaque import Opaque
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
+from lingvo_lite.tflite.write import write
 
 # Float rounding can put an overlap on either side of the limit, which changes a few rows.
 _LEAST_EQUAL = 0.98
@@ -49,22 +54,22 @@ class _Decoder(NamedTuple):
         """Returns what the model decodes from batches of the backbone's outputs."""
         return np.concatenate([self.layer([y[self.offsets], y[self.scores]]) for y in batches])
 
-    def compiled(self, sources: Sequence[Tensor], options: Options) -> Graph:
-        """Returns the decoding alone as builtin ops, after trying those on noise.
+    def compiled(self, sources: Sequence[Tensor], recipe: Recipe) -> Graph:
+        """Returns the decoding alone as a legal graph, after trying that on noise.
 
         The model may detect nothing in the inputs of the check, which would leave them untried.
         """
         node, inputs = self.node, [Tensor(source.shape) for source in sources]
-        part = Graph(node.name, inputs, Interface(None))
-        part.outputs = [Tensor(node.output.shape)]
-        part.add_node(node.op, inputs, part.outputs, node.name).exemption = "float"
-        stage.compile_graph(part, options.in_float())
+        part, outputs = Graph(node.name, inputs), [Tensor(node.output.shape)]
+        decoding = part.add_node(node.op, inputs, outputs, node.origin)
+        decoding.set_precision("float32", Reason.DETECTION)
+        part.set_outputs(outputs)
+        with passes.watching(None):
+            part = legalize(part, recipe.in_float(), "litert")
         rng = np.random.default_rng(0)
         noise = [rng.uniform(-1, 1, [n or 2 for n in x.shape]).astype("float32") for x in inputs]
         noise[1] += max(self.least_score, 0)
-        file = LoadedFile(
-            to_builtins.write(part).content, f"layer {node.name!r}", time_limit="auto"
-        )
+        file = LoadedFile(write(to_builtins(part)), f"layer {node.name!r}", time_limit="auto")
         self.require_equal(file.engine(noise)[0], np.asarray(self.layer(noise)))
         return part
 
@@ -82,26 +87,29 @@ class _Decoder(NamedTuple):
 class Detectors:
     """Cuts the decoding off a newly traced graph. It is false if the graph has none."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_streamed: bool) -> None:
         self._interface = graph.output_interface
         self._decoders: list[_Decoder] = []
         names, calls = list(self._interface.names), list(graph.each(Opaque))
-        for position, output in enumerate(list(graph.outputs)):
+        outputs = list(graph.outputs)
+        for position, output in enumerate(graph.outputs):
             node = output.made_by(Opaque)
             # Detections that the model processes further, or makes twice, stay an unknown layer.
             if not node or not isinstance(node.op.operation, DetectionLayer) or output.readers:
                 continue
             uses = sum(call.op.operation is node.op.operation for call in calls)
-            if graph.is_streamed or uses > 1 or graph.outputs.count(output) > 1:
+            if is_streamed or uses > 1 or graph.outputs.count(output) > 1:
                 continue
             self._decoders.append(_Decoder(node, position, len(names)))
-            graph.outputs[position] = node.inputs[0]
-            graph.outputs.append(node.inputs[1])
+            outputs[position] = node.inputs[0]
+            outputs.append(node.inputs[1])
             names.append(f"{names[position]} (scores)")
             names[position] += " (box offsets)"
             _keep_softmax_in_float(node.inputs[1])
         if self._decoders:
-            graph.output_interface = Interface.of(graph.outputs, names)
+            graph.set_outputs(outputs)
+            graph.sweep()
+            graph.output_interface = Interface.of(outputs, names)
 
     def __bool__(self) -> bool:
         return bool(self._decoders)
@@ -109,15 +117,15 @@ class Detectors:
     def feeds_decoding(self, position: int) -> bool:
         return any(position in (d.offsets, d.scores) for d in self._decoders)
 
-    def require_supported(self, options: Options) -> None:
+    def require_supported(self, target: str, labels: Labels | None) -> None:
         for decoder in self._decoders:
-            if options.target == "micro":
+            if target == "micro":
                 raise UserError(
                     f"Layer {decoder.node.name!r} decodes detections with ops that TFLite Micro "
                     "lacks. Load the net with its box offsets and scores as `outputs`, and decode "
                     "those in your program, or use target='litert'."
                 )
-            name, labels = self._interface.names[decoder.offsets], options.labels
+            name = self._interface.names[decoder.offsets]
             if labels is not None and (not isinstance(labels, Mapping) or name in labels):
                 raise UserError(
                     f"Output {name!r} has the class of each detection in one column, which the "
@@ -134,22 +142,26 @@ class Detectors:
             outputs.append(scores)
         return outputs
 
-    def attached_to(self, backbone: Graph, options: Options) -> Graph:
-        """Returns a copy of the graph of the backbone's file, with the decoding put back."""
-        whole = backbone.copy()[0]
+    def attached_to(self, backbone: Compiled) -> BuiltinGraph:
+        """Returns the graph of the backbone's file, with the decoding put back."""
+        whole = backbone.legal.copy()
+        outputs = list(whole.outputs)
         for decoder in self._decoders:
-            sources = [whole.outputs[decoder.offsets], whole.outputs[decoder.scores]]
-            part = decoder.compiled(sources, options)
-            for x, source in zip(part.inputs, sources, strict=True):
-                if source.quant and source.producer:
-                    source = Expansion(whole, source.producer).add(ops.Requantize(), source)
-                elif source.quant:
-                    source = whole.add(ops.Requantize(), [source], "input")
-                part.replace(x, source)
-            whole.outputs[decoder.offsets] = part.outputs[0]
-        whole.outputs = whole.outputs[: len(self._interface.names)]
+            sources = [outputs[decoder.offsets], outputs[decoder.scores]]
+            part = decoder.compiled(sources, backbone.recipe)
+            floats = (
+                whole.add(ops.Requantize(), [y], y.origin.inside()) if y.quant else y
+                for y in sources
+            )
+            twins = dict(zip(part.inputs, floats, strict=True))
+            whole.add_copies(part.nodes(), twins)
+            outputs[decoder.offsets] = twins[part.outputs[0]]
+        whole.set_outputs(outputs[: len(self._interface.names)])
         whole.output_interface = self._interface
-        return whole
+        whole.sweep()
+        graph = to_builtins(whole, backbone.recipe.storage)
+        graph.metadata = backbone.builtin.metadata | {"outputs": self._interface.nest}
+        return graph
 
     def check(
         self,
@@ -187,7 +199,7 @@ def _keep_softmax_in_float(scores: Tensor) -> None:
         nodes.append(node)
         if node.op.builtin in ("SOFTMAX", "LOGISTIC"):
             for passed in nodes:
-                passed.exemption = "float"
+                passed.set_precision("float32", Reason.DETECTION)
         if not node.as_a(ops.Reshape):
             break
         scores = node.input

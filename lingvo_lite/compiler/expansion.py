@@ -7,25 +7,22 @@ import numpy.typing as npt
 from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite import ops
-from lingvo_lite.common.names import unexpanded
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
-from lingvo_lite.tflite.write import make_options
+from lingvo_lite.tflite.builtins import make_options
 
 
 class Expansion:
-    """Adds the parts of a node. They are named `<layer>:<n>`, and stay in float if it must."""
+    """Adds the parts of a node. They are inner ones of its layer, and have its precision."""
 
     def __init__(self, graph: Graph, node: Node) -> None:
         self.graph, self.node = graph, node
         self._parts: set[Node] = set()
 
-    def add_node(self, op: ops.Op, inputs: Sequence[Tensor], outputs: list[Tensor]) -> Node:
-        suffix = ":" if inputs else ":constant"
-        part = self.graph.add_node(op, inputs, outputs, unexpanded(self.node.name) + suffix)
-        part.name = part.name.replace(":_", ":")
-        part.within, part.exemption = self.node.within, self.node.exemption
+    def add_node(self, op: ops.Op, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
+        part = self.graph.add_node(op, inputs, outputs, self.node.origin.inside())
+        part.inherit(self.node)
         self._parts.add(part)
         return part
 
@@ -53,6 +50,9 @@ class Expansion:
     def constant(self, value: npt.ArrayLike, dtype: str = "float32") -> Tensor:
         array = np.asarray(value, dtype)
         return self.add_node(ops.Constant(value=array), [], [Tensor(array.shape, dtype)]).output
+
+    def unary(self, name: str, x: Tensor) -> Tensor:
+        return self.builtin(name, x, shape=x.shape)
 
     def binary(self, kind: str, a: Tensor, b: Tensor | float) -> Tensor:
         return self.add(ops.Binary(kind=kind), a, b if isinstance(b, Tensor) else self.constant(b))
@@ -103,7 +103,7 @@ class Expansion:
         return result
 
     def finish(self, *results: Tensor) -> None:
-        """Puts `results` in the place of the node's outputs. The first takes the node's name."""
+        """Puts `results` in the place of the node's outputs. The first takes the node's origin."""
         for old, new in zip(self.node.outputs, results, strict=True):
             is_own = new.producer in self._parts and results.count(new) == 1
             if old.quant and not is_own:
@@ -111,6 +111,6 @@ class Expansion:
             if is_own:
                 new.quant = old.quant or new.quant
             if is_own and new.producer and old is self.node.output:
-                new.producer.name = self.node.name
-            if old.readers or old in self.graph.outputs:
+                new.producer.origin = self.node.origin
+            if old.readers or self.graph.is_output(old):
                 self.graph.replace(old, new)

@@ -1,10 +1,8 @@
-"""The way from a Keras model to a checked file."""
+"""The way from a Keras model to a checked file: trace, compile, verify, report and save."""
 
-import dataclasses
-import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -16,32 +14,25 @@ from lingvo_lite.compiler import repair
 from lingvo_lite.compiler.apps.labels import Labels, by_output
 from lingvo_lite.compiler.apps.normalization import Normalizations, by_input, contradictions
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
-from lingvo_lite.compiler.compile import Pipeline
-from lingvo_lite.compiler.detectors import Detectors, detection_warnings, ruined_detections
+from lingvo_lite.compiler.compile import compile
+from lingvo_lite.compiler.detectors import Detectors
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
-from lingvo_lite.compiler.placement.float_layers import exempt
-from lingvo_lite.compiler.placement.weight_bits import WeightBits, require_kernels
-from lingvo_lite.compiler.recipe import Options
-from lingvo_lite.compiler.streaming.timeline import Timeline
-from lingvo_lite.compiler.tracing import masks, tracer
+from lingvo_lite.compiler.placement.float_layers import require_layers
+from lingvo_lite.compiler.placement.weight_bits import require_kernels
+from lingvo_lite.compiler.recipe import Goal, Recipe, WeightBits
+from lingvo_lite.compiler.tracing import masks
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.compiler.tracing.preprocessor import preprocessor_notes
-from lingvo_lite.compiler.verify import qat_error
-from lingvo_lite.compiler.verify.diagnosis import Diagnosis, LayerCosts
-from lingvo_lite.compiler.verify.exactness import check_conversions
+from lingvo_lite.compiler.tracing.tracer import is_quantized, require_model, trace
 from lingvo_lite.compiler.verify.holdout import Holdout
-from lingvo_lite.compiler.verify.limits import TOLERANCES, Judge
-from lingvo_lite.compiler.verify.outputs import Reference
-from lingvo_lite.compiler.verify.per_op import Gate
-from lingvo_lite.compiler.verify.streams import StreamReference
+from lingvo_lite.compiler.verify.limits import Limits
+from lingvo_lite.compiler.verify.verifier import Verified, Verifier
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.report.export import Report
+from lingvo_lite.report.kept_layers import kept_layers, stored_bits
 from lingvo_lite.runtime import micro, timing
-from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.summary import Summary
-
-_MACS_A_GATE = 200_000_000
 
 
 def export(
@@ -99,166 +90,104 @@ def export(
     Raises:
         ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
     """
-    tracer.require_model(model)
-    precision = precision or ("int8" if tracer.is_quantized(model) else "float32")
-    options = Options(
-        precision,
-        batch_size,
-        float_io,
-        target,
-        stream_frames,
-        float_layers,
-        min_snr_db,
-        weight_bits,
-        labels,
-        normalization,
+    require_model(model)
+    precision = precision or ("int8" if is_quantized(model) else "float32")
+    goal = Goal.of(min_snr_db)
+    recipe = Recipe(precision, batch_size, float_io, stream_frames, float_layers, weight_bits, goal)
+    return export_with(
+        model, path, samples, recipe, target, tolerance, c_array, labels, normalization
     )
-    return export_with(model, path, samples, options, tolerance, c_array)
 
 
 def export_with(
     model: keras.Model,
     path: files.PathLike,
     samples: Any,
-    options: Options,
+    recipe: Recipe,
+    target: str,
     tolerance: float | None = None,
     c_array: files.PathLike | None = None,
+    labels: Labels | None = None,
+    normalization: Normalizations | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> Report:
-    """Does what `export` does, also for the options that are not public."""
-    _validate(options, tolerance, c_array)
+    """Does what `export` does. `metadata` has more entries for this package's own record."""
+    _require_destination(path, c_array, recipe, target)
+    given = gather(samples)
+    limits = Limits(recipe, tolerance, is_on_noise=not given)
+    is_streamed = bool(recipe.stream_frames)
+    with masks.ending_quietly(), float32_compute(model), rounding(recipe.precision == "int8"):
+        graph = trace(model, given[0] if given else None, is_streamed=is_streamed)
+
+        require_layers(recipe.float_layers, graph, model)
+        require_kernels(recipe.weight_bits, graph, model)
+        real, detectors = Samples(given, graph), Detectors(graph, is_streamed)
+        detectors.require_supported(target, labels)
+        images = by_input(normalization, graph, is_streamed)
+        app = AppMetadata(model.name, images, by_output(labels, graph))
+        holdout = Holdout.of(real, graph, recipe, target)
+        notes = sample_warnings(model, graph, real, holdout.is_calibrated, limits.are_the_users)
+        notes += contradictions(images, graph, real, limits.are_the_users)
+        notes += preprocessor_notes(model, graph) + holdout.warnings()
+
+        verifier = Verifier(model, graph, detectors, holdout, limits, app, metadata or {})
+        verified = repair.good_enough(
+            lambda recipe: verifier.verify(compile(graph, holdout.calibrating, recipe, target)),
+            recipe,
+        )
+        notes += verified.warnings()
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    report = _report(verified, os.fspath(path), notes, app, bool(given))
+    _save(verified, path, c_array)
+    return report
+
+
+def _require_destination(
+    path: files.PathLike, c_array: files.PathLike | None, recipe: Recipe, target: str
+) -> None:
+    recipe.require_target(target)
+    if target == "micro":
+        micro.require_installed()
     overwriting.require_no_saved_model(path)
     if c_array:
+        if target != "micro":
+            raise UserError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")
         overwriting.require_apart([c_array], [("the .tflite file", path)])
         overwriting.require_no_saved_model(c_array)
         micro_header.require_replaceable(c_array)
-    attempt = functools.partial(_attempt, model, path, gather(samples), tolerance)
-    with masks.ending_quietly():
-        final = repair.good_enough(attempt, options)
-        notes = final.explain()
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
-    report, loaded, content = final.result
-    header = c_array and micro_header.header(loaded, content, c_array)
-    files.write(path, content)
+
+
+def _report(
+    verified: Verified, path: str, notes: list[str], app: AppMetadata, has_samples: bool
+) -> Report:
+    compiled, graph, engine = verified.compiled, verified.graph, verified.loaded.engine
+    costs = verified.costs  # The report must not keep all the graphs alive.
+    return Report(
+        path=path,
+        precision=compiled.recipe.precision,
+        size_bytes=len(verified.content),
+        latency_ms=timing.interleaved_ms([engine], rounds=3, seconds=0.01)[0],
+        rewrites=compiled.legal.changes,
+        warnings=notes,
+        arena_bytes=engine.arena_bytes,
+        weight_bits=stored_bits(graph),
+        kept_layers=kept_layers(graph) if compiled.recipe.precision != "float32" else [],
+        _summary=Summary.of(graph),
+        _grades=verified.grades,
+        _matches=verified.matches,
+        _app=app,
+        _checked_on=verified.checked_on,
+        _qat_grades=verified.qat_grades,
+        _has_samples=has_samples,
+        _stream=graph.metadata.get("stream", {}),
+        _first_recomputed=compiled.timeline.first_recomputed if compiled.timeline else None,
+        _compare=lambda: costs.layers,
+    )
+
+
+def _save(verified: Verified, path: files.PathLike, c_array: files.PathLike | None) -> None:
+    header = c_array and micro_header.header(verified.loaded, verified.content, c_array)
+    files.write(path, verified.content)
     if c_array and header:
         files.write(c_array, header)
-    return dataclasses.replace(report, warnings=notes)
-
-
-def _attempt(
-    model: keras.Model,
-    path: files.PathLike,
-    given: list[object],
-    tolerance: float | None,
-    options: Options,
-) -> repair.Attempt[tuple[Report, LoadedFile, bytes]]:
-    precision, target, stream_frames = options.precision, options.target, options.stream_frames
-    with float32_compute(model), rounding(precision == "int8"):
-        graph = tracer.trace(model, given[0] if given else None, is_streamed=bool(stream_frames))
-        real = Samples(given, graph)
-        detectors = Detectors(graph)
-        detectors.require_supported(options)
-        images = by_input(options.normalization, graph, bool(stream_frames))
-        app = AppMetadata(model.name, images, by_output(options.labels, graph))
-        holdout = Holdout.of(real, graph, options)
-        has_limit = tolerance is not None or options.min_snr_db is not None
-        notes = sample_warnings(model, graph, real, holdout.is_calibrated, insists=has_limit)
-        app_notes = contradictions(images, graph, real, insists=has_limit)
-        notes += preprocessor_notes(model, graph) + holdout.warnings()
-        # The pipeline rewrites its graph, and the check needs the model's own layers.
-        traced = graph.copy()[0]
-        exempt(graph, model, options.float_layers)
-        require_kernels(options.weight_bits, graph, model)
-        pipeline = Pipeline(graph, options, holdout.calibrating)
-        pipeline.prepare()
-        quants = [output.quant for output in graph.outputs]
-        timeline = Timeline.aligned(graph) if stream_frames else None
-        reach = timeline.receptive_field if timeline else 0
-        whole = Reference(
-            model, traced, detectors, pipeline.shapes, holdout.judging, reach, holdout.most_judged
-        )
-        reference: Reference | StreamReference = whole
-        if timeline and stream_frames:
-            reference = StreamReference(whole, graph, timeline, stream_frames)
-            pipeline.stream(timeline, int(stream_frames))
-        written = pipeline.write(whole.has_independent_rows, None if detectors else app)
-        content, source = written.content, f"The {precision} file of model {model.name!r}"
-        # An exact match with the model proves a float32 file, so it needs the gate only to fail.
-        is_plain = precision == "float32" and target == "litert"
-        gate = None if is_plain else Gate(graph, written, source, target)
-        loaded = LoadedFile(content, source, runtime=target, time_limit="auto")
-        errors = reference.errors(loaded)
-        if gate or max(error.relative for error in errors.values()) > TOLERANCES["float32"]:
-            gate = gate or Gate(graph, written, source, target)
-            trials = reference.trials(loaded, _trial_count(loaded))
-            check_conversions(pipeline.unopened, trials[0][0])
-            for inputs, outputs in trials:
-                gate.check(inputs, outputs)
-        is_compared = precision != "float32" and not stream_frames
-        costs = LayerCosts(traced if is_compared else None, content, whole.inputs)
-        diagnosis = Diagnosis(traced, options, whole, quants, errors, costs)
-        judge = Judge(precision, tolerance, has_limit, is_on_noise=not real)
-        judge.require_tolerance(errors)
-        ruined = judge.ruined(errors)
-        if not stream_frames:
-            notes += judge.warnings_at_size(*whole.errors_when_large(loaded), errors)
-        matches = {}
-        if detectors:
-            backbone, content = loaded, pipeline.write_decoding(detectors, app)
-            loaded = LoadedFile(content, source, time_limit="auto")
-            matches = detectors.check(loaded, backbone, whole.inputs, whole.outputs)
-            notes += detection_warnings(matches, precision)
-            ruined |= ruined_detections(matches, precision) if real and not has_limit else {}
-        moved = qat_error.measure(whole, bool(real)) if traced.is_quantized else {}
-        notes += qat_error.warnings(model, moved) + app_notes
-
-    def explain() -> list[str]:
-        with float32_compute(model), rounding(precision == "int8"):
-            return notes + judge.warnings(errors, diagnosis.explain)
-
-    peer = "Keras" if getattr(reference, "is_exact", True) else "the whole-clip graph"
-    report = Report(
-        path=os.fspath(path),
-        precision=precision,
-        size_bytes=len(content),
-        latency_ms=timing.interleaved_ms([loaded.engine], rounds=3, seconds=0.01)[0],
-        rewrites=pipeline.changes,
-        warnings=notes,
-        arena_bytes=loaded.engine.arena_bytes,
-        weight_bits=pipeline.weight_bits,
-        _summary=Summary.of(loaded.file),
-        _errors=errors,
-        _matches=matches,
-        _app=app,
-        _kept=pipeline.kept,
-        _checked_on=f"on {'Micro' if target == 'micro' else 'LiteRT'} against {peer}, with "
-        + holdout.describe(whole.count),
-        _drift=moved,
-        _drift_is_of_weights=not real,
-        _stream=loaded.file.metadata.get("stream", {}),
-        _first_recomputed=timeline.first_recomputed if timeline else None,
-        _compare=lambda: costs.layers,
-        _is_repaired=bool(options.goal and options.min_snr_db is None),
-    )
-    return repair.Attempt(
-        (report, loaded, content),
-        errors,
-        ruined,
-        whole.gives_classes,
-        pipeline.is_searched,
-        explain,
-    )
-
-
-def _trial_count(loaded: LoadedFile) -> int:
-    """Returns how many runs the gate judges. A large model has enough values in one."""
-    return max(1, min(4, _MACS_A_GATE // (Summary.of(loaded.file).macs + 1)))
-
-
-def _validate(options: Options, tolerance: float | None, c_array: files.PathLike | None) -> None:
-    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
-        raise UserError(f"tolerance={tolerance!r} must be a number from 0 up, such as 1e-3.")
-    if options.target == "micro":
-        micro.require_installed()
-    if c_array and options.target != "micro":
-        raise UserError(f"c_array='{c_array}' is for TFLite Micro. Add target='micro'.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common.names import UniqueNames
-from lingvo_lite.compiler.evaluate.in_float import Simulation
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.rewrites.settle_quantization import settle_quantization
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
@@ -23,9 +23,7 @@ class ModelReference:
         with float32_compute(model):
             self._graph = tracer.trace(model)
         settle_quantization(self._graph)
-        self.interface, self.inputs = self._graph.input_interface, self._graph.inputs
-        quant_params = {tensor: tensor.quant for tensor in self._graph.tensors() if tensor.quant}
-        self._simulation = Simulation(self._graph, quant_params)
+        self.interface, self.inputs = self._graph.input_interface, list(self._graph.inputs)
         self._results = self._named_results()
         self.scales = {name: t.quant.scale for name, t in self._results.items() if t.quant}
 
@@ -35,13 +33,13 @@ class ModelReference:
             unique.claim(name)
         for node in self._graph.nodes():
             is_inner = all(
-                t.readers and all(reader.within == node.within for reader in t.readers)
+                t.readers and all(reader.origin.path == node.origin.path for reader in t.readers)
                 for t in node.outputs
             )
             # A flattened image has the same values, in an order that depends on the layout.
             if not is_inner and node.inputs and _unflattened(node.output) is node.output:
                 for tensor in node.outputs:
-                    results[unique.claim(node.within[-1])] = tensor
+                    results[unique.claim(node.origin.path[-1])] = tensor
         return results
 
     def _arrays(self) -> dict[str, tuple[Node, str]]:
@@ -69,12 +67,10 @@ class ModelReference:
                 shape = getattr(node.op, field).shape
                 node.op = node.op.replace(**{field: value.reshape(shape).astype(np.float32)})
         with float32_compute(self.keras_model):
-            values = self._graph.values(
-                self._simulation.rounded_inputs(batch), self._simulation.step
-            )
+            values = in_float.run_as_trained(self._graph, batch, list(self._results.values()))
         for node, op in own.items():
             node.op = op
-        return {name: np.asarray(values[tensor]) for name, tensor in self._results.items()}
+        return dict(zip(self._results, map(np.asarray, values), strict=True))
 
 
 def _unflattened(tensor: Tensor) -> Tensor:

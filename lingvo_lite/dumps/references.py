@@ -8,7 +8,7 @@ import numpy as np
 from lingvo_lite.common import files
 from lingvo_lite.common.nests import Interface
 from lingvo_lite.runtime.runner import LoadedFile
-from lingvo_lite.tflite.ports import Port
+from lingvo_lite.tflite.ports import Port, holds_numbers
 
 Arrays = dict[str, np.ndarray]
 
@@ -37,7 +37,9 @@ class FileReference:
         file = self._loaded.file
         names = file.result_names()
         ports = {i: Port.of(file, i, names[i]) for i in names}
-        self._ports = {index: port for index, port in ports.items() if port.holds_numbers}
+        self._ports = {
+            index: port for index, port in ports.items() if holds_numbers(port.stored_dtype)
+        }
         self.scales = {port.name: port.quant.scale for port in self._ports.values() if port.quant}
 
     def weights(self) -> Arrays:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from lingvo_lite.common.nests import Shape
+from lingvo_lite.ir import time_use
+from lingvo_lite.ir.stage import Stage
 
 LIFTED = (0, 2, 3)
 """Where the axes of `[batch, time, channels]` lie in `[batch, 1, time, channels]`."""
@@ -20,8 +21,12 @@ class Op:
 
     dtype: ClassVar[str | None] = "float32"
     """The type of the output. None stands for that of the first input."""
+    last_stage: ClassVar[Stage] = Stage.LEGAL
+    """The last stage whose graph may hold the op."""
+    converts: ClassVar[bool] = False
+    """Whether it may read integers and give floats, or the other way round."""
 
-    def __call__(self, *inputs: tf.Tensor) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         """Computes the result, in a way that TensorFlow can differentiate on any device."""
         raise NotImplementedError
 
@@ -63,8 +68,43 @@ class Op:
         """
         return None
 
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        """Declares its streaming state. `moving` says which inputs have frames that move on."""
+        time = 1 - len(shapes[moving.index(True)])
+        still = [shape for shape, moves in zip(shapes, moving, strict=True) if not moves]
+        spans_time = any(shape[time] != 1 for shape in still if len(shape) >= -time)
+        mixes_frames = {0, 1} & self.mixed_axes(len(shapes[0]))
+        return time_use.AcrossFrames() if spans_time or mixes_frames else time_use.Framewise()
+
+    def in_step(self, shape: Shape) -> "Op | None":
+        """Returns the op for a streaming step, whose states supply any earlier frames.
+
+        It then neither pads nor crops in time. None if that needs a size that `shape` leaves open.
+        """
+        return self
+
+    def on_longer_clip(self, frames: int) -> "Op":
+        """Returns the op for a clip that has that many more frames."""
+        return self
+
     def replace(self: Self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Op):
+    value: np.ndarray
+
+    last_stage = Stage.BUILTIN
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.value
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return tuple(self.value.shape)
+
+    def channel_sources(self, *shapes: Shape) -> None:
+        return None
 
 
 def spread_over(values: Sequence[Any], places: Sequence[int], rank: int, other: Any) -> tuple:

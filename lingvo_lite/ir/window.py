@@ -87,6 +87,13 @@ class Window:
         per_axis = zip(self.size, self.strides, pads, strict=True)
         return {axis for axis, facts in enumerate(per_axis, 1) if facts != (1, 1, (0, 0))}
 
+    def in_step(self, shape: Shape) -> "Window | None":
+        """Returns it without padding in time, or None if an open size decides the other padding."""
+        if 1 not in self.mixed_axes():
+            return self
+        pads = self.pads_for((None, self.strides[0], *shape[2:]))
+        return None if pads is None else self.with_pads(((0, 0), *pads[1:]))
+
     def lifted(self) -> "Window":
         """Returns this 1-D window as a 2-D one over `[batch, 1, time, channels]`."""
         pads = None if self.pads is None else ((0, 0), *self.pads)

@@ -7,6 +7,9 @@ import numpy as np
 
 from lingvo_lite.metrics.error import Error
 
+RUINED_DB = 10
+_LOW_AGREEMENT = 0.8
+_MANY_CHOICES = 16
 _VALUES_FOR_A_MEAN = 8
 _VALUES_FOR_A_CHANNEL_MEAN = 16
 _FEW_CHANNELS = 8
@@ -42,9 +45,30 @@ class Grade(Error):
         """The least of the ratios that one unlucky example or channel does not decide."""
         return min(self.snr_db, self.centered_db, self.channel_db, self.typical_example_db)
 
+    @property
+    def quality_db(self) -> float:
+        """The one figure that says whether the output is ruined: it is below `RUINED_DB`."""
+        by_class = agreement_db(self.agreement, self.choices)
+        return by_class if self.holds_ids else min(by_class, self.weakest_db)
+
     def as_regression(self) -> "Grade":
         """Returns the grade of an output that turns out to hold no classes."""
         return dataclasses.replace(self, agreement=None, holds_ids=False)
+
+
+def agreement_db(agreement: float | None, choices: int) -> float:
+    """Puts an agreement on the scale of the SNRs, on which 80% is `RUINED_DB`.
+
+    Twice the noise changes about twice as many choices. Among a few choices a healthy file can be
+    unlucky, so it gets the benefit of a 95% confidence interval.
+    """
+    if agreement is None:
+        return math.inf
+    least = _LOW_AGREEMENT
+    if choices < _MANY_CHOICES:
+        least -= 1.65 * math.sqrt(least * (1 - least) / max(choices, 1))
+    misses = round((1 - agreement) / (1 - least), 9)
+    return RUINED_DB - 20 * math.log10(misses) if misses else math.inf
 
 
 def grade(got: np.ndarray, want: np.ndarray, step: float | None = None) -> Grade:

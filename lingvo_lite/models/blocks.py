@@ -71,7 +71,7 @@ class Block(Checked):
         known = [layer.name for layer in model.layers] + [b.params.name for b in self._blocks]
         for domain in filter(None, map(qdomain_of, self._blocks)):
             float_layers.require_names(domain.float_layers, known)
-        return trainable.make_trainable(model, None, lambda node: domains[node.within[1]])
+        return trainable.make_trainable(model, None, lambda node: domains[node.origin.path[1]])
 
     def wire(self, x: Any) -> Any:
         """Calls this block's layers on the symbolic tensor `x`."""

@@ -1,6 +1,6 @@
 """Primitive operations. Each states in one place how it computes, converts and shapes tensors."""
 
-from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.op import Constant, Op, Shape
 from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.attention import Attention
 from lingvo_lite.ops.composite import Composite
@@ -13,14 +13,13 @@ from lingvo_lite.ops.elementwise import (
     BatchNorm,
     Binary,
     Cast,
-    Constant,
     PRelu,
     Requantize,
     activate,
 )
 from lingvo_lite.ops.frames import BatchToFrames, FramesToBatch
 from lingvo_lite.ops.layout import Concat, Pad, Reshape, Shuffle, Slice, Transpose
-from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, pad_for
+from lingvo_lite.ops.linear import ChannelScale, Conv, Deconv, Dense, Linear, SizedDeconv, pad_for
 from lingvo_lite.ops.lookup import Lookup
 from lingvo_lite.ops.normalization import Normalize
 from lingvo_lite.ops.paddings import LOWEST, Mask, PoolPaddings, is_masking, mask
@@ -67,6 +66,7 @@ __all__ = [
     "Shape",
     "Shuffle",
     "SimpleRNN",
+    "SizedDeconv",
     "Slice",
     "Transpose",
     "Upsample",

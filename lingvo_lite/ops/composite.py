@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from lingvo_lite.ir.op import Op, Shape
 from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ops.elementwise import Activation, Binary
 from lingvo_lite.ops.layout import Slice
 from lingvo_lite.ops.linear import Linear
@@ -175,6 +176,8 @@ class Composite(Op):
 
     peaks: Mapping[str, float] | None = None
     """The largest magnitude of each inner value, once calibration or training has seen them."""
+
+    last_stage = Stage.ANNOTATED
 
     @property
     def inner_names(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ops.folding import batch_norm_as_affine
 
 
@@ -76,6 +77,7 @@ class PRelu(Op):
     slopes: np.ndarray
     """Broadcast against the input from its last axis."""
 
+    last_stage = Stage.ANNOTATED
     builtin = "PRELU"
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
@@ -129,8 +131,10 @@ class Binary(Op):
 class Requantize(Op):
     """Passes values on, so that they can be stored with another scale, or in another type."""
 
+    converts = True
+
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
-        return inputs[0]
+        return tf.cast(inputs[0], tf.float32) if inputs[0].dtype.is_integer else inputs[0]
 
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         return self
@@ -154,20 +158,6 @@ class Cast(Op):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Constant(Op):
-    value: np.ndarray
-
-    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
-        return tf.convert_to_tensor(self.value)
-
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return tuple(self.value.shape)
-
-    def channel_sources(self, *shapes: Shape) -> None:
-        return None
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class BatchNorm(Op):
     """Normalises the last axis. A second input holds paddings, which matter only in training."""
 
@@ -176,6 +166,8 @@ class BatchNorm(Op):
     mean: np.ndarray
     variance: np.ndarray
     epsilon: float
+
+    last_stage = Stage.TRACED
 
     def as_affine(self) -> tuple[Any, Any]:
         """Returns the factor and the offset that do the same."""

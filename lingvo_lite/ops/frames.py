@@ -1,10 +1,13 @@
 """Moves time into the batch axis and back, so that the ops in between treat each frame alone."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import tensorflow as tf
 
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ops.linear import sizes_of
 
 
@@ -13,6 +16,7 @@ class FramesToBatch(Op):
     """Turns `[batch, time, ...]` into `[batch * time, ...]`. The other sizes are known."""
 
     builtin = "RESHAPE"
+    last_stage = Stage.ANNOTATED
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return tf.reshape(inputs[0], [-1, *inputs[0].shape[2:]])
@@ -20,6 +24,9 @@ class FramesToBatch(Op):
     def output_shape(self, *shapes: Shape) -> Shape:
         batch, time, *rest = shapes[0]
         return (batch and time and batch * time, *rest)
+
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.IntoBatch()
 
     def channel_sources(self, *shapes: Shape) -> None:
         return None
@@ -30,6 +37,7 @@ class BatchToFrames(Op):
     """Undoes `FramesToBatch`, whose input is its second input. Only the shape of that is read."""
 
     builtin = "RESHAPE"
+    last_stage = Stage.ANNOTATED
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         x, like = inputs
@@ -38,6 +46,9 @@ class BatchToFrames(Op):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[1][:2], *shapes[0][1:])
+
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.Framewise()
 
     def channel_sources(self, *shapes: Shape) -> None:
         return None

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.op import Op, Shape, spread_over
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ir.window import Pads
 from lingvo_lite.ops.linear import reshape, sizes_of
 
@@ -50,6 +52,21 @@ class Reshape(Op):
 
     def with_channels(self, inputs: np.ndarray, outputs: np.ndarray) -> Op:
         return self.replace(shape=(*self.shape[:-1], len(outputs)))
+
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        before, after = shapes[0], self.output_shape(*shapes)
+        is_flat = len(after) == 2 < len(before)
+        if is_flat and (self.shape[1] > 0 or after[1] != before[1] or before[1] == 1):
+            return time_use.Head()
+        keeps_batch = self.shape[:1] == (0,) or after[:1] == before[:1] != (None,)
+        keeps_frames = keeps_batch and after[1:2] == before[1:2]
+        return time_use.Framewise() if keeps_frames else time_use.AcrossFrames()
+
+    def in_step(self, shape: Shape) -> Op:
+        return self.on_longer_clip(0)
+
+    def on_longer_clip(self, frames: int) -> Op:
+        return self.replace(shape=(0, 0, *self.shape[2:]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,6 +152,17 @@ class Slice(Op):
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         return self.replace(bounds=spread_over(self.bounds, places, rank, _WHOLE))
 
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.Cropping(*self.bounds[1])
+
+    def in_step(self, shape: Shape) -> Op:
+        return _unless_idle(self.replace(bounds=(self.bounds[0], _WHOLE, *self.bounds[2:])), shape)
+
+    def on_longer_clip(self, frames: int) -> Op:
+        rows, (start, stop, _), *rest = self.bounds
+        stop = stop + frames if stop and stop > 0 else stop
+        return self.replace(bounds=(rows, (start, stop, None), *rest))
+
     def resolved(self, shape: Shape) -> "Slice":
         """Returns the same slice, counted from the front wherever `shape` allows."""
         bounds = list(self.bounds)
@@ -164,6 +192,17 @@ class Pad(Op):
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         return self.replace(pads=spread_over(self.pads, places, rank, (0, 0)))
 
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.Padding(self.pads[1], self.value)
+
+    def in_step(self, shape: Shape) -> Op:
+        return _unless_idle(self.replace(pads=(self.pads[0], (0, 0), *self.pads[2:])), shape)
+
+
+def _unless_idle(op: Op, shape: Shape) -> Op:
+    """An op that moves nothing becomes a reshape, which `cancel_layouts` removes."""
+    return op if op.mixed_axes(len(shape)) else Reshape(shape=(0,) * len(shape))
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Op):
@@ -171,6 +210,7 @@ class Shuffle(Op):
 
     groups: int
 
+    last_stage = Stage.ANNOTATED
     builtin = "TRANSPOSE"
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:

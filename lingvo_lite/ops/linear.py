@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.op import Op, Shape, is_lifting
+from lingvo_lite.ir.quant_params import RoundedKernel
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.elementwise import activate
 from lingvo_lite.ops.folding import fold_affine
@@ -22,6 +25,8 @@ class Linear(Op):
     activation: str = "NONE"
     weight_bits: int = 8
     """The width of the kernel's values in an integer file."""
+    rounded: RoundedKernel | None = None
+    """The integers that a file stores for the kernel. The op itself computes without them."""
 
     def apply(self, x: tf.Tensor, kernel: Any) -> tf.Tensor:
         """Returns the linear part alone, for any kernel of this op's shape."""
@@ -29,6 +34,13 @@ class Linear(Op):
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         return activate(self.activation, self.apply(inputs[0], self.kernel) + self.bias)
+
+    def as_stored(self) -> "Linear":
+        """Returns the op with the weights that its integers stand for, if it has any."""
+        if not (rounded := self.rounded):
+            return self
+        kernel = rounded.quant.dequantize(rounded.steps).reshape(self.kernel.shape)
+        return self.replace(kernel=kernel, bias=rounded.bias, rounded=None)
 
     @property
     def channels(self) -> int:
@@ -77,6 +89,7 @@ class Linear(Op):
 class ChannelScale(Linear):
     """Multiplies each channel by its entry of the kernel, `[channels]`."""
 
+    last_stage = Stage.ANNOTATED
     builtin = "DEPTHWISE_CONV_2D"  # In float it becomes MUL and ADD.
 
     @classmethod
@@ -137,6 +150,13 @@ class Conv(Linear):
     def mixed_axes(self, rank: int) -> set[int]:
         return self.window.mixed_axes() | {rank - 1}
 
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.of_window(self.window, shapes[0])
+
+    def in_step(self, shape: Shape) -> Op | None:
+        window = self.window.in_step(shape)
+        return self.replace(window=window) if window else None
+
     @property
     def is_dense(self) -> bool:
         return self.groups == 1
@@ -191,6 +211,28 @@ class Deconv(Linear):
 
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         return self.lifted() if is_lifting(places) else None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SizedDeconv(Deconv):
+    """A transposed convolution whose second input is the shape of its output."""
+
+    shape: Shape
+
+    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
+        kernel = self.kernel.swapaxes(2, 3)
+        y = tf.nn.conv2d_transpose(inputs[0], kernel, inputs[1], self.strides, self.padding)
+        return activate(self.activation, y + self.bias)
+
+    @property
+    def is_dense(self) -> bool:
+        return False  # Its channels cannot be pruned, since the second input counts them.
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+    def on_axes(self, places: Sequence[int], rank: int) -> None:
+        return None
 
 
 def pad_for(window: Window, x: tf.Tensor) -> tf.Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.stage import Stage
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -16,6 +17,8 @@ class Lookup(Op):
     """
 
     table: np.ndarray
+
+    last_stage = Stage.ANNOTATED
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
         ids = tf.cast(inputs[0], tf.int32)

@@ -6,17 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common import nests
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 
 
+@dataclasses.dataclass(frozen=True)
 class _Slot:
     """Marks the place of a tensor among a call's arguments."""
+
+    dtype: str
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,16 +30,18 @@ class Opaque(ops.Op):
     operation: Any
     """A Keras layer, or the Operation behind a `keras.ops` call."""
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    conversions: dict[tuple[ops.Shape, ...], ModelFile] = dataclasses.field(default_factory=dict)
+    conversions: dict[tuple[ops.Shape, ...], BuiltinGraph] = dataclasses.field(default_factory=dict)
     """What the converter has made of it, by the shapes of its inputs."""
     obstacle: str = ""
     """For a user's layer, why it could not be opened."""
+
+    last_stage = Stage.ANNOTATED
 
     @classmethod
     def capture(cls, operation: Any, args: Any, kwargs: Any) -> tuple["Opaque", list[Tensor]]:
         """Returns the op for a call, and the tensors among its arguments."""
         given = [leaf for _, leaf in nests.leaves((args, kwargs))]
-        slotted = [_Slot() if isinstance(leaf, Tensor) else leaf for leaf in given]
+        slotted = [_Slot(leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in given]
         op = cls(operation=operation, arguments=nests.fill((args, kwargs), slotted))
         return op, [leaf for leaf in given if isinstance(leaf, Tensor)]
 
@@ -69,6 +77,24 @@ class Opaque(ops.Op):
         with rounding(False):
             return tf.function(self.__call__)(*inputs)
 
+    def in_time(self, shapes: Sequence[ops.Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        """Tries whether the layer gives the same result on a clip as on its two halves."""
+        slots = [x for _, x in nests.leaves(self.arguments) if isinstance(x, _Slot)]
+        rng = np.random.default_rng(0)
+        clips = [
+            tf.cast(2 * rng.random([1, 7, *(size or 8 for size in shape[2:])]), slot.dtype)
+            for shape, slot in zip(shapes, slots, strict=True)
+        ]
+        try:
+            halves = [self(*(clip[:, cut] for clip in clips)) for cut in (slice(3), slice(3, 7))]
+            is_framewise = all(moving) and all(
+                y.shape[1] == 7 and np.allclose(np.concatenate(pieces, 1), y, 1e-4, 1e-5)
+                for y, *pieces in zip(self(*clips), *halves, strict=True)
+            )
+        except (ValueError, IndexError, tf.errors.OpError):
+            is_framewise = False
+        return time_use.Framewise() if is_framewise else time_use.AcrossFrames(self.obstacle)
+
     def mixed_axes(self, rank: int) -> set[int]:
         return set(range(rank))
 
@@ -80,6 +106,7 @@ class TrainingOnly(Opaque):
     """A layer such as dropout, which passes its input on outside training."""
 
     builtin = "RESHAPE"
+    last_stage = Stage.TRACED
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return list(inputs)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.ir.op import Op, Shape
+from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.linear import pad_for, sizes_of
 from lingvo_lite.ops.pooling import Pool
@@ -43,6 +44,7 @@ class Mask(Op):
 
     fill: float = 0.0
 
+    last_stage = Stage.ANNOTATED
     builtin = "SELECT_V2"
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
@@ -61,6 +63,7 @@ class PoolPaddings(Op):
     fills_last_stride: bool
     """Whether padded frames are first appended until the stride divides the length."""
 
+    last_stage = Stage.ANNOTATED
     builtin = "MAX_POOL_2D"
     dtype = None
 

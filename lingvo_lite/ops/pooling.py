@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.op import Op, Shape, is_lifting
 from lingvo_lite.ir.window import Window
 from lingvo_lite.ops.linear import sizes_of
@@ -36,6 +37,13 @@ class Pool(Op):
     def mixed_axes(self, rank: int) -> set[int]:
         return self.window.mixed_axes()
 
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.of_window(self.window, shapes[0])
+
+    def in_step(self, shape: Shape) -> Op | None:
+        window = self.window.in_step(shape)
+        return self.replace(window=window) if window else None
+
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         return self.lifted() if is_lifting(places) else None
 
@@ -64,6 +72,9 @@ class Reduce(Op):
 
     def mixed_axes(self, rank: int) -> set[int]:
         return set(self.axes)
+
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.Head() if 1 in self.axes else super().in_time(shapes, moving)
 
     def on_axes(self, places: Sequence[int], rank: int) -> Op | None:
         kept = [place for axis, place in enumerate(places) if axis not in self.axes]

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.op import Shape
 from lingvo_lite.ops.composite import Calculator, Composite, Step, V
 from lingvo_lite.ops.layout import Reshape
@@ -71,6 +72,9 @@ class Recurrent(Composite):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return self.output_shapes(*shapes)[0]
+
+    def in_time(self, shapes: Sequence[Shape], moving: Sequence[bool]) -> time_use.TimeUse:
+        return time_use.Recurrence(self.is_reversed, self.is_masked)
 
     def mixed_axes(self, rank: int) -> set[int]:
         return set(range(1, rank))

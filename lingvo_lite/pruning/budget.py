@@ -2,19 +2,17 @@
 
 import dataclasses
 
-import keras
-
 from lingvo_lite.codegen import generate
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.compiler.compile import Pipeline
+from lingvo_lite.compiler.compile import compile
 from lingvo_lite.compiler.evaluate.samples import Samples
-from lingvo_lite.compiler.recipe import Options
-from lingvo_lite.compiler.streaming.timeline import Timeline
-from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.verify.holdout import Holdout
 from lingvo_lite.hyperparams.checks import is_whole
+from lingvo_lite.ir.graph import Graph
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.summary import Summary
+from lingvo_lite.tflite.write import write
 
 # RAM comes first, since only a few layers can lower it, and narrowing those saves the rest too.
 TITLES = {
@@ -54,7 +52,7 @@ class Budget:
             if not is_count:
                 raise UserError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
         generate.require_choices(self.cpu, self.optimize)
-        self._options()
+        Recipe("int8", stream_frames=self.stream_frames)
 
     @property
     def limits(self) -> dict[str, int]:
@@ -63,10 +61,6 @@ class Budget:
     @property
     def _is_for_c(self) -> bool:
         return self.flash_bytes is not None or self.ram_bytes is not None
-
-    def _options(self) -> Options:
-        target = "micro" if self._is_for_c else "litert"
-        return Options("int8", target=target, stream_frames=self.stream_frames)
 
     def exceeded(self, cost: Cost) -> list[str]:
         return [key for key, limit in self.limits.items() if cost.amounts[key] > limit]
@@ -86,21 +80,23 @@ class Budget:
                 remedy += " optimize='ram' may need less."
         return " ".join([*causes, remedy])
 
-    def measure(self, model: keras.Model, samples: Samples) -> Cost:
-        """Writes the file as `export` does, but without its checks, and then the C."""
-        options, frames = self._options(), self.stream_frames
-        graph = tracer.trace(model, is_streamed=bool(frames))
-        pipeline = Pipeline(graph, options, Holdout.of(samples, graph, options).calibrating)
-        pipeline.prepare()
-        if frames:
-            pipeline.stream(Timeline.aligned(graph), frames)
-        elif any(None in shape for shape in pipeline.shapes):
+    def measure(self, graph: Graph, samples: Samples, is_rough: bool = False) -> Cost:
+        """Compiles an inference graph as `export` does, and then plans its C.
+
+        A rough figure leaves out the refinements of calibration, which change it only a little.
+        """
+        refines, target = self._is_for_c and not is_rough, "micro" if self._is_for_c else "litert"
+        recipe = Recipe("int8", stream_frames=self.stream_frames, refines=refines)
+        shapes = recipe.input_shapes(graph)
+        if not self.stream_frames and any(None in shape for shape in shapes):
             raise UserError(
-                f"Model {model.name!r} takes {pipeline.shapes}, so its cost depends on the input. "
-                "Build it for a fixed size, or give stream_frames."
+                f"Model {graph.name!r} takes {shapes}, so its cost depends on the input. Build it "
+                "for a fixed size, or give stream_frames."
             )
-        file = ModelFile(pipeline.write(True).content, f"The int8 file of model {model.name!r}")
-        summary = Summary.of(file)
+        calibrating = Holdout.of(samples, graph, recipe, target).calibrating
+        builtin = compile(graph, calibrating, recipe, target).builtin
+        file = ModelFile(write(builtin), f"The int8 file of model {graph.name!r}")
+        summary = Summary.of(builtin)
         amounts = {"macs": summary.macs}
         if self._is_for_c:
             amounts["flash_bytes"], amounts["ram_bytes"] = footprint(file, self.cpu, self.optimize)

@@ -4,6 +4,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import tables
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.ir.graph import Graph
 from lingvo_lite.metrics import grading
@@ -37,5 +38,5 @@ def grades(graph: Graph, narrow: Graph, unseen: Samples) -> list[str]:
 
 
 def _outputs(graph: Graph, samples: Samples) -> list[np.ndarray]:
-    by_output = zip(*map(graph.run, samples.batches()), strict=True)
+    by_output = zip(*(in_float.run(graph, x) for x in samples.batches()), strict=True)
     return [np.concatenate([np.ravel(y) for y in batches]) for batches in by_output]

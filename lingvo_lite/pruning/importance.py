@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.pruning.ties import Group, mixes_channels
 
@@ -78,7 +79,9 @@ def _measurements(
         inputs = list(map(tf.constant, batch))
         with tf.GradientTape() as tape:
             tape.watch([x for x in inputs if x.dtype.is_floating])
-            values = graph.values(inputs, lambda node, xs: _watched(tape, node.op(*xs)))
+            values = in_float.values(
+                graph, inputs, lambda node, xs: _watched(tape, in_float.exactly(node, xs))
+            )
         # The gradient of a random direction has, on average, the size of the whole Jacobian.
         directions = [
             rng.choice(np.array([-1, 1], np.float32), values[end].shape)
@@ -102,10 +105,10 @@ def _measurements(
             yield tensor, rows[rng.choice(len(rows), count, replace=False)], by_example
 
 
-def _watched(tape: tf.GradientTape, result: tf.Tensor) -> tf.Tensor:
+def _watched(tape: tf.GradientTape, results: list[tf.Tensor]) -> list[tf.Tensor]:
     """Lets gradients reach the layers behind an integer input too."""
-    tape.watch([y for y in tf.nest.flatten(result) if y.dtype.is_floating])
-    return result
+    tape.watch([y for y in results if y.dtype.is_floating])
+    return results
 
 
 def _before_saturation(output: Tensor) -> list[Tensor]:
@@ -123,7 +126,7 @@ def _moments(
     """Returns the mean of each channel, and the whole tensor's deviation from those."""
     sums: dict[Tensor, np.ndarray] = {}
     for batch in batches:
-        values = graph.values(batch)
+        values = in_float.values(graph, batch)
         for tensor in set(tensors):
             x = np.atleast_2d(np.asarray(values[tensor], np.float64))
             x = x.reshape(-1, x.shape[-1])

@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.patches import patches
-from lingvo_lite.compiler.evaluate.sweep import Sweep
+from lingvo_lite.compiler.evaluate.in_float import Sweep
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.pruning.ties import Kept, channels_of, narrowed_op, shared_nodes
 
@@ -27,7 +27,7 @@ def narrowed(graph: Graph, kept: Kept, batches: Sequence[Batch] = ()) -> Graph:
     The two graphs run side by side on `batches`, node by node. So each kernel is fitted to the
     inputs that it will really get, and also corrects the errors of those before it.
     """
-    small = graph.copy()[0]
+    small = graph.copy()
     nodes, shared = graph.nodes(), shared_nodes(graph)
     linears = graph.each(ops.Linear)
     kernels: dict[Node, Node[ops.Linear]] = {

@@ -3,11 +3,13 @@
 import bisect
 import math
 
-import keras
-
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.compiler.tracing.inference import for_inference
 from lingvo_lite.ir.graph import Graph
+from lingvo_lite.ops.opaque import Opaque
 from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.budget import Budget, Cost
 from lingvo_lite.pruning.widths import Planner, Widths
@@ -25,7 +27,7 @@ class Search:
     def __init__(self, graph: Graph, budget: Budget, samples: Samples, fitting: Samples) -> None:
         self._graph, self._budget, self._samples = graph, budget, samples
         self._few = samples.thinned(_SAMPLES_FOR_A_TRIAL)
-        values = graph.values(samples.batches(rows=1)[0])
+        values = in_float.values(graph, samples.batches(rows=1)[0])
         shapes = {tensor: tuple(value.shape) for tensor, value in values.items()}
         largest = max(math.prod(shape[1:]) for shape in shapes.values())
         count = max(_FEWEST_FITTED, _MOST_VALUES_OF_A_TENSOR // largest)
@@ -34,8 +36,8 @@ class Search:
         self._rankings = importance.rank_channels(graph, self._groups, self._batches)
         self._planner = Planner(graph, shapes, self._groups, self._rankings)
 
-    def run(self) -> tuple[keras.Model, Graph, Cost]:
-        """Returns the narrow model, its graph and its cost."""
+    def run(self) -> tuple[Graph, Cost]:
+        """Returns the narrow graph and its cost."""
         budget, planner = self._budget, self._planner
         widths = planner.widest
         for resource in budget.limits:
@@ -43,12 +45,11 @@ class Search:
         # Refitted weights and other ranges can change the size of the C a little.
         while True:
             narrow = refitting.narrowed(self._graph, self._kept(widths), self._batches)
-            model = float_model(narrow)
-            cost = budget.measure(model, self._samples)
+            cost = exact_cost(narrow, budget, self._samples)
             if not (exceeded := budget.exceeded(cost)):
-                return model, narrow, cost
+                return narrow, cost
             if max(widths, default=1) == 1:
-                raise UserError(budget.refusal(model.name, cost))
+                raise UserError(budget.refusal(narrow.name, cost))
             widths = next(planner.steps(widths, exceeded[0]))
 
     def _kept(self, widths: Widths) -> ties.Kept:
@@ -59,9 +60,19 @@ class Search:
         """Returns the last widths of `path` if none fit."""
 
         def fits(widths: Widths) -> bool:
-            trial = float_model(refitting.narrowed(self._graph, self._kept(widths)))
-            return resource not in self._budget.exceeded(self._budget.measure(trial, self._few))
+            trial = for_inference(refitting.narrowed(self._graph, self._kept(widths)))
+            return resource not in self._budget.exceeded(
+                self._budget.measure(trial, self._few, is_rough=True)
+            )
 
         if len(path) == 1 or fits(path[0]):
             return path[0]
         return path[bisect.bisect_left(path, True, 1, len(path) - 1, key=fits)]
+
+
+def exact_cost(graph: Graph, budget: Budget, samples: Samples) -> Cost:
+    """Returns what the export of the model that is made of `graph` will cost."""
+    plain = for_inference(graph)
+    if any(plain.each(Opaque)):  # An export may open a layer that training had to keep whole.
+        plain = tracer.trace(float_model(graph), is_streamed=bool(budget.stream_frames))
+    return budget.measure(plain, samples)

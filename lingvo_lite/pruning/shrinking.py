@@ -5,14 +5,17 @@ import warnings
 import keras
 
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
+from lingvo_lite.compiler.rewrites.cancel_slices import cancel_slices
 from lingvo_lite.compiler.tracing import masks, tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
+from lingvo_lite.compiler.tracing.inference import for_inference
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.pruning import changes
 from lingvo_lite.pruning.budget import Budget
-from lingvo_lite.pruning.search import Search
+from lingvo_lite.pruning.search import Search, exact_cost
 from lingvo_lite.qat.lost_rules import lost_training_rules
 from lingvo_lite.qat.trainable import float_model
 
@@ -60,14 +63,15 @@ def shrink(
         graph = tracer.trace(model, given[0], for_training=True)
         for note in lost_training_rules(model, graph):
             warnings.warn(note, stacklevel=3)
-        rewrites.apply(graph, [rewrites.cancel_layouts, rewrites.cancel_slices])
-        real, whole = Samples(given, graph), float_model(graph)
-        before = budget.measure(whole, real)
+        passes.run(graph, [(cancel_layouts, cancel_slices)])
+        real = Samples(given, graph)
+        before = budget.measure(for_inference(graph), real, is_rough=True)
+        before = before if budget.exceeded(before) else exact_cost(graph, budget, real)
         if not budget.exceeded(before):
             print(changes.table(graph, graph, before, before), "The model fits as it is.", sep="\n")
-            return whole
+            return float_model(graph)
         fitting, unseen = real.split(_UNSEEN_SHARE, _MOST_UNSEEN)
-        small, narrow, after = Search(graph, budget, real, fitting).run()
+        narrow, after = Search(graph, budget, real, fitting).run()
         grades = changes.grades(graph, narrow, unseen)
         print(changes.table(graph, narrow, before, after), *grades, sep="\n")
-        return small
+        return float_model(narrow)

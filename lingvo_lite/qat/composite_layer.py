@@ -11,7 +11,8 @@ from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, entry
 from lingvo_lite.compiler.tracing.lowering.own_layers import LOWERINGS
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 from lingvo_lite.layers import replicas
 from lingvo_lite.layers.rebuilt.op_layer import OpLayer
 from lingvo_lite.ops import fake_quant

@@ -28,7 +28,7 @@ def _for_node(domain: hyperparams.Params, node: Node) -> hyperparams.Params:
 
 
 def round_start(graph: Graph, domains: Domains, batches: Sequence[Batch]) -> None:
-    """Sets the `integer_weights` of the 4-bit kernels, unless they first train in float."""
+    """Rounds the 4-bit kernels, unless they first train in float."""
     bits = {
         node: 4
         for node in graph.each(ops.Conv, ops.Dense)
@@ -37,5 +37,5 @@ def round_start(graph: Graph, domains: Domains, batches: Sequence[Batch]) -> Non
         and not domain.delay_start_steps
     }
     if bits and batches:
-        for node, op in round_in_turn(graph, bits, batches).items():
-            node.integer_weights = op.kernel, op.bias
+        for node, rounded in round_in_turn(graph, bits, batches).items():
+            node.op = node.op.replace(rounded=rounded)

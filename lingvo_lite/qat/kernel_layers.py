@@ -52,9 +52,10 @@ class Kernels:
 
     def _join(self, graph: Graph, node: Node[ops.Linear], norm: Node[ops.BatchNorm]) -> None:
         self._norms[node] = norm.op, norm.source
-        node.exemption = norm.exemption or node.exemption
+        node.absorb(norm)
+        node.rounds_output &= norm.rounds_output
         graph.update(
-            node, node.op.scaling_outputs(*norm.op.as_affine()), node.inputs + norm.inputs[1:]
+            node, node.op.scaling_outputs(*norm.op.as_affine()), [*node.inputs, *norm.inputs[1:]]
         )
         graph.replace(norm.output, node.output)
 
@@ -77,8 +78,9 @@ class Kernels:
         originals = {} if not node.source else node.source.weights
         originals = originals | (norm_source.weights if norm_source else {})
         bits = domain.weight_bits if domain and isinstance(op, ops.Conv | ops.Dense) else 8
-        if node.integer_weights:
-            op, norm = _unfolding(op, norm, *node.integer_weights)
+        start = node.op.as_stored() if node.op.rounded else None
+        if start:
+            op, norm = _unfolding(op, norm, start.kernel, start.bias)
         p = LinearLayer.Params().Set(
             name=name,
             op=json.dumps(describe(op.replace(weight_bits=bits, activation="NONE"))),
@@ -86,7 +88,7 @@ class Kernels:
             weight_norm=originals.get("g") is not None,
             bn_params=norm and _norm_params(norm, norm_source),
             activation="NONE",
-            starts_rounded=bool(node.integer_weights),
+            starts_rounded=bool(start),
         )
         if lora := _adapters(node, op):
             a, b, p.lora_scale = lora
@@ -101,9 +103,9 @@ class Kernels:
                     )
         layer: LinearLayer = p.Instantiate()
         _fill(layer, op, norm, originals)
-        if node.integer_weights:
-            layer.w_residual.assign(node.op.kernel - node.integer_weights[0])
-            layer.b_residual.assign(node.op.bias - node.integer_weights[1])
+        if start:
+            layer.w_residual.assign(node.op.kernel - start.kernel)
+            layer.b_residual.assign(node.op.bias - start.bias)
         return layer
 
 

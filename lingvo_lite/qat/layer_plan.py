@@ -6,10 +6,13 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Interface
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.placement import scale_groups
+from lingvo_lite.compiler.rewrites.fuse_activations import fuse_activations
 from lingvo_lite.compiler.tracing.lowering import Emitter
+from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.origin import Origin
 
 # Where observers go depends on neither sizes nor weights, so the smallest ones serve.
 _SHAPE = (1, 1, 1, 1)
@@ -34,11 +37,11 @@ def for_kernel(activation: str, activates_first: bool, quantizes_output: bool) -
     graph = _empty_graph()
     emit = Emitter(graph, "layer")
     y = emit.activation(activation, emit(_KERNEL, graph.inputs[0]))
-    graph.outputs = [emit(_KERNEL, y) if activates_first else y]
-    rewrites.apply(graph, [rewrites.fuse_activations])
+    graph.set_outputs([emit(_KERNEL, y) if activates_first else y])
+    passes.run(graph, [(fuse_activations,)])
     nodes = graph.nodes()
     if not quantizes_output:
-        nodes[-1].exemption = "unrounded"
+        nodes[-1].rounds_output = False
     own = nodes[:-1] if activates_first else nodes
     names = {node.output: "gate" for node in own}
     names |= {own[0].output: "linear"}
@@ -48,12 +51,12 @@ def for_kernel(activation: str, activates_first: bool, quantizes_output: bool) -
 
 def for_op(op: ops.Op) -> LayerPlan:
     graph = _empty_graph()
-    graph.outputs = [graph.add(op, graph.inputs, "layer")]
+    graph.set_outputs([graph.add(op, graph.inputs, Origin("layer"))])
     return _place(graph, {})
 
 
-def _empty_graph() -> Graph:
-    return Graph("layer", [Tensor(_SHAPE)], Interface(None))
+def _empty_graph() -> TracedGraph:
+    return TracedGraph("layer", [Tensor(_SHAPE)], Interface(None))
 
 
 def _place(graph: Graph, inner_names: dict[Tensor, str]) -> LayerPlan:

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from lingvo_lite import hyperparams, ops
+from lingvo_lite.compiler.integer_rules import interpolates
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.quantizable import ScaleSource, Weights
@@ -65,7 +66,7 @@ class Quantizer(PlainLayer):
     def fake_quantize(self, name: str, x: tf.Tensor, training: bool | None) -> tf.Tensor:
         if not is_rounding():
             return x
-        if name in self._plan.shared and self._plan.shared[name].interpolates:
+        if name in self._plan.shared and interpolates(self._plan.shared[name]):
             return round_activations(x, *self.scale_and_zero_point(), halves_away=True)
         if name not in self.ranges:
             return x

@@ -3,7 +3,8 @@
 import keras
 
 from lingvo_lite.common import wording
-from lingvo_lite.ir.graph import Graph, Source
+from lingvo_lite.ir.graph import Graph
+from lingvo_lite.ir.origin import Source
 from lingvo_lite.layers.keras_internals import sublayers
 
 

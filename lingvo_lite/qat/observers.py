@@ -11,6 +11,7 @@ from lingvo_lite import hyperparams
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, entry
 from lingvo_lite.compiler.tracing.lowering.own_layers import LOWERINGS
 from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.layers import replicas
 from lingvo_lite.layers.base import PlainLayer
@@ -166,5 +167,5 @@ def _lower_observer(emit: Emitter, layer: RangeLayer, x: Tensor, **how_it_rounds
 @entry(LOWERINGS, FloatMark)
 def _lower_float_mark(emit: Emitter, layer: FloatMark, x: Tensor) -> Tensor:
     if x.producer:
-        x.producer.exemption = "float"
+        x.producer.set_precision("float32", Reason.MODEL)
     return x

@@ -1,7 +1,7 @@
 """The settings of quantization-aware training."""
 
 from lingvo_lite import hyperparams, ops
-from lingvo_lite.compiler.placement import weight_bits
+from lingvo_lite.compiler.recipe import WEIGHT_BITS_RULE, are_weight_bits
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.qat import layer_plan
 from lingvo_lite.qat.layer_quantizer import Quantizer
@@ -31,7 +31,7 @@ class QDomain(Checked):
 
     def __init__(self, params: hyperparams.Params) -> None:
         self.params = params
-        self._require(weight_bits.is_valid(params.weight_bits), "weight_bits", weight_bits.RULE)
+        self._require(are_weight_bits(params.weight_bits), "weight_bits", WEIGHT_BITS_RULE)
         self._require_number("ema_decay", 0, 0.99999)
         self._require_count("delay_start_steps", 0)
         for key in ("freeze_bn_step", "freeze_ranges_step"):

@@ -1,4 +1,4 @@
-"""Turns a flat graph back into a Functional model."""
+"""Turns a graph back into a Functional model."""
 
 from typing import Any, cast
 
@@ -8,8 +8,10 @@ from lingvo_lite import ops
 from lingvo_lite.common import nests
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.integer_rules import interpolates
+from lingvo_lite.compiler.rewrites.stage import simplifying
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.ir.graph import Graph, Node, Tensor
@@ -44,7 +46,7 @@ def optimize(model: keras.Model, samples: Any = None) -> keras.Model:
     given = gather(samples)
     with float32_compute(model):
         graph = tracer.trace(model, given[0] if given else None, keeps_masks=True)
-        rewrites.lay_out(graph, rewrites.simplify(graph, Samples(given, graph)))
+        passes.run(graph, simplifying(Samples(given, graph)))
     return _OptimizedBuilder(graph, model).model()
 
 
@@ -72,7 +74,7 @@ class Builder:
             if node.inputs:
                 results = self.call(node, [self.symbol(tensor, node) for tensor in node.inputs])
                 for tensor, (_, symbol) in zip(node.outputs, nests.leaves(results), strict=True):
-                    if node.exemption == "float":
+                    if node.stays_float:
                         symbol = FloatMark(name=self.name(f"{node.name}/float"))(symbol)
                     self.symbols[tensor] = self.finished(tensor, symbol)
         outputs = [self.symbols[tensor] for tensor in graph.outputs]
@@ -108,7 +110,7 @@ class Builder:
             return symbol
         fixed, node = (tensor.quant.scale, tensor.quant.zero_point), tensor.producer
         layer = RangeLayer(fixed=fixed, name=self.name(f"{node.name if node else 'input'}/range"))
-        return layer(symbol, averaged=bool(node and node.interpolates))
+        return layer(symbol, averaged=interpolates(node))
 
     def call(self, node: Node, inputs: list[Any]) -> Any:
         if isinstance(node.op, Opaque):
@@ -166,7 +168,7 @@ class _OptimizedBuilder(Builder):
         layer = super().op_layer(node, op)
         originals = node.source.weights if node.source else {}
         # A user's layer gives plain arrays, which have no source.
-        trains = not node.source and not self._training.isdisjoint(node.within)
+        trains = not node.source and not self._training.isdisjoint(node.origin.path)
         for name, weight in layer.arrays.items():
             roles = (name, *_ROLES.get(name, ()))
             found = [w for w in map(originals.get, roles) if w is not None]

@@ -7,18 +7,24 @@ from typing import Any, cast
 import keras
 
 from lingvo_lite import hyperparams, layers, ops
-from lingvo_lite.common.names import whole_layer
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.calibrate import ranges
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.integer_rules import interpolates, shared_inputs
 from lingvo_lite.compiler.placement import raw_inputs, scale_groups
-from lingvo_lite.compiler.placement.float_layers import belongs_to, layer_names, require_names
-from lingvo_lite.compiler.placement.weight_bits import WeightBits
+from lingvo_lite.compiler.placement.float_layers import belongs_to, require_layers
+from lingvo_lite.compiler.recipe import WeightBits
+from lingvo_lite.compiler.rewrites.average_globally import average_globally
+from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
+from lingvo_lite.compiler.rewrites.cancel_slices import cancel_slices
+from lingvo_lite.compiler.rewrites.fuse_activations import fuse_activations
+from lingvo_lite.compiler.rewrites.fuse_hard_swish import fuse_hard_swish
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.compiler.tracing.lowering.own_weights import weight_behind
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.layers.rebuilt.op_layer import OpLayer
 from lingvo_lite.layers.rebuilt.op_schema import describe
 from lingvo_lite.ops.fake_quant import rounding
@@ -38,11 +44,11 @@ _PROBABILITY = BUILTINS["SOFTMAX"].fixed
 
 # Other rewrites would merge or move weights that the user may want to find again or keep fixed.
 _REWRITES = (
-    rewrites.cancel_layouts,
-    rewrites.cancel_slices,
-    rewrites.fuse_activations,
-    rewrites.fuse_hard_swish,
-    rewrites.average_globally,
+    cancel_layouts,
+    cancel_slices,
+    fuse_activations,
+    fuse_hard_swish,
+    average_globally,
 )
 
 
@@ -90,34 +96,39 @@ def quantize(
     )
     QDomain(domain)
     tracer.require_model(model)
-    float_layers = [whole_layer(name) for name in float_layers]
-    require_names(float_layers, layer_names(model))
 
     def domain_of(node: Node) -> hyperparams.Params | None:
         return None if belongs_to(node, float_layers) else domain
 
-    return make_trainable(model, samples, domain_of)
+    return make_trainable(model, samples, domain_of, float_layers)
 
 
-def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> keras.Model:
-    """Like `quantize`, with settings for each node. A node without settings stays in float."""
+def make_trainable(
+    model: keras.Model, samples: Any, domain_of: DomainOf, named: Sequence[str] = ()
+) -> keras.Model:
+    """Like `quantize`, with settings for each node. A node without settings stays in float.
+
+    The layers that the user has `named` must exist.
+    """
     given = gather(samples)
     with float32_compute(model), rounding(False):
         graph = tracer.trace(model, given[0] if given else None, for_training=True)
+        require_layers(named, graph, model)
         real = Samples(given, graph)
         for note in sample_warnings(model, graph, real) + lost_training_rules(model, graph):
             warnings.warn(note, stacklevel=3)
         domains = resolved({node: domain_of(node) for node in graph.nodes()}, graph, model)
         for node, domain in domains.items():
-            node.exemption = node.exemption if domain else "float"
+            if not domain:
+                node.set_precision("float32", Reason.FLOAT_LAYERS)
         batches = real.batches()
-        by_choice = {node for node in domains if node.exemption == "float"}
-        raw_inputs.protect(graph, batches, has_float_inputs=True)
-        rewrites.apply(graph, [rewrites.cancel_layouts])
+        by_choice = {node for node in domains if node.stays_float}
+        raw_inputs.protect_raw_inputs(graph, real, has_float_inputs=True)
+        passes.run(graph, [(cancel_layouts,)])
         kernels = Kernels(graph)
-        rewrites.apply(graph, _REWRITES)
+        passes.run(graph, [_REWRITES])
         groups = scale_groups.place(graph)
-        domains |= {node: None for node in set(domains) - by_choice if node.exemption == "float"}
+        domains |= {node: None for node in set(domains) - by_choice if node.stays_float}
         found = ranges.measure(graph, batches)
         round_start(graph, domains, batches)
     if closed := [n for n in graph.each(Opaque) if domains[n] and n.op.hides_kernels]:
@@ -136,9 +147,9 @@ def make_trainable(model: keras.Model, samples: Any, domain_of: DomainOf) -> ker
 
 def float_model(graph: Graph) -> keras.Model:
     """Returns a graph that was traced for training as the same layers, with no quantization."""
-    graph = graph.copy()[0]
+    graph = graph.copy()
     for node in graph.nodes():
-        node.exemption = None if node.exemption == "unrounded" else node.exemption
+        node.rounds_output = True
     return _TrainableBuilder(graph, Kernels(graph), {}, [], {}).model()
 
 
@@ -162,8 +173,8 @@ class _TrainableBuilder(Builder):
         self._shared: dict[Any, keras.layers.Layer] = {}
         quantized = {tensor for group in groups for tensor in group.tensors}
         for node in graph.nodes():
-            if node.exemption == "unrounded" and node.output not in quantized:
-                node.exemption = "float"
+            if not node.rounds_output and node.output not in quantized:
+                node.set_precision("float32", Reason.MODEL)
 
     def finished(self, tensor: Tensor, symbol: Any) -> Any:
         if tensor not in self._groups:
@@ -171,7 +182,7 @@ class _TrainableBuilder(Builder):
         group, node = self._groups[tensor], tensor.producer
         if group not in self._ranges:
             self._ranges[group] = self._range(group, node)
-        options = {"averaged": True} if node and node.interpolates else {}
+        options = {"averaged": True} if interpolates(node) else {}
         if self._is_final_probability(group):
             options["for_loss"] = True
         return self._ranges[group](symbol, site=group.observed.index(tensor), **options)
@@ -180,14 +191,14 @@ class _TrainableBuilder(Builder):
         """Whether the group holds a softmax or sigmoid that the model does no more than return."""
         if not group.fixed or group.fixed.fixed != _PROBABILITY:
             return False
-        return all(x in node.shared_inputs for x in group.tensors for node in x.readers)
+        return all(x in shared_inputs(node) for x in group.tensors for node in x.readers)
 
     def _range(self, group: scale_groups.Group, node: Node | None) -> RangeLayer:
         fixed = group.fixed and group.fixed.fixed
         if any(_is_paddings(tensor) for tensor in group.tensors):
             fixed = (1 / 255, -128)
         # A probability that is quantized to 0 has no gradient in a cross-entropy.
-        is_probability = fixed and any(tensor in self.graph.outputs for tensor in group.tensors)
+        is_probability = fixed and any(map(self.graph.is_output, group.tensors))
         layer = make_observer(
             (node and self._domains.get(node)) or self._default,
             sites=len(group.observed),

@@ -11,14 +11,13 @@ import numpy as np
 import rich.table
 
 from lingvo_lite.common import wording
-from lingvo_lite.common.names import unexpanded
 from lingvo_lite.common.tables import facts_table, plain_text
 from lingvo_lite.metrics.detections import Matches
 from lingvo_lite.metrics.grading import Grade
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.comparison import LayerError
-from lingvo_lite.report.kept_layers import KeptLayer, kept_rows, measure_kept
+from lingvo_lite.report.kept_layers import KeptLayer, kept_rows
 from lingvo_lite.report.sections import Section
 from lingvo_lite.runtime import micro
 from lingvo_lite.tflite.app_metadata import AppMetadata
@@ -49,7 +48,7 @@ def _by_layer(float_ops: Sequence[str]) -> str:
     """Lists the ops, but only counts those of a layer that has many."""
     layers: dict[str, list[str]] = {}
     for text in float_ops:
-        layers.setdefault(unexpanded(text.partition(" in ")[2]), []).append(text)
+        layers.setdefault(text.partition(" in ")[2], []).append(text)
     return ", ".join(
         f"{len(texts)} ops in {layer}" if len(texts) > _MOST_LISTED else ", ".join(texts)
         for layer, texts in layers.items()
@@ -69,6 +68,7 @@ class Report:
         warnings: The texts of the warnings that the export gave.
         arena_bytes: The memory that TFLite Micro needs, if that is the target.
         weight_bits: For each layer with integer weights, whether they have 4 or 8 bits.
+        kept_layers: The layers that have more precision than the rest, and their cost.
     """
 
     path: str
@@ -79,18 +79,17 @@ class Report:
     warnings: list[str]
     arena_bytes: int | None
     weight_bits: dict[str, int]
+    kept_layers: list[KeptLayer]
     _summary: Summary
-    _errors: dict[str, Grade]
-    _drift: dict[str, Grade]
-    _drift_is_of_weights: bool
+    _grades: dict[str, Grade]
+    _qat_grades: dict[str, Grade]
+    _has_samples: bool
     _checked_on: str
     _stream: dict[str, Any]
     _first_recomputed: str | None
     _compare: Callable[[], list[LayerError]]
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
-    _kept: dict[str, str] = dataclasses.field(default_factory=dict)
     _matches: dict[str, Matches] = dataclasses.field(default_factory=dict)
-    _is_repaired: bool = False
     _sections: Sequence[Section] = ()
 
     @property
@@ -106,12 +105,12 @@ class Report:
     @property
     def error(self) -> float:
         """The largest difference from the model, as a share of an output's largest magnitude."""
-        return max(error.relative for error in self._errors.values())
+        return max(error.relative for error in self._grades.values())
 
     @property
     def snr_db(self) -> float:
         """The signal-to-noise ratio of the worst output, in decibels."""
-        return min(error.snr_db for error in self._errors.values())
+        return min(error.snr_db for error in self._grades.values())
 
     @property
     def agreement(self) -> float | None:
@@ -119,7 +118,7 @@ class Report:
 
         For a detector, it is the share of detections that the file and the model both make.
         """
-        shares = [grade.agreement for grade in self._errors.values()]
+        shares = [grade.agreement for grade in self._grades.values()]
         shares += [matches.agreement for matches in self._matches.values()]
         return min((share for share in shares if share is not None), default=None)
 
@@ -129,7 +128,7 @@ class Report:
 
         It is None for any other model.
         """
-        return min((grade.snr_db for grade in self._drift.values()), default=None)
+        return min((grade.snr_db for grade in self._qat_grades.values()), default=None)
 
     @property
     def float_ops(self) -> list[str]:
@@ -137,11 +136,6 @@ class Report:
         if not self.precision.startswith("int"):
             return []
         return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.is_float]
-
-    @property
-    def kept_layers(self) -> list[KeptLayer]:
-        """The layers that have more precision than the rest, and their cost."""
-        return measure_kept(self._kept, self._summary)
 
     @property
     def receptive_field(self) -> int | None:
@@ -191,12 +185,12 @@ class Report:
             rows.append(
                 ("Weights", f"int4 ({len(narrow)}): {wording.first_few(narrow, _MOST_LISTED)}")
             )
-        if self._is_repaired:
+        if any(layer.reason == "repair" for layer in self.kept_layers):
             rows.append(("Repair", f"All in {self.precision}, the file would have been ruined."))
         rows += kept_rows(self.kept_layers)
         if self.float_ops:
             rows.append(("In float", _by_layer(self.float_ops)))
-        for name, error in self._errors.items():
+        for name, error in self._grades.items():
             steps = ""
             if error.mean_steps is not None:
                 steps = f", {error.mean_steps:.2f} quantization steps on average"
@@ -207,11 +201,11 @@ class Report:
             if error.agreement is not None:
                 rows.append(("Agreement", f"{name}: the model's class in {error.agreement:.1%}"))
         rows += [("Agreement", f"{name}: {m.describe()}") for name, m in self._matches.items()]
-        for name, moved in self._drift.items():
+        for name, moved in self._qat_grades.items():
             text = f"{name}: the model itself has SNR {moved.snr_db:.1f} dB against float"
             if moved.agreement is not None:
                 text += f", and the same class in {moved.agreement:.1%}"
-            if self._drift_is_of_weights:
+            if not self._has_samples:
                 text += " (weights only, for lack of samples)"
             rows.append(("Quantizing", text))
         rows.append(("Checked", self._checked_on))

@@ -1,10 +1,13 @@
 """The layers of a file that have more precision than the rest, and what they cost."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
-from lingvo_lite.common.names import whole_layer
-from lingvo_lite.tflite.summary import Summary
+from lingvo_lite.ir.graph import Node
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
+from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.summary import macs, weight_bytes
 
 _MOST_ROWS = 12
 
@@ -18,25 +21,42 @@ class KeptLayer:
         precision: One of "int16x8", "dynamic" and "float32", or "int8" in a file with int4 weights.
         weight_bytes: The size of its weights in the file.
         macs_share: Its share of the file's multiply-accumulates, from 0 to 1.
+        reason: "float_layers", "weight_bits", "min_snr_db", or "repair" if the file was ruined.
     """
 
     name: str
     precision: str
     weight_bytes: int
     macs_share: float
+    reason: str
 
 
-def measure_kept(precisions: Mapping[str, str], summary: Summary) -> list[KeptLayer]:
-    """Returns the named layers that have ops in the file, in the order in which they run."""
-    costs: dict[str, tuple[int, int]] = {}
-    for op in summary.operators:
-        if (name := whole_layer(op.layer)) in precisions:
-            size, macs = costs.get(name, (0, 0))
-            costs[name] = size + op.weight_bytes, macs + op.macs
-    return [
-        KeptLayer(name, precisions[name], size, macs / (summary.macs or 1))
-        for name, (size, macs) in costs.items()
-    ]
+def kept_layers(graph: BuiltinGraph) -> list[KeptLayer]:
+    """Returns them in the order in which they run."""
+    layers: dict[str, list[Node[BuiltinOp]]] = {}
+    for node in graph.operators():
+        layers.setdefault(node.origin.layer, []).append(node)
+    total, found = sum(map(macs, graph.operators())) or 1, []
+    for name, nodes in layers.items():
+        chosen = [p for node in nodes if (p := node.precision) and p.reason.is_chosen]
+        if chosen and (highest := max(chosen, key=lambda p: p.rank)).name != "int4":
+            size, share = sum(map(weight_bytes, nodes)), sum(map(macs, nodes)) / total
+            found.append(KeptLayer(name, highest.name, size, share, highest.reason.value))
+    return found
+
+
+def stored_bits(graph: BuiltinGraph) -> dict[str, int]:
+    """Returns the width of each layer's integer kernels."""
+    found: dict[str, int] = {}
+    for node in graph.operators():
+        if where := BUILTINS[node.op.name].weights if node.op.name in BUILTINS else None:
+            kernel, layer = node.inputs[where.kernel], node.origin.layer
+            # A channel with a single weight is exact at any width.
+            if kernel.quant and math.prod(filter(None, kernel.shape)) > (
+                kernel.shape[where.axis] or 0
+            ):
+                found[layer] = min(found.get(layer, 8), kernel.quant.bits)
+    return found
 
 
 def kept_rows(layers: Sequence[KeptLayer]) -> list[tuple[str, str]]:

@@ -13,22 +13,18 @@ from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.runtime import independence, isolated, litert, micro, worker
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.ports import ports
-from lingvo_lite.tflite.summary import _macs
+from lingvo_lite.tflite.ports import holds_numbers, ports
+from lingvo_lite.tflite.read import read
+from lingvo_lite.tflite.summary import count_macs
 
 RUNTIMES = ("litert", "micro")
 Isolation = Literal["always", "if_risky"] | None
 _MOST_THREADS = 256
 
 
-def count_macs(file: ModelFile) -> int:
-    """Returns the multiply-adds of one run."""
-    return sum(_macs(file, op, file.op_name(op)) for op in file.operators if op.outputs)
-
-
 def ample_seconds(file: ModelFile) -> float:
     """Returns a time limit that a sound run meets even on Micro, on a slow and busy machine."""
-    return 20 + count_macs(file) / 1e7
+    return 20 + count_macs(read(file)) / 1e7
 
 
 def _require_threads(threads: int, runtime: str) -> None:
@@ -42,7 +38,7 @@ def _require_threads(threads: int, runtime: str) -> None:
 
 def _require_numbers(file: ModelFile) -> None:
     for port in ports(file, "inputs"):
-        if not port.holds_numbers:
+        if not holds_numbers(port.stored_dtype):
             raise UserError(
                 f"{file.source} has the input {port.name!r:.80} of type {port.stored_dtype}, and "
                 "only NumPy's numbers can be given here. Run it with LiteRT's own Interpreter."

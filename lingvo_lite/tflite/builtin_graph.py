@@ -1,84 +1,92 @@
-"""Ops that exist only on the way to a file: they are never trained or saved."""
+"""The form of the graph that a file holds. `write` and `read` turn one into the other."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import tensorflow as tf
+from lingvo_lite.common.nests import Shape
+from lingvo_lite.ir.graph import Graph, Node, OpT, Tensor
+from lingvo_lite.ir.op import Op
+from lingvo_lite.ir.origin import Origin
+from lingvo_lite.ir.stage import Stage
+from lingvo_lite.tflite.rules import OLDEST, Version
 
-from lingvo_lite import ops
-from lingvo_lite.common.nests import Interface
-from lingvo_lite.ir.graph import Graph, Tensor
-from lingvo_lite.runtime.litert import LiteRT
-from lingvo_lite.tflite.rules import Version
-from lingvo_lite.tflite.write import OLDEST
+
+class Meaning(NamedTuple):
+    """What an op of the file must compute, as an op on real values."""
+
+    op: Op
+    inputs: tuple[int, ...]
+    """Which inputs of the builtin op it takes. It holds the other operands itself."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class BuiltinOp(ops.Op):
-    """One of TFLite's builtin ops as it is, for those that no primitive op stands for."""
+class BuiltinOp(Op):
+    """One of TFLite's ops. Earlier stages hold those that no primitive op stands for."""
 
     name: str
-    results: tuple[tuple[ops.Shape, str], ...]
+    results: tuple[tuple[Shape, str], ...]
     """The shape and type of each output."""
     options: Any = None
     """Its options table, as an object of TFLite's schema."""
     version: Version = OLDEST
-    """What the converter asked for. The table of builtins may ask for more."""
+    """What its file asked for. The table of builtins may ask for more."""
     absent: tuple[int, ...] = ()
     """The positions of optional inputs that are left out."""
     subgraphs: Mapping[str, Graph] = dataclasses.field(default_factory=dict)
     """The graphs that it calls, such as a loop's body, by the field of `options` for each."""
+    meaning: Meaning | None = None
+    """The compiler leaves it here for the per-op check. A file does not hold it."""
+
+    last_stage = Stage.BUILTIN
 
     @property
     def builtin(self) -> str:
         return self.name
 
-    def __call__(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        """Computes in float, by running a file with this one op on LiteRT's own kernels."""
-        from lingvo_lite.compiler import to_builtins  # The writer imports this module.
-
-        values = list(map(np.asarray, inputs))
-        graph = Graph(self.name, [], Interface(None))
-        tensors = [Tensor(value.shape, value.dtype.name) for value in values]
-        for tensor, value in zip(tensors, values, strict=True):
-            if tensor.is_float:
-                graph.inputs.append(tensor)
-            else:  # Many ops need their sizes and axes before they run.
-                graph.add_node(ops.Constant(value=value), [], [tensor], "constant")
-        graph.outputs = [Tensor(shape, dtype) for shape, dtype in self.results]
-        graph.add_node(self, tensors, graph.outputs, self.name)
-        engine = LiteRT(to_builtins.write(graph).content, self.name, keeps_tensors=True)
-        return list(map(tf.constant, engine([x for x in values if x.dtype == np.float32])))
-
-    def output_shape(self, *shapes: ops.Shape) -> ops.Shape:
+    def output_shape(self, *shapes: Shape) -> Shape:
         return self.results[0][0]
 
     def mixed_axes(self, rank: int) -> set[int]:
         return set(range(rank))
 
-    def channel_sources(self, *shapes: ops.Shape) -> None:
+    def channel_sources(self, *shapes: Shape) -> None:
         return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class SizedDeconv(ops.Deconv):
-    """A transposed convolution whose second input is the shape of its output."""
+class Memory(Op):
+    """A tensor that an op of another tool's file works in, or keeps a state in."""
 
-    shape: ops.Shape
+    last_stage = Stage.BUILTIN
 
-    def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
-        kernel = self.kernel.swapaxes(2, 3)
-        y = tf.nn.conv2d_transpose(inputs[0], kernel, inputs[1], self.strides, self.padding)
-        return ops.activate(self.activation, y + self.bias)
 
-    @property
-    def is_dense(self) -> bool:
-        return False  # Its channels cannot be pruned, since the second input counts them.
+class BuiltinGraph(Graph):
+    """Its ops run in the order in which they were added, and may have no effect but on a state."""
 
-    def output_shape(self, *shapes: ops.Shape) -> ops.Shape:
-        return self.shape
+    def __init__(self, name: str, inputs: Sequence[Tensor]) -> None:
+        super().__init__(name, inputs)
+        self.metadata: dict[str, Any] = {}
+        """This package's own record."""
+        self._schedule: list[Node] = []
 
-    def on_axes(self, places: Sequence[int], rank: int) -> None:
-        return None
+    def nodes(self) -> list[Node]:
+        return list(self._schedule)
+
+    def operators(self) -> list[Node[BuiltinOp]]:
+        """Returns the nodes that are ops of the file, in its order. The others hold constants."""
+        return [operator for node in self._schedule if (operator := node.as_a(BuiltinOp))]
+
+    def add_node(
+        self, op: OpT, inputs: Sequence[Tensor], outputs: Sequence[Tensor], origin: Origin
+    ) -> Node[OpT]:
+        self._schedule.append(node := super().add_node(op, inputs, outputs, origin))
+        return node
+
+
+def operands(node: Node[BuiltinOp]) -> list[Tensor | None]:
+    """Returns the inputs at their places in the file, with None for those that are left out."""
+    found: list[Tensor | None] = list(node.inputs)
+    for position in node.op.absent:
+        found.insert(position, None)
+    return found

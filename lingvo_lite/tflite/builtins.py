@@ -3,6 +3,10 @@
 An op without a row can still come from the converter, and then stays in float.
 """
 
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
 from lingvo_lite.tflite.rules import Builtin, PortLimit, Scaling, Weights
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
@@ -223,3 +227,9 @@ BUILTINS = {
     "SHAPE": Builtin(FREE, "ShapeOptions", (1, "1.10"), (1, "1.10"), (1, "1.10")),
 }
 # fmt: on
+
+
+def make_options(name: str, **fields: object) -> Any:
+    """Returns the options table of the builtin op `name`, or None if it has none."""
+    table = BUILTINS[name].options if name in BUILTINS else None
+    return table and getattr(schema, f"{table}T")(**fields)

@@ -1,9 +1,11 @@
 """Reads a TFLite file into the objects of its schema."""
 
+import functools
 import json
 import math
 import re
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
@@ -30,6 +32,16 @@ _CONTROL_OPTIONS = {
 def items(vector: Any) -> list[Any]:
     """Returns a flatbuffer vector, which may be an array or absent, as a list."""
     return [] if vector is None else vector.tolist() if hasattr(vector, "tolist") else list(vector)
+
+
+@functools.cache
+def bits_of(dtype: str) -> int:
+    digits = re.search(r"\d+", dtype)
+    return int(digits[0]) if digits else 8
+
+
+def byte_size(shape: Sequence[int], dtype: str) -> int:
+    return (math.prod(shape) * bits_of(dtype) + 7) // 8
 
 
 def pack_int4(values: np.ndarray) -> np.ndarray:
@@ -169,8 +181,7 @@ class ModelFile:
         return tuple(items(self.main.tensors[tensor].shape))
 
     def byte_size(self, tensor: int) -> int:
-        bits = re.search(r"\d+", self.dtype(tensor))
-        return (math.prod(self.shape(tensor)) * (int(bits[0]) if bits else 8) + 7) // 8
+        return byte_size(self.shape(tensor), self.dtype(tensor))
 
     def open_shape(self, tensor: int) -> Shape:
         """Returns the shape with None for the sizes that may change."""
@@ -189,10 +200,13 @@ class ModelFile:
 
     def quant(self, tensor: int) -> QuantParams | None:
         record = self.main.tensors[tensor].quantization
-        if record is None or not items(record.scale) or "int" not in self.dtype(tensor):
+        dtype = self.dtype(tensor)
+        if record is None or record.scale is None or not len(record.scale) or "int" not in dtype:
             return None
-        bits = 16 if self.dtype(tensor) == "int16" else 8
-        return QuantParams(float(record.scale[0]), (items(record.zeroPoint) or [0])[0], bits)
+        zero_points = items(record.zeroPoint) or [0]
+        zeros = zero_points if len(zero_points) == len(record.scale) else zero_points[0]
+        axis = record.quantizedDimension if len(self.shape(tensor)) > 1 else 0
+        return QuantParams.per_channel(record.scale, bits_of(dtype), axis, zeros)
 
     def raw(self, tensor: int) -> np.ndarray | None:
         """Returns a constant's bytes, or None for a tensor that is computed."""

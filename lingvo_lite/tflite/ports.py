@@ -28,11 +28,6 @@ class Port(NamedTuple):
         """The type of the values that the user deals in."""
         return "float32" if self.quant else self.stored_dtype
 
-    @property
-    def holds_numbers(self) -> bool:
-        """Whether NumPy has its type, which it lacks for text and for the handles of variables."""
-        return bool(re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", self.stored_dtype))
-
     def encode(self, x: np.ndarray) -> np.ndarray:
         if not self.quant:
             return x
@@ -42,6 +37,11 @@ class Port(NamedTuple):
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
         return self.quant.dequantize(stored) if self.quant else stored
+
+
+def holds_numbers(dtype: str) -> bool:
+    """Whether NumPy has the type, which it lacks for text and for the handles of variables."""
+    return bool(re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", dtype))
 
 
 def ports(file: ModelFile, side: str) -> list[Port]:

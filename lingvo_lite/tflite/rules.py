@@ -9,6 +9,7 @@ from lingvo_lite.ir.quant_params import QuantParams
 
 Version = tuple[int, str]
 """An op's version, and the first TFLite release that runs it."""
+OLDEST: Version = (1, "1.5")
 
 
 class Scaling(enum.Enum):

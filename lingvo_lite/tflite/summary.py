@@ -1,13 +1,14 @@
-"""What a TFLite file holds, op by op."""
+"""What a builtin graph holds, op by op."""
 
 import collections
 import dataclasses
 import math
-from typing import Any
 
+from lingvo_lite.ir.graph import Node, Tensor
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.ports import Port, ports
+from lingvo_lite.tflite.flatbuffer import byte_size
+from lingvo_lite.tflite.ports import Port
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Summary:
     operators: list[OpSummary]
 
     @classmethod
-    def of(cls, file: ModelFile) -> "Summary":
-        pairs = zip(file.operators, _live_bytes(file), strict=True)
-        operators = [_summarize(file, op, live) for op, live in pairs if op.outputs]
-        return cls(ports(file, "inputs"), ports(file, "outputs"), operators)
+    def of(cls, graph: BuiltinGraph) -> "Summary":
+        pairs = zip(graph.operators(), _live_bytes(graph), strict=True)
+        operators = [_summarize(node, live) for node, live in pairs if node.outputs]
+        return cls(_ports(graph, "input"), _ports(graph, "output"), operators)
 
     @property
     def op_counts(self) -> dict[str, int]:
@@ -44,41 +45,67 @@ class Summary:
         return sum(op.macs for op in self.operators)
 
 
-def _live_bytes(file: ModelFile) -> list[int]:
-    alive, sizes = set(file.main.outputs), []
-    for operator in reversed(file.operators):
-        read = {index for index in operator.inputs if index >= 0 and file.raw(index) is None}
-        sizes.append(sum(map(file.byte_size, alive | read | set(operator.outputs))))
-        alive = alive - set(operator.outputs) | read
-    return sizes[::-1]
+def count_macs(graph: BuiltinGraph) -> int:
+    """Returns the multiply-accumulates of one run."""
+    return sum(macs(node) for node in graph.operators() if node.outputs)
 
 
-def _summarize(file: ModelFile, operator: Any, live_bytes: int) -> OpSummary:
-    name, result = file.op_name(operator), operator.outputs[0]
-    inputs = [index for index in operator.inputs if index >= 0]
-    constants = [data for data in map(file.raw, inputs) if data is not None]
-    converts = name in ("QUANTIZE", "DEQUANTIZE")
-    return OpSummary(
-        layer=file.name(result),
-        op=name,
-        shape=file.shape(result),
-        dtype=file.dtype(result),
-        macs=_macs(file, operator, name),
-        weight_bytes=sum(map(len, constants)),
-        is_float=not converts and "float32" in map(file.dtype, inputs + operator.outputs),
-        live_bytes=live_bytes,
-    )
-
-
-def _macs(file: ModelFile, operator: Any, name: str) -> int:
-    results = math.prod(file.shape(operator.outputs[0]))
+def macs(node: Node[BuiltinOp]) -> int:
+    name, results = node.op.name, math.prod(_sizes(node.output))
     if name == "BATCH_MATMUL":
-        rows, columns = (0, 0, *file.shape(operator.inputs[0]))[-2:]  # The rank may be unknown.
-        return results * (rows if operator.builtinOptions.adjX else columns)
+        rows, columns = (0, 0, *_sizes(node.input))[-2:]  # The rank may be unknown.
+        return results * (rows if node.op.options.adjX else columns)
     where = BUILTINS[name].weights if name in BUILTINS else None
     if where is None:
         return 0
-    kernel = file.shape(operator.inputs[where.kernel])
+    kernel = _sizes(node.inputs[where.kernel])
     if name == "TRANSPOSE_CONV":
-        return math.prod(file.shape(operator.inputs[where.data])[:-1]) * math.prod(kernel)
+        return math.prod(_sizes(node.inputs[where.data])[:-1]) * math.prod(kernel)
     return results * math.prod(n for axis, n in enumerate(kernel) if axis != where.axis)
+
+
+def weight_bytes(node: Node[BuiltinOp]) -> int:
+    return sum(
+        _bytes(x) if x.dtype == "int4" else x.value.nbytes
+        for x in node.inputs
+        if x.value is not None
+    )
+
+
+def _sizes(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(1 if size is None else size for size in tensor.shape)
+
+
+def _bytes(tensor: Tensor) -> int:
+    return byte_size(_sizes(tensor), tensor.dtype)
+
+
+def _ports(graph: BuiltinGraph, side: str) -> list[Port]:
+    tensors, names = getattr(graph, f"{side}s"), getattr(graph, f"{side}_interface").names
+    names = names or [tensor.name or f"{side}s" for tensor in tensors]
+    return [Port(name, t.shape, t.dtype, t.quant) for name, t in zip(names, tensors, strict=True)]
+
+
+def _live_bytes(graph: BuiltinGraph) -> list[int]:
+    alive = set(graph.outputs)
+    total, sizes = sum(map(_bytes, alive)), []
+    for node in reversed(graph.operators()):
+        used = {*node.outputs, *(x for x in node.inputs if x.value is None)}
+        sizes.append(total := total + sum(map(_bytes, used - alive)))
+        total -= sum(map(_bytes, node.outputs))
+        alive.update(used)
+    return sizes[::-1]
+
+
+def _summarize(node: Node[BuiltinOp], live_bytes: int) -> OpSummary:
+    converts = node.op.name in ("QUANTIZE", "DEQUANTIZE")
+    return OpSummary(
+        layer=node.name,
+        op=node.op.name,
+        shape=_sizes(node.output),
+        dtype=node.output.dtype,
+        macs=macs(node),
+        weight_bytes=weight_bytes(node),
+        is_float=not converts and any(tensor.is_float for tensor in node.tensors),
+        live_bytes=live_bytes,
+    )

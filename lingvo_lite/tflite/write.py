@@ -1,97 +1,125 @@
-"""Builds a TFLite file, tensor by tensor and op by op."""
+"""Writes a builtin graph as a TFLite file. Nothing is decided here."""
 
+import collections
+import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.common.nests import Shape
-from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.common.names import UniqueNames
+from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.tflite import app_metadata, versions
-from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp, operands
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, RELEASE_NAME, ModelFile, pack_int4
 from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
-from lingvo_lite.tflite.rules import Version
+from lingvo_lite.tflite.rules import OLDEST
 
-OLDEST: Version = (1, "1.5")
 _SCHEMA_VERSION = 3
 _LAST_OLD_OPCODE = 127  # Old runtimes read an op's code from a single signed byte.
 
 
-def make_options(name: str, **fields: object) -> Any:
-    """Returns the options table of the builtin op `name`, or None if it has none."""
-    table = BUILTINS[name].options if name in BUILTINS else None
-    return table and getattr(schema, f"{table}T")(**fields)
+def write(graph: BuiltinGraph, app: app_metadata.AppMetadata | None = None) -> bytes:
+    """Returns the file. `app` has the labels and normalization, by the names of the ports."""
+    writer = _Writer()
+    writer.add_subgraph(graph, result_names(graph.operators()))
+    if graph.output_interface.names:
+        writer.add_signature(graph)
+    return writer.finish(graph.metadata, app)
 
 
-class FileBuilder:
-    """Adds to one subgraph, at first the main one. A tensor is its index in that subgraph."""
+def result_names(nodes: Iterable[Node]) -> dict[Tensor, str]:
+    """Names a result `<layer>` or `<layer>/<part>`, with `:<n>` behind it if it is an inner one."""
+    unique, names = UniqueNames(), {}
+    inner: collections.Counter[str] = collections.Counter()
+    for node in nodes:
+        name = node.name
+        if node.origin.is_inner:
+            inner[name] += 1
+            name += f":{inner[name]}"
+        for place, tensor in enumerate(node.outputs if name else ()):
+            names[tensor] = tensor.name or unique.claim(f"{name}:output{place}" if place else name)
+    return names
 
-    def __init__(self, parent: "FileBuilder | None" = None) -> None:
-        if parent:
-            self._model: Any = parent._model
-            self._releases: set[str] = parent._releases
-        else:
-            self._model = schema.ModelT(_SCHEMA_VERSION, [], [], buffers=[schema.BufferT()])
-            self._releases = {OLDEST[1]}
-        self.index = len(self._model.subgraphs)
-        self._model.subgraphs.append(schema.SubGraphT([], [], [], []))
-        self._file = ModelFile.viewing(self._model, self.index)
-        self._constants: dict[tuple[object, ...], int] = {}
 
-    def tensor(
-        self, shape: Shape, dtype: str, quant: QuantParams | None = None, name: str | None = None
-    ) -> int:
-        """Adds a tensor. With `quant`, it holds integers in place of a float `dtype`."""
-        stored = quant.dtype.name if quant and dtype != "uint8" else dtype
-        tensor = schema.TensorT(
+class _Writer:
+    def __init__(self) -> None:
+        self._model = schema.ModelT(_SCHEMA_VERSION, [], [], buffers=[schema.BufferT()])
+        self._releases = {OLDEST[1]}
+        self._opcodes: dict[tuple[str, int], int] = {}
+
+    def add_subgraph(self, graph: Graph, names: dict[Tensor, str]) -> int:
+        number, subgraph = len(self._model.subgraphs), schema.SubGraphT([], [], [], [])
+        self._model.subgraphs.append(subgraph)
+        indices: dict[Tensor, int] = {}
+
+        def index(tensor: Tensor | None) -> int:
+            if tensor and tensor not in indices:
+                indices[tensor] = len(subgraph.tensors)
+                subgraph.tensors.append(self._tensor(tensor, names.get(tensor)))
+            return indices[tensor] if tensor else -1
+
+        subgraph.inputs = list(map(index, graph.inputs))
+        for node in filter(None, (node.as_a(BuiltinOp) for node in graph.nodes())):
+            inputs = list(map(index, operands(node)))
+            subgraph.operators.append(operator := self._operator(node))
+            operator.inputs, operator.outputs = inputs, list(map(index, node.outputs))
+        subgraph.outputs = list(map(index, graph.outputs))
+        return number
+
+    def add_signature(self, graph: Graph) -> None:
+        """Names the inputs and outputs, both on their tensors and in the signature."""
+        main = self._model.subgraphs[0]
+        sides = (graph.input_interface, main.inputs), (graph.output_interface, main.outputs)
+        inputs, outputs = (
+            [schema.TensorMapT(n.encode(), i) for n, i in zip(side.names, tensors, strict=True)]
+            for side, tensors in sides
+        )
+        for entry in inputs + outputs:
+            main.tensors[entry.tensorIndex].name = entry.name
+        self._model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default")]
+
+    def finish(self, metadata: dict[str, Any], app: app_metadata.AppMetadata | None) -> bytes:
+        file = ModelFile.viewing(self._model, 0)
+        entries = {RELEASE_NAME: versions.latest(self._releases).ljust(16, "\0").encode()}
+        if metadata:
+            record = {"format": FORMAT_VERSION, **metadata}
+            entries[METADATA_NAME] = json.dumps(record, separators=(",", ":")).encode()
+        label_files: dict[str, str] = {}
+        if app:
+            entries[app_metadata.ENTRY_NAME], label_files = app_metadata.encode(app, file)
+        self._model.metadata = [
+            schema.MetadataT(name, self._buffer(np.frombuffer(content, np.uint8)))
+            for name, content in entries.items()
+        ]
+        return app_metadata.append_files(file.to_bytes(), label_files)
+
+    def _tensor(self, tensor: Tensor, name: str | None) -> Any:
+        shape, quant, value = tensor.shape, tensor.quant, tensor.value
+        table = schema.TensorT(
             shape=np.array([1 if size is None else size for size in shape], np.int32),
-            type=getattr(schema.TensorType, stored.upper()),
+            type=getattr(schema.TensorType, tensor.dtype.upper()),
             name=name and name.encode(),
+            hasRank=not shape,  # Without this, an empty shape means an unknown rank.
         )
         if None in shape:
-            tensor.shapeSignature = np.array([-1 if n is None else n for n in shape], np.int32)
-        tensor.hasRank = not shape  # Without this, an empty shape means an unknown rank.
+            table.shapeSignature = np.array([-1 if n is None else n for n in shape], np.int32)
         if quant:
-            tensor.quantization = _quantization([quant.scale], quant.zero_point)
-        self._file.main.tensors.append(tensor)
-        return len(self._file.main.tensors) - 1
-
-    def constant(self, value: np.ndarray, quant: QuantParams | None = None) -> int:
-        """Adds real values, rounded to `quant` if that is given. Equal ones share a tensor."""
-        stored = quant.quantize(value) if quant else value
-        content = stored.tobytes()
-        key = (content, stored.shape, stored.dtype.name, quant and (quant.scale, quant.zero_point))
-        if key not in self._constants:
-            self._constants[key] = self.tensor(stored.shape, stored.dtype.name, quant)
-            self._file.main.tensors[-1].buffer = self._buffer(content)
-        return self._constants[key]
-
-    def weights(self, steps: np.ndarray, dtype: str, scales: np.ndarray, axis: int = 0) -> int:
-        """Adds symmetric integers, with one scale or with one for each position along `axis`."""
-        content = (pack_int4(steps) if dtype == "int4" else steps.astype(dtype)).tobytes()
-        key = (content, steps.shape, dtype, scales.tobytes())
-        if key not in self._constants:
-            self._constants[key] = self.tensor(steps.shape, dtype)
-            tensor = self._file.main.tensors[-1]
-            tensor.buffer, tensor.quantization = (
-                self._buffer(content),
-                _quantization(scales, 0, axis),
+            table.quantization = schema.QuantizationParametersT(
+                scale=quant.scales, zeroPoint=quant.zero_points, quantizedDimension=quant.axis
             )
-        return self._constants[key]
+        if value is not None:
+            table.buffer = self._buffer(pack_int4(value) if tensor.dtype == "int4" else value)
+        return table
 
-    def operator(
-        self,
-        name: str,
-        inputs: Sequence[int],
-        outputs: Sequence[int],
-        options: Any = None,
-        least_version: Version = OLDEST,
-    ) -> None:
-        """Adds a builtin op, in the lowest version that does what its tensors and options ask."""
-        operator = schema.OperatorT(inputs=list(inputs), outputs=list(outputs))
+    def _operator(self, node: Node[BuiltinOp]) -> Any:
+        """Returns the op in the lowest version that does what its tensors and options ask."""
+        op, operator = node.op, schema.OperatorT()
+        options = copy.copy(op.options) if op.subgraphs else op.options
+        for field, subgraph in op.subgraphs.items():
+            setattr(options, field, self.add_subgraph(subgraph, {}))  # The op names the layer.
         if options is not None:
             table = type(options).__name__.removesuffix("T")
             if hasattr(schema.BuiltinOptions, table):
@@ -100,59 +128,18 @@ class FileBuilder:
             else:  # The schema's first union of options is full, so later ones are in a second.
                 operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, table)
                 operator.builtinOptions2 = options
-        needed = [least_version, *versions.needed_versions(self._file, name, operator)]
+        needed = [op.version, *versions.needed_versions(node)]
         self._releases.update(release for _, release in needed)
-        operator.opcodeIndex = self._opcode(name, max(version for version, _ in needed))
-        self._file.operators.append(operator)
+        operator.opcodeIndex = self._opcode(op.name, max(version for version, _ in needed))
+        return operator
 
-    def set_ports(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
-        self._file.main.inputs, self._file.main.outputs = list(inputs), list(outputs)
-
-    def set_signature(self, input_names: Sequence[str], output_names: Sequence[str]) -> None:
-        """Names the inputs and outputs, both on their tensors and in the signature."""
-        main = self._file.main
-        inputs, outputs = (
-            [schema.TensorMapT(name.encode(), i) for name, i in zip(names, tensors, strict=True)]
-            for names, tensors in ((input_names, main.inputs), (output_names, main.outputs))
-        )
-        for entry in inputs + outputs:
-            main.tensors[entry.tensorIndex].name = entry.name
-        self._model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default")]
-
-    def finish(
-        self,
-        metadata: Mapping[str, object] | None = None,
-        app: app_metadata.AppMetadata | None = None,
-    ) -> bytes:
-        """Returns the file, with `metadata` as this package's own record, and `app` for apps."""
-        entries = {RELEASE_NAME: versions.latest(self._releases).ljust(16, "\0").encode()}
-        if metadata is not None:
-            record = {"format": FORMAT_VERSION, **metadata}
-            entries[METADATA_NAME] = json.dumps(record, separators=(",", ":")).encode()
-        label_files: dict[str, str] = {}
-        if app:
-            entries[app_metadata.ENTRY_NAME], label_files = app_metadata.encode(app, self._file)
-        self._model.metadata = [
-            schema.MetadataT(name, self._buffer(content)) for name, content in entries.items()
-        ]
-        return app_metadata.append_files(self._file.to_bytes(), label_files)
-
-    def _buffer(self, content: bytes) -> int:
-        self._model.buffers.append(schema.BufferT(np.frombuffer(content, np.uint8)))
+    def _buffer(self, value: np.ndarray) -> int:
+        self._model.buffers.append(schema.BufferT(value.ravel().view(np.uint8)))
         return len(self._model.buffers) - 1
 
     def _opcode(self, name: str, version: int) -> int:
-        number, codes = getattr(schema.BuiltinOperator, name), self._model.operatorCodes
-        for index, code in enumerate(codes):
-            if (code.builtinCode, code.version) == (number, version):
-                return index
-        codes.append(schema.OperatorCodeT(min(number, _LAST_OLD_OPCODE), None, version, number))
-        return len(codes) - 1
-
-
-def _quantization(scales: Sequence[float] | np.ndarray, zero_point: int, axis: int = 0) -> Any:
-    return schema.QuantizationParametersT(
-        scale=np.array(scales, np.float32),
-        zeroPoint=np.full(len(scales), zero_point, np.int64),
-        quantizedDimension=axis,
-    )
+        if (name, version) not in self._opcodes:
+            number, codes = getattr(schema.BuiltinOperator, name), self._model.operatorCodes
+            self._opcodes[name, version] = len(codes)
+            codes.append(schema.OperatorCodeT(min(number, _LAST_OLD_OPCODE), None, version, number))
+        return self._opcodes[name, version]

@@ -17,6 +17,7 @@ from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.pruning.budget import footprint
 from lingvo_lite.pruning.shrinking import shrink
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 
 _UNITS = {"macs": "MACs", "flash_bytes": "bytes of flash", "ram_bytes": "bytes of RAM"}
@@ -142,7 +143,7 @@ class Budget(Checked):
         return min(usages, key=lambda usage: np.divide(usage.excess, limits).sum())
 
     def _usage(self, file: ModelFile, goal: str) -> Usage:
-        used = {"macs": Summary.of(file).macs}
+        used = {"macs": Summary.of(read(file)).macs}
         # A limit on MACs alone also holds for a file that has no C.
         if self.limits_c:
             used["flash_bytes"], used["ram_bytes"] = footprint(file, self._cpu, goal)

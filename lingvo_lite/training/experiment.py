@@ -10,7 +10,7 @@ import tensorflow as tf
 from lingvo_lite import hyperparams
 from lingvo_lite.common import files
 from lingvo_lite.compiler.placement import float_layers
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.hyperparams.checks import Checked, builds
 from lingvo_lite.qat.qdomain import QDomain
 from lingvo_lite.runtime import micro
@@ -107,7 +107,8 @@ class Experiment(Checked):
         if params.patience is not None:
             self._require_count("patience")
         self._require_callbacks()
-        Options(params.precision, 1, params.float_io, params.target, params.stream_frames)
+        recipe = Recipe(params.precision, 1, params.float_io, params.stream_frames)
+        recipe.require_target(params.target)
         self._require_count("qat.epochs", 0)
         self._require_number("qat.learning_rate", 0, 10)
         is_domain = builds(params.qat.qdomain, QDomain)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from lingvo_lite import hyperparams
 from lingvo_lite.common import files, run_folder
 from lingvo_lite.compiler import export
 from lingvo_lite.compiler.apps import labels
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.metrics.scores import Scores
 from lingvo_lite.report import curves
 from lingvo_lite.report.export import Report
@@ -92,7 +92,7 @@ class ResultWriter:
         with tempfile.TemporaryDirectory() as scratch:
             model.save(Path(scratch, "model.keras"))
             path = Path(scratch, "model.tflite")
-            export.export_with(model, path, iter(samples), self._options({}), math.inf)
+            self._write(model, path, samples, {}, math.inf)
             if (budget := Budget(self.params.budget)).limits:
                 budget.usage(path)
 
@@ -154,21 +154,30 @@ class ResultWriter:
 
     def _export(self, model: keras.Model, folder: Path) -> Exported:
         def write(path: Path, metadata: Mapping[str, object]) -> Report:
-            return export.export_with(model, path, iter(self.samples), self._options(metadata))
+            return self._write(model, path, self.samples, metadata)
 
         path, frames = folder / "model.tflite", self.params.stream_frames
         if isinstance(self.splits, SoundSplits):
             return export_listener(write, path, self.splits, frames, self.task.gives_probabilities)
         return Exported(write(path, {}), [], {})
 
-    def _options(self, metadata: Mapping[str, object]) -> Options:
+    def _write(
+        self,
+        model: keras.Model,
+        path: Path,
+        samples: Iterable[object],
+        metadata: Mapping[str, object],
+        tolerance: float | None = None,
+    ) -> Report:
         p, shape = self.params, self.splits.input_shape
         takes_pictures = len(shape) == 3 and shape[-1] in (1, 3) and not p.stream_frames
-        return Options(
-            p.precision,
-            float_io=p.float_io,
-            target=p.target,
-            stream_frames=p.stream_frames,
+        return export.export_with(
+            model,
+            path,
+            iter(samples),
+            Recipe(p.precision, float_io=p.float_io, stream_frames=p.stream_frames),
+            p.target,
+            tolerance,
             labels=None if self.splits.task == "values" else self._labels(),
             normalization=self.splits.normalization if takes_pictures else None,
             metadata=metadata,

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from lingvo_lite.compiler import to_builtins
-from lingvo_lite.compiler.compile import Pipeline
+from lingvo_lite.compiler import detectors
+from lingvo_lite.compiler.verify import verifier
 from lingvo_lite.metrics.detections import match
+from lingvo_lite.tflite.write import write
 from tests.caffe.cases import Case, layer, net, nhwc
 from tests.helpers import RECORDINGS, ROOT, assert_close
 
@@ -136,25 +137,22 @@ def replaced(content, old, new):
 
 @pytest.mark.parametrize("fault", ["overlap limit", "bias"])
 def test_a_corrupted_file_is_refused(fault, usual, path, monkeypatch):
-    model, write = usual.load(), Pipeline.write_decoding
+    model = usual.load()
     bias = model.get_layer("loc0").get_weights()[1]
     old, new = (bias, bias + 0.1) if fault == "bias" else (0.45, 0.1)
-    monkeypatch.setattr(Pipeline, "write_decoding", lambda *a: replaced(write(*a), old, new))
+
+    def faulty(graph, app=None):  # Only the whole file has metadata for apps.
+        return replaced(write(graph, app), old, new) if app is not None else write(graph)
+
+    monkeypatch.setattr(verifier, "write", faulty)
     with pytest.raises(ValueError, match="'found' is wrong on LiteRT"):
         ll.export(model, path)
     assert not path.exists()
 
 
 def test_the_decoding_is_checked_even_if_nothing_is_detected(tmp_path, path, monkeypatch):
-    model, write = Detector("nothing_found", tmp_path).load(), to_builtins.write
-
-    def faulty(graph, *others):
-        written = write(graph, *others)
-        if graph.name != "found":
-            return written
-        return written._replace(content=replaced(written.content, 0.45, 0.01))
-
-    monkeypatch.setattr(to_builtins, "write", faulty)
+    model = Detector("nothing_found", tmp_path).load()
+    monkeypatch.setattr(detectors, "write", lambda graph: replaced(write(graph), 0.45, 0.01))
     with pytest.raises(ValueError, match="'found' is wrong on LiteRT"):
         ll.export(model, path)
 

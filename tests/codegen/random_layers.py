@@ -6,7 +6,8 @@ import numpy as np
 
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
-from lingvo_lite.tflite.write import FileBuilder, make_options
+from lingvo_lite.tflite.builtins import make_options
+from tests.tflite.by_hand import FileBuilder
 
 KINDS = ("conv", "pointwise", "depthwise", "dense", "add", "pool", "global_pool", "look_up")
 

@@ -12,10 +12,10 @@ import lingvo_lite as ll
 from lingvo_lite.codegen.emit.source import Source
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.runtime import micro
-from lingvo_lite.tflite.write import FileBuilder
 from tests.codegen.cores import needs_tools
 from tests.codegen.test_generated import SANITIZED, STRICT, build, run_in_c
 from tests.helpers import chain, noise, randomized
+from tests.tflite.by_hand import FileBuilder
 
 LAST_MARK = r"NET_MARK\(\);(?!.*NET_MARK)"
 

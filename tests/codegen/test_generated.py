@@ -10,7 +10,7 @@ from keras import layers
 import lingvo_lite as ll
 from lingvo_lite.runtime.runner import LoadedFile
 from tests.codegen.many_files import random_inputs
-from tests.graph.random_models import random_model
+from tests.compiler.random_models import random_model
 from tests.helpers import chain, inputs_for, noise, randomized
 
 STRICT = ["gcc", "-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]

@@ -8,10 +8,10 @@ import pytest
 
 import lingvo_lite as ll
 from lingvo_lite.ir.quant_params import QuantParams
-from lingvo_lite.tflite.builtins import BUILTINS
+from lingvo_lite.tflite.builtins import BUILTINS, make_options
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.write import FileBuilder, make_options
 from tests.codegen.many_files import WARNINGS, differences_from_micro, generate_all
+from tests.tflite.by_hand import FileBuilder
 
 BLOCKS = [2, 3], [[1, 0], [4, 1]]
 

@@ -22,6 +22,7 @@ from lingvo_lite.sound.features import LogMel
 from lingvo_lite.sound.listener import Listener
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 from tests.codegen.cores import needs_tools
 from tests.codegen.many_files import SANITIZERS, WARNINGS
@@ -107,7 +108,7 @@ def write_file(content, folder, features=RECORD.features, frames_per_run=2):
     """Writes the file with a record, and returns its path and its listener in Python."""
     file = ModelFile(content)
     hop = file.metadata.get("stream", {}).get("frames", frames_per_run)
-    has_softmax = any(op.op == "SOFTMAX" for op in Summary.of(file).operators)
+    has_softmax = any(op.op == "SOFTMAX" for op in Summary.of(read(file)).operators)
     detector = dataclasses.replace(
         RECORD.detector, frames_per_run=hop, takes_probabilities=has_softmax
     )

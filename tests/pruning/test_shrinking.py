@@ -7,11 +7,12 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.widths import Planner, next_width
 from lingvo_lite.qat.trainable import float_model
-from tests.graph.random_models import random_model
+from tests.compiler.random_models import random_model
 from tests.helpers import assert_close, chain, inputs_for, noise, randomized, snr_db
 
 X, FRESH = noise(96, 6, 6, 3), noise(16, 6, 6, 3, seed=1)
@@ -161,7 +162,7 @@ def test_removing_channels_equals_not_reading_them(seed):
         is_read = np.isin(range(node.input.shape[-1]), ties.channels_of(node.input, kept))
         node.op = node.op.scaling_inputs(np.float32(is_read))
     x = inputs_for(model)
-    assert_close(keras.tree.flatten(small(x)), graph.run(keras.tree.flatten(x)), floor=1)
+    assert_close(keras.tree.flatten(small(x)), in_float.run(graph, keras.tree.flatten(x)), floor=1)
 
 
 def test_losing_any_whole_layer_of_a_chain_does_the_same_damage():
@@ -184,7 +185,7 @@ def test_among_equal_channels_a_limit_on_macs_frees_a_whole_tile_first():
     graph = tracer.trace(keras.Model(image, [conv(16)(conv(n)(image)) for n in (32, 24)]))
     groups = ties.find_groups(graph)
     rankings = [SimpleNamespace(damage=np.arange(group.width, -1, -1)) for group in groups]
-    shapes = {tensor: value.shape for tensor, value in graph.values([X[:1]]).items()}
+    shapes = {tensor: value.shape for tensor, value in in_float.values(graph, [X[:1]]).items()}
     planner = Planner(graph, shapes, groups, rankings)
     assert sorted(next(planner.steps(planner.widest, "macs"))) == [16, 32]
 

@@ -4,7 +4,7 @@ Run it with mediapipe 0.10.21, in an environment of its own:
 
     python record_mediapipe.py plain.tflite mediapipe.tflite
 
-`plain.tflite` is the float32 export of `classifier()` in tests/exporting/test_apps.py.
+`plain.tflite` is the float32 export of `classifier()` in tests/compiler/test_apps.py.
 """
 
 import sys

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from lingvo_lite.compiler.export import export_with
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.sound.detector import Detector
 from lingvo_lite.sound.features import SILENT, LogMel
@@ -62,8 +62,8 @@ def exported(request, tmp_path_factory):
     layers = keras.layers
     model = chain((6, 5), layers.Conv1D(4, 3), layers.Flatten(), layers.Dense(3))
     path = tmp_path_factory.mktemp("sound") / "model.tflite"
-    options = Options("float32", stream_frames=request.param, metadata=RECORD.to_metadata())
-    export_with(model, path, None, options)
+    recipe = Recipe("float32", stream_frames=request.param)
+    export_with(model, path, None, recipe, "litert", metadata=RECORD.to_metadata())
     return model, path.read_bytes()
 
 

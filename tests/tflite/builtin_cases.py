@@ -8,13 +8,15 @@ import tensorflow as tf
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.compiler import to_builtins
-from lingvo_lite.compiler.calibrate import ranges
-from lingvo_lite.compiler.calibrate.trial_file import Probe
-from lingvo_lite.compiler.legalize import stage
-from lingvo_lite.compiler.placement import scale_groups
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler import passes
+from lingvo_lite.compiler.calibrate.stage import calibrate
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.legalize.stage import legalize
+from lingvo_lite.compiler.recipe import Recipe
+from lingvo_lite.compiler.rewrites.stage import spelling_out
+from lingvo_lite.compiler.to_builtins import to_builtins
 from lingvo_lite.compiler.tracing import tracer
+from lingvo_lite.tflite.write import write
 from tests.helpers import chain, make, noise
 
 SHAPE = (4, 6, 4)
@@ -147,13 +149,8 @@ def traced(builtin):
 def exported(builtin, dtype, target):
     """Returns the compiled graph, and the file that is written from it."""
     x, _, original = traced(builtin)
-    options, (graph, _) = Options(PRECISIONS[dtype], target=target), original.copy()
-    stage.open_up(graph, options)
-    if options.bits:
-        tensors = [tensor for tensor in graph.tensors() if tensor.is_float]
-        found = ranges.observe(Probe(graph, tensors, Options("float32")).values([[x]]))
-        groups = scale_groups.place(graph, options.bits)
-        for tensor, quant in ranges.choose_params(groups, found, options.bits).items():
-            tensor.quant = quant
-    stage.compile_graph(graph, options)
-    return graph, to_builtins.write(graph)
+    recipe, graph = Recipe(PRECISIONS[dtype], refines=False), original.copy()
+    passes.run(graph, spelling_out(recipe, target))  # A rewrite could replace the op.
+    graph = calibrate(graph, Samples([[x]], graph), recipe, target)
+    graph = to_builtins(legalize(graph, recipe, target))
+    return graph, write(graph)

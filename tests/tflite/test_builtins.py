@@ -7,7 +7,7 @@ from keras import layers
 
 import lingvo_lite as ll
 from lingvo_lite.codegen.emit import source
-from lingvo_lite.compiler.verify.per_op import Gate
+from lingvo_lite.compiler.verify.per_op import PerOpCheck
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -31,13 +31,13 @@ def test_each_kernel_that_a_row_lists_is_used_and_right(name):
     (x, want, _), rule = traced(name), BUILTINS[name]
     for target, dtypes in (("litert", rule.versions), ("micro", rule.micro)):
         for dtype in dtypes:
-            graph, written = exported(name, dtype, target)
-            loaded = LoadedFile(written.content, name, runtime=target)
+            graph, content = exported(name, dtype, target)
+            loaded = LoadedFile(content, name, runtime=target)
             file, (got,) = loaded.file, loaded.run_once([x])
             used = [op for op in file.operators if file.op_name(op) == name]
             types = {file.dtype(tensor) for op in used for tensor in op.inputs + op.outputs}
             assert ("bool" if name in ON_TRUTH_VALUES else dtype) in types
-            Gate(graph, written, f"{name} in {dtype}", target).check([x], [got])
+            PerOpCheck(graph, content, f"{name} in {dtype}", target).check([x], [got])
             if want.dtype.kind == "f":
                 assert snr_db(got, want + 1e-9) > (100 if dtype == "float32" else 25), (
                     target,
@@ -48,7 +48,7 @@ def test_each_kernel_that_a_row_lists_is_used_and_right(name):
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
 def test_each_kernel_of_micro_gives_the_same_in_c(dtype, tmp_path):
     names = [name for name in (*FUNCTIONS, *LAYERS) if dtype in BUILTINS[name].micro]
-    contents = {name: exported(name, dtype, "micro")[1].content for name in names}
+    contents = {name: exported(name, dtype, "micro")[1] for name in names}
     # Compilers' faults show only when they optimize. Other tests run the ops under sanitizers.
     assert differences_from_micro(contents, tmp_path, flags=["-O2"]) == {}
 

@@ -7,6 +7,7 @@ from keras import layers
 import lingvo_lite as ll
 from lingvo_lite.common import errors
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 from tests.helpers import ROOT, chain, noise
 from tests.tflite.damage import damaged
@@ -74,9 +75,9 @@ def write_changed(exported, path, part, field, value):
 )
 def test_each_reader_names_the_damage(exported, path, command, part, field, value, message):
     write_changed(exported, path, part, field, value)
-    for read in ll.Runner, ll.Stream:
+    for reader in ll.Runner, ll.Stream:
         with pytest.raises(ValueError, match=f"model.tflite' is no whole TFLite file.*{message}"):
-            read(path)
+            reader(path)
     for words in (
         ["inspect", path],
         ["bench", path],
@@ -112,10 +113,10 @@ def test_random_damage_is_read_or_refused(exported, is_streaming):
         broken = damaged(content, np.random.default_rng(seed))
         try:
             file = ModelFile(broken)
-            Summary.of(file), file.metadata, file.min_runtime_version
+            Summary.of(read(file)), file.metadata, file.min_runtime_version
             for tensor in range(len(file.main.tensors)):
                 file.quant(tensor), file.open_shape(tensor), file.byte_size(tensor)
         except ValueError as error:
-            assert errors.is_refusal(error), seed
+            assert isinstance(error, errors.UserError), seed
             refused += 1
     assert 40 < refused < 160

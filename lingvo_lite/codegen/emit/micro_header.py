@@ -9,6 +9,7 @@ from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.common import files, overwriting
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.ports import Port
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 
 # Where the resolver's method is not just the op's name in camel case.
@@ -44,7 +45,7 @@ def header(loaded: LoadedFile, content: bytes, path: files.PathLike) -> str:
     require_replaceable(path)
     name = c_text.identifier(Path(path).stem)
     name = name if name[0].isalpha() else f"model_{name}"
-    macro, ops = name.upper(), sorted(Summary.of(loaded.file).op_counts)
+    macro, ops = name.upper(), sorted(Summary.of(read(loaded.file)).op_counts)
     calls = "".join(
         f"    (resolver).Add{_METHODS.get(op, op.title().replace('_', ''))}(); \\\n" for op in ops
     )

@@ -10,8 +10,10 @@ from lingvo_lite.codegen.lower.recognize import VIEWS
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.runtime.runner import LoadedFile, count_macs
+from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
+from lingvo_lite.tflite.summary import count_macs
 
 # The runs take these parts of an input's range in turn, since noise of one size alone gives a deep
 # network much the same output each time. Each part is a start and a length, in eighths.
@@ -79,7 +81,7 @@ class Golden:
                 batch.append(np.asarray(values, dtype))
                 drawn += math.prod(shape)
         self.outputs = self._run(self.inputs)
-        self.macs = len(self.inputs) * count_macs(file)
+        self.macs = len(self.inputs) * count_macs(read(file))
         self.is_exact = self.runtime != "LiteRT" and _is_integer(file)
         self.limits = list(map(self._least_limit, file.main.outputs, self.outputs))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
@@ -112,10 +113,11 @@ def layer_that_scales_pixels(model: keras.Model) -> str | None:
     """Returns the name of a leading layer which shows that the model takes pixels from 0 to 255."""
     with float32_compute(model):
         graph = tracer.trace(model)
-    graph.nodes()
     (tensor,) = graph.inputs
     shape = [size or 1 for size in tensor.shape]
-    black, white = (graph.values([np.full(shape, pixel, np.float32)]) for pixel in (0, 255))
+    black, white = (
+        in_float.values(graph, [np.full(shape, pixel, np.float32)]) for pixel in (0, 255)
+    )
     while len(readers := [node for node in tensor.readers if not node.as_a(ops.Constant)]) == 1:
         if not isinstance(readers[0].op, _PREPROCESSING):
             break
@@ -134,7 +136,6 @@ def contradictions(
 ) -> list[str]:
     """Refuses samples or a first layer that speak against `stated`, unless the user `insists`."""
     notes = []
-    graph.nodes()
     for index, name in enumerate(graph.input_interface.names):
         if normalization := stated.get(name):
             images = samples.thinned(_EXAMPLES).of_input(index)

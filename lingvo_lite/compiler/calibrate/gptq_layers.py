@@ -12,8 +12,10 @@ from lingvo_lite.common import progress
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.gptq import KernelInputs, Moments
 from lingvo_lite.compiler.calibrate.patches import patches
-from lingvo_lite.compiler.evaluate.sweep import Sweep
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.ir.graph import Graph, Node
+from lingvo_lite.ir.quant_params import RoundedKernel
+from lingvo_lite.ops.fake_quant import weight_scales
 
 KernelNode = Node[ops.Conv | ops.Dense]
 
@@ -26,16 +28,16 @@ _MOST_ROWS = 24_000
 
 def round_in_turn(
     graph: Graph, bits: Mapping[KernelNode, int], batches: Sequence[Batch]
-) -> dict[KernelNode, ops.Linear]:
-    """Returns the op of each node in `bits`, rounded to that width. `graph` is not changed.
+) -> dict[KernelNode, RoundedKernel]:
+    """Returns the kernel of each node in `bits`, rounded to that width. `graph` is not changed.
 
     Every channel gets back the mean and the deviation that it has in float. If there are many
     `batches`, some from all over are used.
     """
     batches = _affordable(graph, batches)
     moments: dict[KernelNode, Moments] = {}
-    results: dict[KernelNode, ops.Linear] = {}
-    tied: dict[tuple[bytes, int], ops.Linear] = {}
+    results: dict[KernelNode, RoundedKernel] = {}
+    tied: dict[tuple[bytes, int], RoundedKernel] = {}
 
     def measure(node: KernelNode, inputs: KernelInputs) -> ops.Linear:
         moments[node] = inputs.moments(node.op.kernel)
@@ -44,9 +46,11 @@ def round_in_turn(
     def round_kernel(node: KernelNode, inputs: KernelInputs) -> ops.Linear:
         key = weights_key(node.op), bits[node]
         if key not in tied:
-            tied[key] = inputs.rounded(bits[node], moments[node])
-        results[node] = node.op.replace(kernel=tied[key].kernel, bias=tied[key].bias)
-        return results[node]
+            fitted = inputs.rounded(bits[node], moments[node])
+            scales = np.asarray(weight_scales(fitted.kernel, None, None, bits[node]))
+            tied[key] = RoundedKernel.nearest(fitted.kernel, scales, bits[node], fitted.bias, True)
+        results[node] = tied[key]
+        return node.op.replace(rounded=tied[key]).as_stored()
 
     _sweep(graph, batches, bits, measure, "Measuring kernels")
     _sweep(graph, batches, bits, round_kernel, "Rounding kernels")
@@ -75,12 +79,12 @@ def _sweep(
     title: str,
 ) -> None:
     """Runs all batches node by node. `visit` returns the op to run in a kernel's place."""
-    sweep = Sweep(graph, batches)
+    sweep = in_float.Sweep(graph, batches)
     by_node: dict[Node, KernelNode] = {kernel: kernel for kernel in kernels}
     for node in progress.track(graph.nodes(), title):
         if kernel := by_node.get(node):
             inputs = KernelInputs(kernel.op, _sampled(kernel.op, sweep.values(node.input)))
-            sweep.run(node, visit(kernel, inputs))
+            sweep.run_as(node, visit(kernel, inputs))
         else:
             sweep.run(node)
 
@@ -101,11 +105,11 @@ def _affordable(graph: Graph, batches: Sequence[Batch]) -> list[Batch]:
     sizes = [1]
 
     def note_size(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        results: list[tf.Tensor] = tf.nest.flatten(node.op(*inputs))
+        results = in_float.exactly(node, inputs)
         sizes.extend(math.prod(value.shape) for value in inputs + results)
         return results
 
-    graph.run(max(batches, key=lambda batch: batch[0].size), note_size)
+    in_float.run(graph, max(batches, key=lambda batch: batch[0].size), note_size)
     return spread(batches, min(_MOST_VALUES_A_TENSOR // max(sizes), _MOST_BATCHES))
 
 

@@ -1,14 +1,12 @@
 """Gives the kernels of a calibrated graph 4 bits, except where that costs most and saves least."""
 
 import collections
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import progress
-from lingvo_lite.common.names import unexpanded, whole_layer
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.gptq_layers import (
     KernelNode,
@@ -17,17 +15,15 @@ from lingvo_lite.compiler.calibrate.gptq_layers import (
     spread,
     weights_key,
 )
-from lingvo_lite.compiler.calibrate.precision_plans import strip
-from lingvo_lite.compiler.calibrate.trial_file import Probe
+from lingvo_lite.compiler.calibrate.trial_file import TrialFile
 from lingvo_lite.compiler.evaluate.samples import Samples
-from lingvo_lite.compiler.legalize.composites import can_unroll
-from lingvo_lite.compiler.legalize.insert_quantize import runs_in_integers
+from lingvo_lite.compiler.integer_rules import runs_in_integers
 from lingvo_lite.compiler.legalize.micro import breaks_a_port
-from lingvo_lite.compiler.placement.weight_bits import bits_of, can_be_int4
-from lingvo_lite.compiler.recipe import Options
-from lingvo_lite.compiler.rewrites import Changes
+from lingvo_lite.compiler.placement.scale_groups import remove_calibration
+from lingvo_lite.compiler.placement.weight_bits import can_be_int4
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.ir.graph import Graph, Node, Tensor
-from lingvo_lite.ops.opaque import Opaque
+from lingvo_lite.ir.precision import Reason
 
 _KEPT_SHARE = 0.2
 """At most this share of the weights stays at 8 bits, when the export chooses the layers."""
@@ -36,67 +32,49 @@ _MOST_BATCHES_A_TRIAL = 64
 _SQUASHING = ("SOFTMAX", "LOGISTIC")
 
 
-class FourBits:
-    """Notes the kernels that `options.weight_bits` names in a newly traced graph.
+class Int4Kernels:
+    """Its methods are passes, which run before and after the ranges are found."""
 
-    Their ops say 4 bits through the rewrites, so that none is merged with a kernel of 8.
-    """
+    def __init__(self, samples: Samples, recipe: Recipe, target: str) -> None:
+        self._samples, self._recipe, self._target = samples, recipe, target
+        self._asked: list[KernelNode] = []
 
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self._graph, self._options = graph, options
-        named = [node for node in graph.nodes() if bits_of(node, options.weight_bits) == 4]
-        self._unknown_layers = {
-            unexpanded(node.name) for node in named if isinstance(node.op, Opaque)
-        }
-        for node in filter(can_be_int4, named):
-            node.op = node.op.replace(weight_bits=4)
-        self._named: list[KernelNode] = []
-
-    def set_aside(self) -> None:
+    def set_int4_aside(self, graph: Graph) -> None:
         """Puts every kernel back to 8 bits, at which calibration chooses its refinements."""
-        for node in self._graph.each(ops.Conv, ops.Dense):
-            is_named = node.op.weight_bits == 4 or unexpanded(node.name) in self._unknown_layers
-            if is_named or self._options.weight_bits == 4:
-                self._named.append(node)
+        for node in graph.each(ops.Conv, ops.Dense):
+            if node.op.weight_bits == 4 or self._recipe.weight_bits == 4:
+                self._asked.append(node)
             node.op = node.op.replace(weight_bits=8)
 
-    def round(self, samples: Samples) -> Changes:
-        """Gives the kernels their width and their `integer_weights`."""
-        graph, options = self._graph, self._options
-        narrow = [node for node in self._named if _saves_bytes(node, options.target)]
+    def compensate_rounding(self, graph: Graph) -> list[str]:
+        """Gives the kernels their width and their integers."""
+        recipe, target = self._recipe, self._target
+        narrow = [node for node in self._asked if _saves_bytes(node, target)]
+        batches = self._samples.batches(recipe.input_shapes(graph))
+        if recipe.weight_bits == 4 and len(narrow) > 1:
+            narrow = _least_harmful(graph, narrow, batches, recipe)
+        for kernel in set(graph.each(ops.Linear)).difference(narrow):
+            if _is_roundable(kernel, target):
+                kernel.set_precision("int8", Reason.WEIGHT_BITS)
         if not narrow:
-            return {}
+            return []
         # Wider convolutions are fitted too, since they can take back some of the errors before.
-        others = [node for node in graph.each(ops.Conv) if _is_roundable(node, options.target)]
-        batches = samples.batches(options.input_shapes(graph))
-        if options.weight_bits == 4 and len(narrow) > 1:
-            narrow = _least_harmful(graph, narrow, batches, options)
+        others = [node for node in graph.each(ops.Conv) if _is_roundable(node, target)]
         bits = dict.fromkeys(others, 8) | dict.fromkeys(narrow, 4)
         rounded = round_in_turn(graph, bits, batches)
-        for node, op in rounded.items():
-            node.op = node.op.replace(weight_bits=bits[node])
-            node.integer_weights = op.kernel, op.bias
-        return {"compensate rounding": [node.name for node in rounded]}
+        for node, integers in rounded.items():
+            node.op = node.op.replace(weight_bits=bits[node], rounded=integers)
+        return [node.name for node in rounded]
 
 
-def stored_bits(graph: Graph) -> dict[str, int]:
-    """Returns the width of each layer's integer kernels, in the graph of a file."""
-    found: dict[str, int] = {}
-    for node in graph.each(ops.Linear):
-        if node.weight_scales is not None and node.op.kernel.size > node.op.channels:
-            layer = whole_layer(node.name)
-            found[layer] = min(found.get(layer, 8), node.op.weight_bits)
-    return found
-
-
-def _is_roundable(node: KernelNode, target: str) -> bool:
+def _is_roundable(node: Node[ops.Linear], target: str) -> bool:
     """A channel with a single weight is exact at any width."""
     return runs_in_integers(node, target) and node.op.kernel.size > node.op.channels
 
 
 def _saves_bytes(node: KernelNode, target: str) -> bool:
     """A depthwise kernel that breaks a port of Micro at 4 bits would be stored in 8 anyway."""
-    narrowed = dataclasses.replace(node, op=node.op.replace(weight_bits=4))
+    narrowed = Node(node.op.replace(weight_bits=4), node.inputs, node.outputs, node.origin)
     if target == "micro" and node.op.builtin == "DEPTHWISE_CONV_2D" and breaks_a_port(narrowed):
         return False
     return can_be_int4(node) and _is_roundable(node, target)
@@ -105,8 +83,8 @@ def _saves_bytes(node: KernelNode, target: str) -> bool:
 class _Harm:
     """Measures the noise that some rounded kernels add to the outputs of a graph in float."""
 
-    def __init__(self, graph: Graph, batches: Sequence[Batch], options: Options) -> None:
-        self._graph, self._options = graph, options.in_float()
+    def __init__(self, graph: Graph, batches: Sequence[Batch], recipe: Recipe) -> None:
+        self._graph, self._recipe = graph, recipe.in_float()
         self._batches = batches
         self._wanted = self._outputs({})
 
@@ -115,15 +93,13 @@ class _Harm:
         return sum(np.square(got - want).mean() / (want.var() or 1) for got, want in pairs)
 
     def _outputs(self, rounded: Mapping[KernelNode, ops.Linear]) -> list[np.ndarray]:
-        trial, twins = self._graph.copy()
+        trial, twins = self._graph.copy_with_twins()
         for node, op in rounded.items():
             if twin := twins[node.output].producer:
                 twin.op = op
-        strip(trial)
-        trial.outputs = list(dict.fromkeys(map(_scores_behind, trial.outputs)))
-        has_a_file = all(map(can_unroll, trial.nodes()))
-        run = Probe(trial, trial.outputs, self._options) if has_a_file else trial.run
-        runs = zip(*map(run, self._batches), strict=True)
+        remove_calibration(trial)
+        scores = list(dict.fromkeys(map(_scores_behind, trial.outputs)))
+        runs = zip(*map(TrialFile(trial, scores, self._recipe), self._batches), strict=True)
         return [np.concatenate(parts, None, dtype=float) for parts in runs]
 
 
@@ -136,7 +112,7 @@ def _scores_behind(tensor: Tensor) -> Tensor:
 
 
 def _least_harmful(
-    graph: Graph, kernels: Sequence[KernelNode], batches: Sequence[Batch], options: Options
+    graph: Graph, kernels: Sequence[KernelNode], batches: Sequence[Batch], recipe: Recipe
 ) -> list[KernelNode]:
     """Returns the kernels that get 4 bits. The calls of one layer are judged together."""
     # A wide kernel's errors cancel on the few examples that it was fitted to, so others judge it.
@@ -144,7 +120,7 @@ def _least_harmful(
     judging = spread(batches, most)
     fitting = [batch for batch in batches if not any(batch is other for other in judging)]
     trials = round_each_alone(graph, dict.fromkeys(kernels, 4), fitting or batches)
-    harm = _Harm(graph, judging, options)
+    harm = _Harm(graph, judging, recipe)
     tied: dict[bytes, dict[KernelNode, ops.Linear]] = collections.defaultdict(dict)
     for node, op in trials.items():
         tied[weights_key(node.op)][node] = op

@@ -12,17 +12,18 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import progress
-from lingvo_lite.common.names import whole_layer
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate import ranges
 from lingvo_lite.compiler.calibrate.gptq_layers import spread
-from lingvo_lite.compiler.calibrate.precision_plans import Plan, Widths, strip
-from lingvo_lite.compiler.calibrate.trial_file import Probe
+from lingvo_lite.compiler.calibrate.precision_plans import Plan, Planner
+from lingvo_lite.compiler.calibrate.trial_file import TrialFile
 from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.integer_rules import rule_of, shared_inputs
 from lingvo_lite.compiler.legalize import round_weights
-from lingvo_lite.compiler.recipe import Goal, Options
-from lingvo_lite.compiler.verify.limits import quality_db
+from lingvo_lite.compiler.placement.scale_groups import remove_calibration
+from lingvo_lite.compiler.recipe import Goal, Recipe
 from lingvo_lite.ir.graph import Graph, Node
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.metrics.grading import grade
 
 _MACS_A_TRIAL = 4_000_000_000
@@ -43,9 +44,11 @@ class Unreachable(Exception):
         self.name, self.best_db = name, best_db
 
 
-def reach(graph: Graph, samples: Samples, options: Options, goal: Goal) -> Plan:
-    """Changes a calibrated graph so that it reaches `goal`. Returns what it took."""
-    return _Search(graph, samples, options, goal).run()
+def keep_layers(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> None:
+    """Gives as few layers as possible a higher precision, so that the file reaches its goal."""
+    if recipe.goal:
+        samples = samples or Samples.of_noise(graph, recipe.input_shapes(graph))
+        _Search(graph, samples, recipe, target, recipe.goal).run()
 
 
 def raised(goal: Goal, found_db: float) -> Goal | None:
@@ -57,26 +60,29 @@ def raised(goal: Goal, found_db: float) -> Goal | None:
 
 
 class _Search:
-    def __init__(self, graph: Graph, samples: Samples, options: Options, goal: Goal) -> None:
-        self._graph, self._options, self._goal = graph, options, goal
-        self._batches = samples.batches(options.input_shapes(graph))
+    def __init__(
+        self, graph: Graph, samples: Samples, recipe: Recipe, target: str, goal: Goal
+    ) -> None:
+        self._graph, self._recipe, self._target, self._goal = graph, recipe, target, goal
+        self._batches = samples.batches(recipe.input_shapes(graph))
         self._judged = _affordable(self._batches, len(samples), _macs(graph.nodes()))
-        self._in_float = options.in_float()
+        self._in_float = recipe.in_float()
         self._aim_db = goal.least_db + goal.margin_db
 
-    def run(self) -> Plan:
-        graph, options, goal = self._graph, self._options, self._goal
-        exact = graph.copy()[0]
-        strip(exact)
-        self._wanted = _outputs(exact, self._in_float, self._judged)
-        if min(self._grades(_outputs(graph, options, self._judged))) >= self._aim_db:
-            return {}
-        self._widths = Widths(graph, options.bits, options.float_io)
-        tensors = [tensor for tensor in graph.tensors() if tensor.is_float and options.bits]
-        values = Probe(graph, tensors, self._in_float).values(self._batches) if tensors else []
+    def run(self) -> None:
+        graph, recipe, goal = self._graph, self._recipe, self._goal
+        exact = graph.copy()
+        remove_calibration(exact)
+        self._wanted = self._outputs(exact, self._in_float, self._judged)
+        if min(self._grades(self._outputs(graph, recipe, self._judged))) >= self._aim_db:
+            return
+        reason = Reason.REPAIR if goal.is_repair else Reason.MIN_SNR_DB
+        self._planner = Planner(graph, recipe.bits, recipe.float_io, reason)
+        tensors = [tensor for tensor in graph.tensors() if tensor.is_float and recipe.bits]
+        values = TrialFile(graph, tensors, self._in_float).values(self._batches) if tensors else []
         found = ranges.observe(values)
         self._extremes = {tensor: found[tensor].extremes for tensor in tensors}
-        plan = _in_float(self._widths.layers)
+        plan = _in_float(self._planner.layers)
         figures = self._figures(plan)
         if (best := min(figures)) < goal.least_db:
             raise Unreachable(graph.output_interface.names[figures.index(best)], best)
@@ -84,15 +90,14 @@ class _Search:
             highest = best - _SLACK_SHARE * goal.margin_db
             self._aim_db = max(goal.least_db, min(self._aim_db, highest))
             plan = self._cheapen(self._fewest_in_float())
-        self._widths.settle(plan, self._extremes)
-        return plan
+        self._planner.settle(plan, self._extremes)
 
     def _fewest_in_float(self) -> list[str]:
         """Returns layers that suffice and of which none can be spared, the most sensitive first."""
-        layers, alone = list(self._widths.layers), {}
+        layers, alone = list(self._planner.layers), {}
         # A layer is ranked by what it costs when it alone is quantized. The other way round, the
         # noise of the worst layer would hide all the others.
-        float_io = dataclasses.replace(self._options, float_io=True)
+        float_io = dataclasses.replace(self._recipe, float_io=True)
         for layer in progress.track(layers, "Ranking layers"):
             plan = _in_float(other for other in layers if other != layer)
             alone[layer] = min(self._figures(plan, float_io, _RANKING_SHARE))
@@ -102,9 +107,9 @@ class _Search:
         )
         kept = layers[:count]
         # A concatenation of float layers is in float too, and may be the only one that has to be.
-        trial = self._widths.trial(_in_float(kept), self._extremes)
-        joints = [n for n in trial.nodes() if n.shared_inputs[1:] and not n.output.quant]
-        joining = sorted({whole_layer(node.name) for node in joints}.intersection(layers))
+        trial = self._planner.trial(_in_float(kept), self._extremes)
+        joints = [n for n in trial.nodes() if shared_inputs(n)[1:] and not n.output.quant]
+        joining = sorted({node.origin.layer for node in joints}.intersection(layers))
         # One that falls well short even alone cannot be spared, so it needs no trial.
         doubtful = [layer for layer in kept if alone[layer] > self._aim_db - 3]
         kept += joining
@@ -127,24 +132,31 @@ class _Search:
 
     def _cheaper(self, kept: list[str]) -> Plan:
         """Returns the precision below float that each layer could have, if there is one."""
-        nodes, target = self._widths.layers, self._options.target
+        nodes, target = self._planner.layers, self._target
 
         def those(holds: Callable[[Node], object]) -> list[str]:
             return [layer for layer in kept if any(map(holds, nodes[layer]))]
 
-        if self._options.bits != 8:
+        if self._recipe.bits != 8:
             return {}
         if target == "litert" and sum(_macs(nodes[layer]) for layer in kept) > _MOST_16X8_MACS:
             return dict.fromkeys(those(round_weights.is_worth_dynamic), "dynamic")
-        return dict.fromkeys(those(lambda n: n.rule and n.rule.runs("int16", target)), "int16x8")
+        return dict.fromkeys(
+            those(lambda n: (rule := rule_of(n)) and rule.runs("int16", target)), "int16x8"
+        )
 
     def _suffices(self, plan: Plan) -> bool:
         return min(self._figures(plan)) >= self._aim_db
 
-    def _figures(self, plan: Plan, options: Options | None = None, every: int = 1) -> list[float]:
+    def _figures(self, plan: Plan, recipe: Recipe | None = None, every: int = 1) -> list[float]:
         """Returns the figure of each output in the file for `plan`."""
-        trial = self._widths.trial(plan, self._extremes)
-        return self._grades(_outputs(trial, options or self._options, self._judged[::every]), every)
+        trial = self._planner.trial(plan, self._extremes)
+        return self._grades(
+            self._outputs(trial, recipe or self._recipe, self._judged[::every]), every
+        )
+
+    def _outputs(self, graph: Graph, recipe: Recipe, batches: Sequence[Batch]) -> list[Batch]:
+        return list(map(TrialFile(graph, graph.outputs, recipe, self._target), batches))
 
     def _grades(self, results: list[Batch], every: int = 1) -> list[float]:
         pairs = zip(_joined(results), _joined(self._wanted[::every]), strict=True)
@@ -152,7 +164,7 @@ class _Search:
         if (classifiers := self._goal.classifiers) is None:
             return [found.weakest_db for found in grades]
         return [
-            quality_db(found if has_classes else found.as_regression())
+            (found if has_classes else found.as_regression()).quality_db
             for found, has_classes in zip(grades, classifiers, strict=True)
         ]
 
@@ -165,10 +177,6 @@ def _affordable(batches: list[Batch], examples: int, macs: int) -> list[Batch]:
     """Returns batches from all over, as many as a trial has time for."""
     wanted = min(max(_MACS_A_TRIAL // (macs + 1), _FEWEST_EXAMPLES), _MOST_EXAMPLES, examples)
     return spread(batches, math.ceil(len(batches) * wanted / examples))
-
-
-def _outputs(graph: Graph, options: Options, batches: Sequence[Batch]) -> list[Batch]:
-    return list(map(Probe(graph, graph.outputs, options), batches))
 
 
 def _joined(results: list[Batch]) -> Batch:

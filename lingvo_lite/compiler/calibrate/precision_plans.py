@@ -1,38 +1,24 @@
 """Gives some layers of a calibrated graph more precision than the rest of it has."""
 
-import collections
-import copy
 from collections.abc import Callable, Mapping
-from typing import Literal
 
 from lingvo_lite import ops
-from lingvo_lite.common.names import whole_layer
-from lingvo_lite.compiler.calibrate.ranges import Calibrated
 from lingvo_lite.compiler.evaluate.statistics import Extremes
 from lingvo_lite.compiler.expansion import Expansion
-from lingvo_lite.compiler.legalize import round_weights
 from lingvo_lite.compiler.placement import scale_groups
+from lingvo_lite.compiler.placement.scale_groups import remove_calibration, tied_tensors
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import PrecisionName, Reason
 from lingvo_lite.ir.quant_params import QuantParams
 
-Plan = Mapping[str, Literal["int16x8", "dynamic", "float32"]]
+Plan = Mapping[str, PrecisionName]
 """The precision of each layer that does not have the file's."""
 
 # How far a new range reaches beyond the samples. With 16 bits, there is precision to spare.
 _HEADROOM = {8: 1.25, 16: 4.0}
 
 
-def strip(graph: Graph) -> None:
-    """Removes the parameters that calibration gave, and the conversions between them."""
-    calibrated = {tensor for tensor in graph.tensors() if isinstance(tensor.quant, Calibrated)}
-    for tensor in calibrated:
-        tensor.quant = None
-    for node in graph.each(ops.Requantize):
-        if node.output in calibrated:
-            graph.replace(node.output, node.input)
-
-
-class Widths:
+class Planner:
     """Takes the calibrated parameters off a graph, and puts them back to suit any plan.
 
     Tensors share their parameters only across integer ops, so each plan has groups of its own. A
@@ -42,30 +28,33 @@ class Widths:
         graph: It is changed in place.
         bits: The width of the file's activations, or None if only its weights are rounded.
         float_io: Whether the inputs and outputs are floats. If not, they keep their parameters.
+        reason: Why a plan gives a layer its precision.
     """
 
-    def __init__(self, graph: Graph, bits: int | None, float_io: bool) -> None:
-        self._graph, self._bits = graph, bits or 0
-        self._old = {t: t.quant for t in graph.tensors() if isinstance(t.quant, Calibrated)}
-        self._port_params = [None if float_io else t.quant for t in graph.inputs + graph.outputs]
-        groups = collections.defaultdict(set)
-        for tensor, quant in self._old.items():
-            groups[quant].add(_origin(tensor))
-        self._old_groups = {frozenset(tensors): quant for quant, tensors in groups.items()}
-        strip(graph)
+    def __init__(self, graph: Graph, bits: int | None, float_io: bool, reason: Reason) -> None:
+        self._graph, self._bits, self._reason = graph, bits or 0, reason
+        self._old = {t: t.quant for t in graph.tensors() if t.quant and t.quant.is_calibrated}
+        self._port_params = [None if float_io else t.quant for t in _ports(graph)]
+        self._old_groups: dict[frozenset[Tensor], QuantParams] = {}
+        for tensor, tied in tied_tensors(graph).items():
+            if tensor is tied[0] and (calibrated := [x for x in tied if x in self._old]):
+                self._old_groups[frozenset(map(_unconverted, calibrated))] = self._old[
+                    calibrated[0]
+                ]
+        remove_calibration(graph)
         self.layers: dict[str, list[Node]] = {}
         """The nodes of each layer that rounds anything."""
         for node in graph.nodes():
             if bits:
-                is_rounded = any(tensor in self._old for tensor in node.inputs + node.outputs)
+                is_rounded = any(tensor in self._old for tensor in node.tensors)
             else:
                 is_rounded = _has_weights(node)
-            if node.inputs and node.exemption != "float" and is_rounded:
-                self.layers.setdefault(whole_layer(node.name), []).append(node)
+            if node.inputs and not node.stays_float and is_rounded:
+                self.layers.setdefault(node.origin.layer, []).append(node)
 
     def trial(self, plan: Plan, extremes: Mapping[Tensor, Extremes]) -> Graph:
         """Returns a copy of the graph with the parameters for `plan`."""
-        graph, twins = self._graph.copy()
+        graph, twins = self._graph.copy_with_twins()
         self._apply(graph, {twin: tensor for tensor, twin in twins.items()}, plan, extremes)
         return graph
 
@@ -81,35 +70,30 @@ class Widths:
         extremes: Mapping[Tensor, Extremes],
     ) -> None:
         for node in graph.nodes():
-            precision = plan.get(whole_layer(node.name))
-            if precision and node.integer_weights and getattr(node.op, "weight_bits", 8) == 4:
-                node.op, node.integer_weights = node.op.replace(weight_bits=8), None
-            if precision in ("dynamic", "float32"):
-                node.exemption = "float"
-            if precision == "dynamic":
-                round_weights.round_kernel_for_dynamic(node)
+            if precision := plan.get(node.origin.layer):
+                node.set_precision(precision, self._reason)
+                if isinstance(node.op, ops.Linear) and node.op.weight_bits == 4 and node.op.rounded:
+                    node.op = node.op.replace(weight_bits=8, rounded=None)
         if not self._bits:
             return
 
         def width(node: Node | None) -> int:
-            is_wide = node and plan.get(whole_layer(node.name)) == "int16x8"
+            is_wide = node and node.precision and node.precision.name == "int16x8"
             return 16 if is_wide else self._bits
 
         cuts = self._cut(graph, width)
         for group in scale_groups.place(graph, self._bits):
             bits = max(cuts.get(tensor) or width(tensor.producer) for tensor in group.tensors)
             fixed = group.fixed and group.fixed.fixed_quant(bits)
-            tied = frozenset(originals[_origin(tensor)] for tensor in group.tensors)
+            tied = frozenset(originals[_unconverted(tensor)] for tensor in group.tensors)
             quant = fixed or (self._old_groups.get(tied) if bits == self._bits else None)
             if not quant:
-                observed = [originals[_origin(tensor)] for tensor in group.observed]
+                observed = [originals[_unconverted(tensor)] for tensor in group.observed]
                 quant = self._covering(observed, extremes, bits)
-            # The back end may widen a range in place, so no two graphs share these objects.
-            own = copy.copy(quant) if isinstance(quant, Calibrated) else Calibrated(**vars(quant))
             for tensor in group.tensors:
-                tensor.quant = tensor.quant or own
-        for tensor, quant in zip(graph.inputs + graph.outputs, self._port_params, strict=True):
-            tensor.quant = tensor.quant or copy.copy(quant)
+                tensor.quant = tensor.quant or quant.calibrated()
+        for tensor, quant in zip(_ports(graph), self._port_params, strict=True):
+            tensor.quant = tensor.quant or quant
 
     def _cut(self, graph: Graph, width: Callable[[Node | None], int]) -> dict[Tensor, int]:
         """Converts each tensor for its readers of another width. Returns the new tensors' bits."""
@@ -123,12 +107,16 @@ class Widths:
                 converted[tensor, bits] = Expansion(graph, owner).add(ops.Requantize(), tensor)
             return converted[tensor, bits]
 
-        for node in graph.nodes():
-            if node.exemption != "float":
-                node.inputs = [at(tensor, width(node), node) for tensor in node.inputs]
-        for position, quant in enumerate(self._port_params[len(graph.inputs) :]):
-            if quant and (maker := graph.outputs[position].producer):
-                graph.outputs[position] = at(graph.outputs[position], self._bits, maker)
+        inputs = {
+            node: [at(tensor, width(node), node) for tensor in node.inputs]
+            for node in graph.nodes()
+            if not node.stays_float
+        }
+        pairs = zip(graph.outputs, self._port_params[len(graph.inputs) :], strict=True)
+        outputs = [
+            at(y, self._bits, y.producer) if quant and y.producer else y for y, quant in pairs
+        ]
+        graph.rewire(inputs, outputs)
         return {tensor: bits for (_, bits), tensor in converted.items()}
 
     def _covering(
@@ -143,12 +131,16 @@ class Widths:
         return QuantParams.covering(low, high, bits)
 
 
+def _ports(graph: Graph) -> list[Tensor]:
+    return [*graph.inputs, *graph.outputs]
+
+
 def _has_weights(node: Node) -> bool:
     has_own = isinstance(node.op, ops.Linear | ops.Composite) or getattr(node.op, "subgraphs", None)
     return bool(has_own) or any(x.is_float and x.made_by(ops.Constant) for x in node.inputs)
 
 
-def _origin(tensor: Tensor) -> Tensor:
+def _unconverted(tensor: Tensor) -> Tensor:
     """Returns the tensor whose values `tensor` holds with other parameters, or else itself."""
     while node := tensor.made_by(ops.Requantize):
         tensor = node.input

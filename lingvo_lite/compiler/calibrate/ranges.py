@@ -8,21 +8,24 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
-from lingvo_lite.compiler.evaluate.statistics import Extremes, Statistics
-from lingvo_lite.compiler.placement.scale_groups import Group
+from lingvo_lite.compiler.evaluate import in_float
+from lingvo_lite.compiler.evaluate.statistics import Extremes, Statistics, extremes
+from lingvo_lite.compiler.placement.scale_groups import Group, place
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ops.composite import InTensorFlow
 from lingvo_lite.ops.fake_quant import Value
 
 
-class Calibrated(QuantParams):
-    """Parameters that were chosen for the file alone. The model itself does not round there."""
-
-
-def extremes(values: np.ndarray, name: str) -> Extremes:
-    """Returns the least and greatest value, widened to include 0."""
-    return Statistics.of(values, 1, name).extremes
+def groups_to_calibrate(graph: Graph, recipe: Recipe) -> list[Group]:
+    """Places the scales, and returns the groups that have no parameters yet."""
+    groups = place(graph, recipe.bits or 8)
+    if not recipe.is_as_trained(graph) or graph.hides_kernels:
+        return groups
+    # A trained model computes in float inside an unknown layer. Its file does too, unless that
+    # would leave whole kernels in float.
+    return [group for group in groups if not any(x.origin.is_inner for x in group.observed)]
 
 
 def observe(values: Iterable[tuple[Tensor, np.ndarray]]) -> dict[Tensor, Statistics]:
@@ -35,8 +38,8 @@ def observe(values: Iterable[tuple[Tensor, np.ndarray]]) -> dict[Tensor, Statist
 
 def _note(found: dict[Tensor, Statistics], tensor: Tensor, value: np.ndarray) -> None:
     if tensor.is_float:
-        name = tensor.producer.name if tensor.producer else "input"
-        new = Statistics.of(value, tensor.shape[-1] if tensor.rank > 1 else 1, name)
+        channels = tensor.shape[-1] if tensor.rank > 1 else 1
+        new = Statistics.of(value, channels, tensor.origin.name)
         found[tensor] = found[tensor] | new if tensor in found else new
 
 
@@ -51,18 +54,22 @@ def observe_inside(node: Node[ops.Composite], inputs: Sequence[Value]) -> list[t
     return results
 
 
-def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Statistics]:
-    """Like `observe`, but runs the graph itself. Its layers need not be exportable."""
+def measure(
+    graph: Graph, batches: Sequence[Batch], keeps_peaks: bool = False
+) -> dict[Tensor, Statistics]:
+    """Like `observe`, but runs the graph itself. Its layers need not be exportable.
+
+    It also finds the peaks inside composite ops, unless it `keeps_peaks` that they have.
+    """
     found: dict[Tensor, Statistics] = {}
+    open_ones = {node for node in graph.each(ops.Composite) if not (keeps_peaks and node.op.peaks)}
 
     def compute(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         try:
-            composite = node.as_a(ops.Composite)
-            results = (
-                observe_inside(composite, inputs)
-                if composite
-                else tf.nest.flatten(node.op(*inputs))
-            )
+            if (composite := node.as_a(ops.Composite)) and composite in open_ones:
+                results = observe_inside(composite, inputs)
+            else:
+                results = in_float.exactly(node, inputs)
         except tf.errors.InvalidArgumentError as error:
             raise UserError(
                 f"Layer {node.name!r} fails on the samples, which reach it with the shape "
@@ -75,21 +82,18 @@ def measure(graph: Graph, batches: Sequence[Batch]) -> dict[Tensor, Statistics]:
     for batch in batches:
         for tensor, x in zip(graph.inputs, batch, strict=True):
             _note(found, tensor, x)
-        graph.run(batch, compute)
+        in_float.run(graph, batch, compute)
     return found
 
 
-def choose_params(
-    groups: Sequence[Group], found: Mapping[Tensor, Statistics], bits: int
-) -> dict[Tensor, QuantParams]:
-    """Returns, for the tensors of each group, parameters that cover all its observed values."""
-    chosen: dict[Tensor, QuantParams] = {}
+def assign(groups: Sequence[Group], found: Mapping[Tensor, Statistics], bits: int) -> None:
+    """Gives the tensors of each group parameters that cover all its observed values."""
     for group in groups:
         lows, highs = zip(*(_range(t, found[t], bits) for t in group.observed), strict=True)
         fixed = group.fixed and group.fixed.fixed_quant(bits)
-        quant = Calibrated(**vars(fixed or QuantParams.covering(min(lows), max(highs), bits)))
-        chosen |= dict.fromkeys(group.tensors, quant)
-    return chosen
+        quant = (fixed or QuantParams.covering(min(lows), max(highs), bits)).calibrated()
+        for tensor in group.tensors:
+            tensor.quant = tensor.quant or quant
 
 
 def _range(tensor: Tensor, statistics: Statistics, bits: int) -> Extremes:

@@ -7,6 +7,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.layers.keras_internals import sublayers
@@ -58,7 +59,6 @@ def _constant(graph: Graph, samples: Samples) -> Iterator[str]:
         return all(row.shape == first.shape[1:] and (row == same).all() for row in rows)
 
     constant = [is_constant(samples.of_input(index)) for index in range(len(graph.inputs))]
-    graph.nodes()
     for name, tensor, is_so in zip(
         graph.input_interface.names, graph.inputs, constant, strict=True
     ):
@@ -106,9 +106,8 @@ def _contradictions(model: keras.Model, graph: Graph, samples: Samples) -> Itera
     found = _first_normalizations(model, graph)
     if not found:
         return
-    head, twins = graph.copy()
-    head.outputs = [twins[node.input] for node in found]
-    results = [head.run(batch) for batch in samples.few()]
+    inputs = [node.input for node in found]
+    results = [in_float.run(graph, batch, tensors=inputs) for batch in samples.few()]
     for (node, layer), values in zip(found.items(), zip(*results, strict=True), strict=True):
         arrays = [np.asarray(x, np.float32) for x in values]
         if isinstance(node.op, ops.BatchNorm):
@@ -129,7 +128,7 @@ def _first_normalizations(model: keras.Model, graph: Graph) -> dict[Node, keras.
     normalized: set[Tensor] = set()
     computed: set[Tensor] = set()
     for node in graph.nodes():
-        layer = by_name.get(node.within[-1]) if node.within else None
+        layer = by_name.get(node.origin.path[-1]) if node.origin.path else None
         is_first = bool(node.inputs) and not normalized.intersection(node.inputs)
         is_raw = bool(node.inputs) and not computed.intersection(node.inputs)
         if isinstance(node.op, ops.BatchNorm) and node.source:

@@ -10,8 +10,10 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.compiler.evaluate.statistics import Statistics
+from lingvo_lite.compiler.integer_rules import rule_of
 from lingvo_lite.compiler.legalize.micro import can_share_a_scale
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.quant_params import RoundedKernel
 from lingvo_lite.ops import fake_quant
 
 # A higher estimate would make taps move far for errors that cancel only on the smoothest inputs.
@@ -19,20 +21,21 @@ _MOST_CORRELATION = 0.7
 _MOST_TAPS = 128
 
 
-def refine_rounding(graph: Graph, found: Mapping[Tensor, Statistics], target: str) -> list[str]:
-    """Gives kernels their `integer_weights`, and returns their names."""
+def round_taps(graph: Graph, found: Mapping[Tensor, Statistics], target: str) -> list[str]:
+    """Gives kernels their integers, and returns their names."""
     names = []
     for node in graph.each(ops.Conv, ops.Dense):
         op, inputs = node.op, found.get(node.input)
         has_bias = isinstance(op, ops.Conv) or op.bias.any()  # A new one would enlarge the file.
-        if not node.rule or not inputs or node.input.rank < 2 or not has_bias:
+        if not rule_of(node) or not inputs or node.input.rank < 2 or not has_bias:
             continue
         scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, op.weight_bits))
         if target == "micro" and isinstance(op, ops.Dense) and can_share_a_scale(op, False):
             scales = scales.max(keepdims=True)
         kernel = _steps(node, op.kernel / scales, inputs.correlation) * scales
         shift = op.replace(kernel=kernel - op.kernel).response(inputs.means)
-        node.integer_weights = kernel, op.bias - shift
+        rounded = RoundedKernel.nearest(kernel, scales, op.weight_bits, op.bias - shift)
+        node.op = op.replace(rounded=rounded)
         names.append(node.name)
     return names
 

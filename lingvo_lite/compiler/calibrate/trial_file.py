@@ -1,31 +1,51 @@
-"""Shows the values of a graph's tensors, by running it as a file on LiteRT."""
+"""Runs a graph as a file on LiteRT, which is many times as fast as running it op by op."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from lingvo_lite.common.nests import Batch
-from lingvo_lite.compiler.legalize.stage import compile_graph
-from lingvo_lite.compiler.recipe import Options
-from lingvo_lite.compiler.to_builtins import write
+from lingvo_lite.compiler.legalize.composites import can_unroll
+from lingvo_lite.compiler.legalize.stage import legalize
+from lingvo_lite.compiler.recipe import Recipe
+from lingvo_lite.compiler.to_builtins import to_builtins
 from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.write import write
 
 _VALUES_AT_ONCE = 1 << 21
+_MOST_CUT_FRAMES = 128
 
 
-class Probe:
-    """A file whose outputs are `tensors`. That is many times as fast as running the graph."""
+class TrialFile:
+    """A file whose outputs are `tensors`.
 
-    def __init__(self, graph: Graph, tensors: Iterable[Tensor], options: Options) -> None:
-        self._tensors = list(tensors)
-        tapped, twins = graph.copy()
-        tapped.outputs = [twins[tensor] for tensor in self._tensors]
-        compile_graph(tapped, options)
-        self._loaded = LoadedFile(write(tapped).content, f"model {graph.name!r}", time_limit="auto")
+    No file holds the clips of a recurrent stream whose length is open or large. Those are cut.
+    """
+
+    def __init__(
+        self, graph: Graph, tensors: Sequence[Tensor], recipe: Recipe, target: str = "litert"
+    ) -> None:
+        self._tensors, self._recipe, self._target = tensors, recipe, target
+        self._graph = graph.copy_with_twins(tensors)[0]
+        self._cuts_clips = not all(map(can_unroll, self._graph.nodes()))
+        self._files: dict[int | None, LoadedFile] = {}
 
     def __call__(self, batch: Batch) -> Batch:
-        return self._loaded.run_once(batch)
+        frames = None
+        if self._cuts_clips:  # Powers of two keep the files few, whatever the clips' lengths.
+            frames = min(1 << (batch[0].shape[1].bit_length() - 1), _MOST_CUT_FRAMES)
+            batch = [x[:, :frames] for x in batch]
+        if frames not in self._files:
+            self._files[frames] = self._load(frames)
+        return self._files[frames].run_once(batch)
+
+    def _load(self, frames: int | None) -> LoadedFile:
+        graph, recipe = self._graph, self._recipe
+        for x in graph.inputs if frames else ():
+            x.shape = (x.shape[0], frames, *x.shape[2:])
+        builtin = to_builtins(legalize(graph, recipe, self._target), recipe.storage)
+        return LoadedFile(write(builtin), f"model {graph.name!r}", time_limit="auto")
 
     def values(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Yields each tensor with its values. Those of many small runs come as one array."""

@@ -7,14 +7,16 @@ import tensorflow as tf
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.graph import Node
 from lingvo_lite.ops.opaque import Opaque
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 
 
-def convert(node: Node[Opaque]) -> ModelFile:
-    """Returns a file that computes `node` for the shapes that its inputs have now."""
+def convert(node: Node[Opaque]) -> BuiltinGraph:
+    """Returns a builtin graph that computes `node` for the shapes that its inputs have now."""
     shapes = tuple(tensor.shape for tensor in node.inputs)
     if shapes not in node.op.conversions:
-        node.op.conversions[shapes] = ModelFile(_converted(node))
+        node.op.conversions[shapes] = read(ModelFile(_converted(node)))
     return node.op.conversions[shapes]
 
 

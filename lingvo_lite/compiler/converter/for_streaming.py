@@ -3,11 +3,11 @@
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.common.nests import Interface
-from lingvo_lite.compiler.converter import read_back
+from lingvo_lite.compiler.converter import convert_unknown_layers
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.expansion import Expansion
-from lingvo_lite.compiler.streaming.timeline import acts_framewise
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.time_use import Framewise
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.ops.opaque import Opaque
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
@@ -24,7 +24,8 @@ def open_for_streaming(graph: Graph) -> None:
     """A layer that acts on each frame alone stays, since it can be converted for any length."""
     for node in graph.each(Opaque):
         is_sequence = all(x.rank > 2 and x.is_float and all(x.shape[2:]) for x in node.inputs)
-        if not is_sequence or acts_framewise(node):
+        shapes = [x.shape for x in node.inputs]
+        if not is_sequence or node.op.in_time(shapes, [True] * len(shapes)) == Framewise():
             continue
         try:
             inner = _for_any_length(_converted(node), node)
@@ -47,23 +48,24 @@ def _shapes(node: Node, batch: int, length: int) -> list[tuple[int, ...]]:
 
 def _converted(node: Node[Opaque]) -> Graph:
     shapes = _shapes(node, 1, _LENGTHS[0])
-    graph = Graph(node.name, list(map(Tensor, shapes)), Interface(None))
+    graph = Graph(node.name, list(map(Tensor, shapes)))
     outputs = [Tensor(y.shape, y.dtype) for y in node.outputs]
-    graph.outputs = graph.add_node(node.op, graph.inputs, outputs, node.name).outputs
-    read_back(graph, shapes)
+    graph.set_outputs(graph.add_node(node.op, graph.inputs, outputs, node.origin).outputs)
+    graph.sweep()
+    convert_unknown_layers(graph, lambda _: shapes)
     return graph
 
 
 def _for_any_length(fixed: Graph, node: Node) -> Graph:
     """Returns the ops of `fixed` for the inputs of `node`, with time on axis 1 throughout."""
-    graph = Graph(node.name, [Tensor(x.shape) for x in node.inputs], Interface(None))
+    graph = Graph(node.name, [Tensor(x.shape) for x in node.inputs])
     known = dict(zip(fixed.inputs, graph.inputs, strict=True))
     for part in fixed.nodes():
         if isinstance(part.op, BuiltinOp):
             raise _Unfit(f"its op {part.op.name} has no streaming form")
         inputs = [known[x] for x in part.inputs]
-        known[part.output] = graph.add(_in_time(part, inputs), inputs, part.name)
-    graph.outputs = [known[y] for y in fixed.outputs]
+        known[part.output] = graph.add(_in_time(part, inputs), inputs, part.origin)
+    graph.set_outputs(known[y] for y in fixed.outputs)
     return graph
 
 
@@ -96,7 +98,7 @@ def _require_same(inner: Graph, node: Node[Opaque]) -> None:
         wanted = node.op(*clips)
     unfit = _Unfit("its ops depend on the clip's length, or move time to another axis")
     try:
-        got = inner.run(clips)
+        got = in_float.run(inner, clips)
     except Exception:  # TensorFlow reports shapes that do not fit in several ways.
         raise unfit from None
     for a, b in zip(got, wanted, strict=True):

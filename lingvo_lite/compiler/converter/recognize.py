@@ -8,7 +8,6 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.ir.graph import Tensor
-from lingvo_lite.tflite.builtin_graph import SizedDeconv
 from lingvo_lite.tflite.enums import FUSED_ACTIVATIONS, PADDINGS
 
 Recognized = tuple[ops.Op, list[Tensor]] | None
@@ -85,7 +84,7 @@ def _deconv(call: _Call) -> Recognized:
     )
     if call.constant(0) is not None and op.output_shape(x.shape) == call.output.shape:
         return op, [x]
-    return SizedDeconv(**vars(op), shape=call.output.shape), [x, sizes]
+    return ops.SizedDeconv(**vars(op), shape=call.output.shape), [x, sizes]
 
 
 def _dense(call: _Call) -> Recognized:

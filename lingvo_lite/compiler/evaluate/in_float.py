@@ -1,43 +1,133 @@
-"""Runs a graph in float as its integer file would."""
+"""Runs a graph op by op in float, which needs no file and works at any stage."""
 
-from collections.abc import Mapping
-from typing import Any
+import collections
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
-from lingvo_lite.common.nests import Batch
-from lingvo_lite.ir.graph import Graph, Node, Tensor
-from lingvo_lite.ir.quant_params import QuantParams
-from lingvo_lite.ops.fake_quant import round_to, round_weights
+from lingvo_lite.compiler.integer_rules import interpolates
+from lingvo_lite.compiler.to_builtins import to_builtins
+from lingvo_lite.ir.graph import Graph, Node, Tensor, ancestors
+from lingvo_lite.ir.origin import Origin
+from lingvo_lite.ops.fake_quant import Value, round_to, round_weights
+from lingvo_lite.runtime.litert import LiteRT
+from lingvo_lite.tflite.builtin_graph import BuiltinOp
+from lingvo_lite.tflite.write import write
+
+Compute = Callable[[Node, list[tf.Tensor]], Sequence[tf.Tensor]]
+"""Takes a node and the values of its inputs, and returns the value of each of its outputs."""
 
 
-class Simulation:
-    """Fake-quantizes each tensor in `params`, and each kernel between two such tensors."""
+def apply(op: ops.Op, inputs: Sequence[Value]) -> list[tf.Tensor]:
+    if isinstance(op, BuiltinOp):
+        results = _on_litert(op, list(map(np.asarray, inputs)))
+    else:
+        results = tf.nest.flatten(op(*map(tf.convert_to_tensor, inputs)))
+    return list(map(tf.convert_to_tensor, results))
 
-    def __init__(self, graph: Graph, params: Mapping[Tensor, QuantParams]) -> None:
-        self._graph, self._params = graph, params
 
-    def run(self, batch: Batch, step: Any = None) -> list[tf.Tensor]:
-        return self._graph.run(self.rounded_inputs(batch), step or self.step)
+def exactly(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Computes without any rounding."""
+    return apply(node.op, inputs)
 
-    def rounded_inputs(self, batch: Batch) -> list[Any]:
-        return list(map(self._round, self._graph.inputs, batch))
 
-    def step(self, node: Node, inputs: list[Any]) -> Any:
-        results = tf.nest.flatten(self.rounded_op(node)(*inputs))
-        return list(map(self._round, node.outputs, results))
-
-    def rounded_op(self, node: Node) -> Any:
-        op, params = node.op, self._params
-        is_integer = node.exemption != "float" and {*node.inputs, node.output} <= params.keys()
-        if not isinstance(op, ops.Linear) or not is_integer:
-            return op
-        weights = round_weights(op.kernel, op.bias, params[node.input].scale, op.weight_bits)
+def as_trained(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Fake-quantizes each tensor that has parameters, and each kernel between two such."""
+    op, source = node.op, node.input.quant if node.inputs else None
+    is_integer = not node.stays_float and all(tensor.quant for tensor in node.tensors)
+    if isinstance(op, ops.Linear) and source and is_integer:
+        weights = round_weights(op.kernel, op.bias, source.scale, op.weight_bits)
         kernel, bias = map(np.asarray, weights)
-        return op.replace(kernel=kernel, bias=bias)
+        op = op.replace(kernel=kernel, bias=bias)
+    return fake_quantized(node.outputs, apply(op, inputs))
 
-    def _round(self, tensor: Tensor, value: Any) -> Any:
-        averaged = bool(tensor.producer and tensor.producer.interpolates)
-        return round_to(self._params[tensor], value, averaged) if tensor in self._params else value
+
+def fake_quantized(tensors: Sequence[Tensor], values: Sequence[Value]) -> list[tf.Tensor]:
+    return [
+        round_to(tensor.quant, x, interpolates(tensor.producer)) if tensor.quant else x
+        for tensor, x in zip(tensors, values, strict=True)
+    ]
+
+
+def run(
+    graph: Graph,
+    batch: Sequence[Value],
+    compute: Compute = exactly,
+    tensors: Sequence[Tensor] | None = None,
+) -> list[tf.Tensor]:
+    """Returns the values of `tensors`, by default of the outputs."""
+    tensors = graph.outputs if tensors is None else tensors
+    sweep = Sweep(graph, [batch], tensors)
+    for node in ancestors(tensors):
+        sweep.run(node, compute)
+    return [sweep.tensors(tensor)[0] for tensor in tensors]
+
+
+def run_as_trained(
+    graph: Graph, batch: Sequence[Value], tensors: Sequence[Tensor] | None = None
+) -> list[tf.Tensor]:
+    return run(graph, fake_quantized(graph.inputs, batch), as_trained, tensors)
+
+
+def values(
+    graph: Graph, batch: Sequence[Value], compute: Compute = exactly
+) -> dict[Tensor, tf.Tensor]:
+    """Returns the value of every tensor."""
+    tensors = graph.tensors()
+    return dict(zip(tensors, run(graph, batch, compute, tensors), strict=True))
+
+
+class Sweep:
+    """Runs many batches at once, so that an op can be changed once its inputs are known.
+
+    Call `run` on each node in order. A tensor is forgotten when its last reader has run, unless it
+    is among `kept`.
+    """
+
+    def __init__(
+        self, graph: Graph, batches: Sequence[Sequence[Value]], kept: Sequence[Tensor] = ()
+    ) -> None:
+        self._count = len(batches)
+        self._unread = collections.Counter([*kept, *(x for n in graph.nodes() for x in n.inputs)])
+        self._values = {
+            tensor: [tf.convert_to_tensor(batch[index]) for batch in batches]
+            for index, tensor in enumerate(graph.inputs)
+        }
+
+    def tensors(self, tensor: Tensor) -> list[tf.Tensor]:
+        """Returns the values of `tensor`, batch by batch."""
+        return self._values[tensor]
+
+    def values(self, tensor: Tensor) -> list[np.ndarray]:
+        return list(map(np.asarray, self._values[tensor]))
+
+    def run_as(self, node: Node, op: ops.Op) -> None:
+        """Runs `node` with `op` in the place of its own."""
+        self.run(node, lambda _, inputs: apply(op, inputs))
+
+    def run(self, node: Node, compute: Compute = exactly) -> None:
+        results = [
+            compute(node, [self._values[x][batch] for x in node.inputs])
+            for batch in range(self._count)
+        ]
+        for place, tensor in enumerate(node.outputs):
+            self._values[tensor] = [result[place] for result in results]
+        self._unread.subtract(node.inputs)
+        for tensor in node.tensors:
+            if not self._unread[tensor]:
+                self._values.pop(tensor, None)
+
+
+def _on_litert(op: BuiltinOp, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Runs a file with this one op, on LiteRT's reference kernels."""
+    tensors = [Tensor(value.shape, value.dtype.name) for value in inputs]
+    graph, origin = Graph(op.name, [x for x in tensors if x.is_float]), Origin(op.name)
+    for tensor, value in zip(tensors, inputs, strict=True):
+        if not tensor.is_float:  # Many ops need their sizes and axes before they run.
+            graph.add_node(ops.Constant(value=value), [], [tensor], origin)
+    outputs = [Tensor(shape, dtype) for shape, dtype in op.results]
+    graph.set_outputs(graph.add_node(op, tensors, outputs, origin).outputs)
+    engine = LiteRT(write(to_builtins(graph, "exact")), op.name, keeps_tensors=True)
+    return engine([x for x in inputs if x.dtype == np.float32])

@@ -10,9 +10,11 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, conform
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.sampling import MAX_EXAMPLES, can_be_split, join
 from lingvo_lite.compiler.evaluate.sampling import gather as gather
-from lingvo_lite.ir.graph import Graph, Tensor, Value
+from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.ops.fake_quant import Value
 
 _ELEMENTS_PER_BATCH = 1 << 19
 _FEWEST = 3
@@ -136,11 +138,11 @@ def random_batch(
     return batch
 
 
-def probe(graph: Graph) -> dict[Tensor, Value]:
+def values_on_noise(graph: Graph) -> dict[Tensor, Value]:
     """Returns every tensor's value on noise, or an empty dict if the graph does not run on it."""
     noise = random_batch(graph, [tensor.shape for tensor in graph.inputs])
     try:
-        return graph.values(noise)
+        return in_float.values(graph, noise)
     except (ValueError, tf.errors.OpError):
         return {}
 

@@ -97,6 +97,11 @@ class Statistics:
         return dataclasses.replace(self, **scaled, mean_squares=self.mean_squares * factors**2)
 
 
+def extremes(values: np.ndarray, name: str) -> Extremes:
+    """Returns the least and greatest value, widened to include 0."""
+    return Statistics.of(values, 1, name).extremes
+
+
 def _correlation(example: np.ndarray, means: np.ndarray) -> float:
     """Estimates it from one line through the example, along its last spatial axis that is long."""
     long_axes = [axis for axis in range(example.ndim - 1) if example.shape[axis] > 1]

@@ -9,6 +9,7 @@ from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.compiler.legalize import integer_functions
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ops.composite import Calculator, Step, inner_quant
@@ -18,12 +19,41 @@ _SOFTMAX_REACH = 12
 """A score that is this far below the largest one gets a weight of about 0 in 16 bits."""
 
 
-def expand_composites(graph: Graph, is_integer_file: bool) -> None:
+def expand_composites(graph: Graph, recipe: Recipe) -> None:
     for node in graph.each(ops.Composite):
-        is_integer = is_integer_file and node.exemption != "float" and node.op.peaks is not None
+        is_integer = bool(recipe.bits) and not node.stays_float and node.op.peaks is not None
+        is_integer &= recipe.approximates or not is_approximated(node)
         calculator = _InGraph(graph, node, is_integer)
         results = node.op.compute(calculator, *node.inputs)
         calculator.parts.finish(*map(calculator.leaving, range(len(results)), results))
+
+
+def expand_softplus(graph: Graph, recipe: Recipe) -> None:
+    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows.
+
+    Its parts need no calibration, so this comes after the ranges are complete.
+    """
+    for node in graph.each(ops.Activation):
+        if node.op.name == "SOFTPLUS":
+            parts, x = Expansion(graph, node), node.input
+            if (
+                recipe.bits
+                and recipe.approximates
+                and not node.stays_float
+                and x.quant
+                and node.output.quant
+            ):
+                parts.finish(integer_functions.softplus(parts, x))
+                continue
+            decay = parts.unary("EXP", parts.binary("MUL", parts.unary("ABS", x), -1))
+            tail = parts.unary("LOG", parts.binary("ADD", decay, 1))
+            parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
+
+
+def is_approximated(node: Node) -> bool:
+    """Whether its integer form is another function than its float one, if a very close one."""
+    is_softplus = isinstance(node.op, ops.Activation) and node.op.name == "SOFTPLUS"
+    return is_softplus or isinstance(node.op, ops.Normalize)
 
 
 def can_unroll(node: Node) -> bool:

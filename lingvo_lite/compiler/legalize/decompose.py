@@ -61,13 +61,11 @@ def _drop_reduced_axes(graph: Graph, reshape: Node) -> None:
     """Lets a reduction drop its axes itself, if a reshape behind it does just that."""
     x = reshape.input
     reduce = x.made_by(ops.Reduce)
-    if reduce and reduce.op.keepdims and len(x.readers) == 1 and x not in graph.outputs:
+    if reduce and reduce.op.keepdims and len(x.readers) == 1 and not graph.is_output(x):
         op = reduce.op.replace(keepdims=False)
         if op.output_shape(reduce.input.shape) == reshape.output.shape:
-            reshape.exemption, reshape.output.quant = (
-                reduce.exemption,
-                reshape.output.quant or x.quant,
-            )
+            reshape.inherit(reduce)
+            reshape.output.quant = reshape.output.quant or x.quant
             graph.update(reshape, op, reduce.inputs)
 
 
@@ -75,13 +73,14 @@ def _as_conv(parts: Expansion, op: ops.ChannelScale) -> Tensor:
     """Unlike MUL and ADD, a depthwise convolution rounds once and has per-channel scales."""
     x, quant = parts.node.input, parts.node.output.quant
     size = math.prod(size or 0 for size in x.shape)
-    is_picture = op.channels <= 4 and size >= _SMALLEST_PICTURE
+    is_picture = not op.rounded and op.channels <= 4 and size >= _SMALLEST_PICTURE
     pixels = _PIXELS_AT_ONCE if is_picture and size % (_PIXELS_AT_ONCE * op.channels) == 0 else 1
     width = pixels * op.channels
     conv = ops.Conv(
         kernel=np.tile(op.kernel, pixels).reshape(1, 1, 1, width),
         bias=np.tile(op.bias, pixels),
         activation=op.activation,
+        rounded=op.rounded,
         window=ops.Window.of((1, 1)),
         groups=width,
     )

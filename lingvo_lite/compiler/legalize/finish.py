@@ -5,6 +5,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.origin import Origin
 
 
 def separate_outputs(graph: Graph) -> None:
@@ -12,20 +13,20 @@ def separate_outputs(graph: Graph) -> None:
 
     A tensor has one name, and a runtime gives a constant no memory that a caller could read.
     """
-    taken = set(graph.inputs)
-    for position, tensor in enumerate(graph.outputs):
-        if tensor in taken or isinstance(tensor.op, ops.Constant):
-            twin = Tensor(tensor.shape, tensor.dtype, quant=tensor.quant)
-            graph.add_node(ops.Reshape(shape=(0,) * tensor.rank), [tensor], [twin], "output")
-            graph.outputs[position] = twin
+    taken, outputs = set(graph.inputs), []
+    for tensor in graph.outputs:
+        outputs.append(tensor)
+        if tensor in taken or tensor.value is not None:
+            copy = ops.Reshape(shape=(0,) * tensor.rank)
+            outputs[-1] = graph.add_node(copy, [tensor], [tensor.blank()], Origin("output")).output
         taken.add(tensor)
+    graph.set_outputs(outputs)
 
 
 def read_bytes_directly(graph: Graph, for_micro: bool) -> None:
     """Replaces the cast of a byte input to float, and its way back to int8, by one QUANTIZE."""
-    graph.nodes()
     for source in graph.inputs:
-        casts = source.readers
+        casts = list(source.readers)
         # The input gets a scale of 1, which would change what any other op does with it.
         if source.dtype not in ops.BYTES or not all(cast.as_a(ops.Cast) for cast in casts):
             continue
@@ -36,18 +37,16 @@ def read_bytes_directly(graph: Graph, for_micro: bool) -> None:
             if node.as_a(ops.Requantize) and node.output.quant and node.output.quant.bits == 8
         ]
         for node in quantizers:
-            node.inputs = [source]
+            graph.set_inputs(node, [source])
         for cast in casts if quantizers or for_micro else []:
             cast.op = ops.Requantize()  # Micro can dequantize bytes, but cannot cast them.
-    graph.nodes()
 
 
 def compute_open_sizes(graph: Graph) -> None:
     """Gives a second input, its output's shape, to each op that cannot take that as a constant."""
     for node in graph.each(ops.Reshape, ops.Deconv, ops.Upsample):
         if len(node.inputs) == 1 and (sizes := _sizes(Expansion(graph, node), node)):
-            node.inputs.append(sizes)
-            sizes.readers.append(node)
+            graph.set_inputs(node, [node.input, sizes])
 
 
 def _sizes(parts: Expansion, node: Node) -> Tensor | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from lingvo_lite import ops
 from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.ir.op import LIFTED
+from lingvo_lite.ir.origin import Origin
 
 
 def lift_sequences(graph: Graph) -> Iterator[str]:
@@ -23,20 +24,21 @@ def lift_sequences(graph: Graph) -> Iterator[str]:
             keeps_rank = node.output.rank == 3
             for tensor in node.inputs:
                 if tensor not in lifted:
-                    lifted[tensor] = _lift(graph, tensor, f"{node.name}/lift")
+                    lifted[tensor] = _lift(graph, tensor, node.origin.at("lift"))
             graph.update(node, op, [lifted[tensor] for tensor in node.inputs])
             if keeps_rank:
                 lower = ops.Reshape(shape=(0, *(size or -1 for size in node.output.shape[2:])))
-                lifted[graph.insert_after(node.output, lower, f"{node.name}/lower")] = node.output
+                lowered = graph.insert_after(node.output, lower, node.origin.at("lower"))
+                lifted[lowered.output] = node.output
             yield node.name
 
 
-def _lift(graph: Graph, tensor: Tensor, name: str) -> Tensor:
+def _lift(graph: Graph, tensor: Tensor, origin: Origin) -> Tensor:
     batch, time, channels = tensor.shape
     if constant := tensor.made_by(ops.Constant):
         # A constant is stored in its new shape, so that the file does not reshape it on each run.
         result = Tensor((batch, 1, time, channels), tensor.dtype, quant=tensor.quant)
         op = constant.op.replace(value=constant.op.value[:, None])
-        graph.add_node(op, [], [result], name).exemption = constant.exemption
+        graph.add_node(op, [], [result], origin).inherit(constant)
         return result
-    return graph.add(ops.Reshape(shape=(0, 1, time or -1, channels or -1)), [tensor], name)
+    return graph.add(ops.Reshape(shape=(0, 1, time or -1, channels or -1)), [tensor], origin)

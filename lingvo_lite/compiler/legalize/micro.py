@@ -9,6 +9,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.compiler.expansion import Expansion
+from lingvo_lite.compiler.integer_rules import rule_of
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.rules import KernelUse
@@ -21,21 +22,37 @@ _COARSEST_SHARING = 3
 def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iterator[str]:
     for node in graph.each(ops.Activation, ops.Dense, ops.Conv):
         parts, op, x = Expansion(graph, node), node.op, node.input
-        if op.builtin == "RELU6" and x.quant and node.output.quant and node.rule and x.shape[-1]:
+        if (
+            op.builtin == "RELU6"
+            and x.quant
+            and node.output.quant
+            and rule_of(node)
+            and x.shape[-1]
+        ):
             node.op = ops.ChannelScale.identity(x.shape[-1]).replace(activation="RELU6")
         elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
             continue
-        elif isinstance(op, ops.Dense) and not can_share_a_scale(op, graph.is_quantized):
-            parts.finish(as_pointwise_conv(parts, op, x))
+        elif isinstance(op, ops.Dense) and not can_share_a_scale(
+            op.as_stored(), graph.is_quantized
+        ):
+            parts.finish(_as_pointwise_conv(parts, op, x))
         elif isinstance(op, ops.Conv) and not op.is_depthwise:
             parts.finish(_one_conv_a_group(parts, op, x))
         else:
-            continue  # How its weights are stored avoids the limit: see `quant/weights.py`.
+            continue  # How its weights are stored avoids the limit: see `round_weights.py`.
         yield node.name
     for concat in graph.each(ops.Concat):
         if len(concat.inputs) > _MOST_CONCAT_INPUTS:
             _split_concat(graph, concat)
             yield concat.name
+
+
+def int4_dense_as_conv(graph: Graph, is_integer: Callable[[Node], bool]) -> None:
+    """Micro has int4 weights with a scale for each channel only in convolutions."""
+    for node in graph.each(ops.Dense):
+        if node.op.weight_bits == 4 and is_integer(node):
+            parts = Expansion(graph, node)
+            parts.finish(_as_pointwise_conv(parts, node.op, node.input))
 
 
 def breaks_a_port(node: Node) -> bool:
@@ -53,19 +70,20 @@ def breaks_a_port(node: Node) -> bool:
     return BUILTINS[op.builtin].breaks_a_port(use)
 
 
-def can_share_a_scale(op: ops.Dense, is_trained: bool) -> bool:
+def can_share_a_scale(op: ops.Linear, is_trained: bool) -> bool:
     """A trained kernel must keep exactly the steps that it was trained with."""
     peaks = np.abs(op.kernel).max(0)
     limit = 1 if is_trained else _COARSEST_SHARING
     return bool(peaks.max() <= limit * peaks.min(initial=np.inf, where=peaks > 0))
 
 
-def as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
+def _as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
     conv = ops.Conv(
         kernel=op.kernel[None, None],
         bias=op.bias,
         activation=op.activation,
         weight_bits=op.weight_bits,
+        rounded=op.rounded,
         window=ops.Window.of((1, 1)),
     )
     if x.rank == 4:
@@ -78,11 +96,16 @@ def as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:
 
 
 def _one_conv_a_group(parts: Expansion, op: ops.Conv, x: Tensor) -> Tensor:
-    depth, results = op.kernel.shape[-2], []
-    weights = zip(np.split(op.kernel, op.groups, -1), np.split(op.bias, op.groups), strict=True)
-    for group, (kernel, bias) in enumerate(weights):
+    depth, width, results = op.kernel.shape[-2], op.channels // op.groups, []
+    for group in range(op.groups):
         own = parts.move(ops.Slice.along(x.rank, -1, group * depth, (group + 1) * depth), x)
-        conv = op.replace(kernel=kernel, bias=bias, groups=1)
+        picked = slice(group * width, (group + 1) * width)
+        conv = op.replace(
+            kernel=op.kernel[..., picked],
+            bias=op.bias[picked],
+            rounded=op.rounded and op.rounded.of_channels(picked),
+            groups=1,
+        )
         results.append(parts.add(conv, own, quant=parts.node.output.quant))
     return parts.add(ops.Concat(axis=x.rank - 1), *results)
 

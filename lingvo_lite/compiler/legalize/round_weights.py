@@ -1,25 +1,76 @@
-"""Rounds a graph's weights to the values that its file stores."""
+"""Gives each kernel that the file stores as integers its final `RoundedKernel`."""
+
+import dataclasses
+import math
 
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.compiler.calibrate.ranges import Calibrated
+from lingvo_lite.compiler.integer_rules import rule_of
 from lingvo_lite.compiler.legalize.micro import breaks_a_port
-from lingvo_lite.compiler.to_builtins.selection import FEWEST_HALVED
+from lingvo_lite.compiler.placement.scale_groups import tied_tensors
 from lingvo_lite.ir.graph import Graph, Node
+from lingvo_lite.ir.quant_params import QuantParams, RoundedKernel
 from lingvo_lite.ops import fake_quant
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
+from lingvo_lite.tflite.rules import Scaling
 
 # The runtimes drop a result whose rescaling factor is below this.
 _SMALLEST_RESCALE = 2.0**-31
+# They rescale a result by a factor below 256. Half of that leaves room for rounding.
+_LARGEST_RESCALE = 128.0
 # A smaller kernel is not worth the time that quantizing its input takes on every run.
 _FEWEST_DYNAMIC = 1024
 
 
-def choose_scales(node: Node[ops.Linear], input_scale: float, for_micro: bool) -> np.ndarray:
+def round_weights(graph: Graph, is_dynamic: bool, for_micro: bool) -> None:
+    """Goes in order, since a range that has to be widened changes the scales after it."""
+    for node in graph.nodes():
+        sources = [x.quant.scale for x in node.inputs if x.quant]
+        is_asked = node.precision.name == "dynamic" if node.stays_float and node.precision else None
+        rule, linear = rule_of(node), node.as_a(ops.Linear)
+        if linear and sources:
+            scales = _choose_scales(linear, sources[0], for_micro)
+            _widen(graph, node, sources[0] * float(scales.max()))
+            _round_for_integers(linear, scales, sources[0], for_micro)
+        elif linear:
+            _round_for_floats(linear, is_dynamic if is_asked is None else is_asked)
+        elif rule and sources and rule.scaling is Scaling.FREE:
+            multiplies = node.op.builtin in ("MUL", "BATCH_MATMUL")
+            _widen(graph, node, math.prod(sources) if multiplies else max(sources))
+        elif is_dynamic and not node.stays_float and isinstance(node.op, BuiltinOp):
+            copies = {field: called.copy() for field, called in node.op.subgraphs.items()}
+            for called in copies.values():
+                round_weights(called, is_dynamic, for_micro)
+            node.op = node.op.replace(subgraphs=copies)
+
+
+def is_worth_dynamic(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, ops.Conv | ops.Deconv | ops.Dense) and op.kernel.size >= _FEWEST_DYNAMIC
+
+
+def quantize_tables(graph: Graph) -> None:
+    """Gives large lookup tables 8 bits, in a file whose activations stay in float."""
+    for lookup in graph.each(BuiltinOp):
+        table = lookup.input.value if lookup.op.name == "GATHER" and rule_of(lookup) else None
+        if table is not None and lookup.input.is_float and table.size >= _FEWEST_DYNAMIC:
+            lookup.output.quant = QuantParams.covering(table.min(), table.max()).calibrated()
+
+
+def _round_for_floats(node: Node[ops.Linear], is_dynamic: bool) -> None:
+    op, rounded = node.op, None
+    if is_dynamic and is_worth_dynamic(node):
+        scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, 8))
+        rounded = RoundedKernel.nearest(op.kernel, scales, 8, op.bias)
+    if rounded is not op.rounded:
+        node.op = op.replace(rounded=rounded)
+
+
+def _choose_scales(node: Node[ops.Linear], input_scale: float, for_micro: bool) -> np.ndarray:
     """Returns the scale of each output channel's weights, or one scale for all of them."""
-    op, bits = node.op, _bits(node)
-    scales = np.asarray(fake_quant.weight_scales(op.kernel, op.bias, input_scale, bits))
+    op = node.op.as_stored()
+    scales = np.asarray(fake_quant.weight_scales(op.kernel, op.bias, input_scale, _bits(node)))
     if for_micro and isinstance(op, ops.Dense) and breaks_a_port(node):
         return scales.max(keepdims=True)
     if op.kernel.size > op.channels:
@@ -31,61 +82,18 @@ def choose_scales(node: Node[ops.Linear], input_scale: float, for_micro: bool) -
     return scales.max(keepdims=True) if is_exact else scales
 
 
-def round_to_integers(
+def _round_for_integers(
     node: Node[ops.Linear], scales: np.ndarray, input_scale: float, for_micro: bool
 ) -> None:
-    """Rounds the kernel and the bias of a node that runs on integers."""
-    output_scale = node.output.quant.scale if node.output.quant else 0
+    """Starts from the integers that calibration chose, if it did."""
+    op, output_scale = node.op.as_stored(), node.output.quant.scale if node.output.quant else 0
     scales = np.maximum(scales, np.float32(_SMALLEST_RESCALE * output_scale / input_scale))
-    stored_bits = 8 if for_micro and breaks_a_port(node) else _bits(node)
+    bits = 8 if for_micro and breaks_a_port(node) else _bits(node)
+    bias = np.asarray(fake_quant.round_to_step(op.bias, scales * np.float32(input_scale)))
+    is_fitted = bool(node.op.rounded and node.op.rounded.is_fitted)
     node.op = node.op.replace(
-        kernel=_rounded(node.op.kernel, scales),
-        bias=_rounded(node.op.bias, scales * np.float32(input_scale)),
-        weight_bits=stored_bits,
+        rounded=RoundedKernel.nearest(op.kernel, scales, bits, bias, is_fitted)
     )
-    node.weight_scales = scales
-
-
-def is_worth_dynamic(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, ops.Conv | ops.Deconv | ops.Dense) and op.kernel.size >= _FEWEST_DYNAMIC
-
-
-def round_kernel_for_dynamic(node: Node) -> None:
-    """Rounds the kernel of a node that runs on floats to int8, if it has a large one."""
-    if isinstance(op := node.op, ops.Linear) and is_worth_dynamic(node):
-        node.weight_scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, 8))
-        node.op = op.replace(kernel=_rounded(op.kernel, node.weight_scales), weight_bits=8)
-
-
-def round_for_dynamic(graph: Graph) -> None:
-    """Rounds large kernels and lookup tables to int8. Activations stay in float."""
-    for node in _with_subgraphs(graph):
-        round_kernel_for_dynamic(node)
-    for lookup in graph.each(BuiltinOp):
-        table = lookup.input.made_by(ops.Constant) if lookup.op.name == "GATHER" else None
-        if (
-            table
-            and lookup.rule
-            and table.output.is_float
-            and table.op.value.size >= _FEWEST_DYNAMIC
-        ):
-            lookup.output.quant = Calibrated.covering(table.op.value.min(), table.op.value.max())
-
-
-def round_to_float16(graph: Graph) -> None:
-    """Rounds every large array that fits the range of float16."""
-    for node in _with_subgraphs(graph):
-        node.op = node.op.replace(
-            **{
-                name: value.astype(np.float16).astype(np.float32)
-                for name, value in vars(node.op).items()
-                if isinstance(value, np.ndarray)
-                and value.dtype == np.float32
-                and value.size >= FEWEST_HALVED
-                and np.abs(value).max() <= np.finfo(np.float16).max
-            }
-        )
 
 
 def _bits(node: Node[ops.Linear]) -> int:
@@ -94,18 +102,20 @@ def _bits(node: Node[ops.Linear]) -> int:
     return node.op.weight_bits if isinstance(node.op, ops.Conv) and quant and quant.bits == 8 else 8
 
 
-def _rounded(values: np.ndarray, step: np.ndarray) -> np.ndarray:
-    return np.asarray(fake_quant.round_to_step(values, step), np.float32)
+def _widen(graph: Graph, node: Node, step: float) -> None:
+    """Widens a range that is far finer than `step`, in which the op computes its result.
 
-
-def _with_subgraphs(graph: Graph) -> list[Node]:
-    """Returns the nodes that need not stay in float, those inside loops too.
-
-    The loops' graphs are replaced by copies.
+    That happens behind a nearly dead ReLU, and the runtimes refuse such a large rescaling.
     """
-    nodes = [node for node in graph.nodes() if node.exemption != "float"]
-    for node in [loop for other in nodes if (loop := other.as_a(BuiltinOp))]:
-        copies = {field: subgraph.copy()[0] for field, subgraph in node.op.subgraphs.items()}
-        node.op = node.op.replace(subgraphs=copies)
-        nodes += [inner for subgraph in copies.values() for inner in _with_subgraphs(subgraph)]
-    return nodes
+    op, old = node.op, node.output.quant
+    options = getattr(op, "options", None)
+    if getattr(op, "activation", "") == "RELU6" or getattr(options, "fusedActivationFunction", 0):
+        step = max(step, _LARGEST_RESCALE * 6 / 2**30)  # The limit of ReLU6 must fit int32.
+    if not old or (least := float(np.float32(step / _LARGEST_RESCALE))) <= old.scale:
+        return
+    groups = tied_tensors(graph)
+    tied = groups[node.output]
+    if any(map(graph.is_output, tied)):  # A state must come back in as it went out.
+        tied = tied + [x for port in graph.inputs if port.quant == old for x in groups[port]]
+    for tensor in tied:
+        tensor.quant = dataclasses.replace(old, scale=least)

@@ -1,12 +1,14 @@
 """Finds the float tensors that hold token ids or other indices, which must never be rounded."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lingvo_lite import ops
+from lingvo_lite.compiler.integer_rules import shared_inputs
 from lingvo_lite.compiler.placement.distances import distance_tensors
 from lingvo_lite.compiler.placement.opaque_contents import Contents, contents
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 
 _Inspect = Callable[[Node], Contents]
@@ -19,20 +21,21 @@ def keep_indices_exact(graph: Graph) -> set[Tensor]:
     exact |= _leaving_as_floats(graph, nodes, inspect) | distance_tensors(graph)
     for node in nodes:
         # Other columns are cut out in float too, so that the indices do not widen their range.
-        is_beside = node not in users and exact.intersection(node.shared_inputs)
+        is_beside = node not in users and exact.intersection(shared_inputs(node))
         makes_indices = node.inputs and exact.intersection(node.outputs)
         if is_beside or (makes_indices and not _hides_kernels(node)):
-            node.exemption = "float"
+            node.set_precision("float32", Reason.EXACT)
     for tensor in filter(exact.__contains__, graph.tensors()):
-        others = [r for r in tensor.readers if r.exemption != "float" and r not in users]
-        if others:  # They get a copy, which may be rounded.
-            copy = Tensor(tensor.shape)
-            name = f"{others[0].name}/input"
-            graph.add_node(ops.Requantize(), [tensor], [copy], name).exemption = "float"
-            for reader in others:
-                reader.inputs = [copy if x is tensor else x for x in reader.inputs]
-    graph.nodes()
+        others = [r for r in tensor.readers if not r.stays_float and r not in users]
+        copy_for(graph, tensor, others)
     return exact
+
+
+def copy_for(graph: Graph, tensor: Tensor, readers: Sequence[Node]) -> None:
+    """Gives `readers` a copy of an exact tensor, which may be rounded."""
+    if readers:
+        copy = graph.insert_after(tensor, ops.Requantize(), readers[0].origin.at("input"), readers)
+        copy.set_precision("float32", Reason.EXACT)
 
 
 def _inspect(node: Node) -> Contents:
@@ -86,4 +89,4 @@ def _leaving_as_floats(graph: Graph, nodes: list[Node], inspect: _Inspect) -> se
 
 
 def _moves(node: Node) -> bool:
-    return bool(node.shared_inputs) or isinstance(node.op, ops.Reshape | ops.Slice | ops.Concat)
+    return bool(shared_inputs(node)) or isinstance(node.op, ops.Reshape | ops.Slice | ops.Concat)

@@ -7,8 +7,10 @@ leaves it out clips it to a real score. In float, a masked score gets a weight o
 from collections.abc import Iterable
 
 from lingvo_lite import ops
+from lingvo_lite.compiler.placement.indices import copy_for
 from lingvo_lite.compiler.placement.opaque_contents import Contents, contents
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
@@ -37,10 +39,10 @@ def keep_masks_exact(graph: Graph) -> set[Tensor]:
     exact = masked | _behind(nodes, factors, carriers)
     for node in nodes:
         if node.inputs and exact.intersection(node.outputs) and not _hides_kernels(node):
-            node.exemption = "float"
-        elif node not in softmaxes:
-            node.inputs = [_copy(graph, x, node) if x in exact else x for x in node.inputs]
-    graph.nodes()
+            node.set_precision("float32", Reason.EXACT)
+        elif node not in softmaxes and not node.stays_float:
+            for x in [x for x in dict.fromkeys(node.inputs) if x in exact]:
+                copy_for(graph, x, [node])
     return exact
 
 
@@ -110,12 +112,3 @@ def _computed_by_kernels(nodes: list[Node]) -> set[Tensor]:
         if _is_kernel(node) or found.intersection(node.inputs):
             found.update(y for y in node.outputs if y.is_float)
     return found
-
-
-def _copy(graph: Graph, x: Tensor, reader: Node) -> Tensor:
-    """Returns the values of `x` as a tensor that may be rounded, for a reader that is no mask."""
-    if reader.exemption == "float":
-        return x
-    copy = Tensor(x.shape)
-    graph.add_node(ops.Requantize(), [x], [copy], f"{reader.name}/input").exemption = "float"
-    return copy

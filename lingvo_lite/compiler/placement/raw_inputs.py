@@ -11,8 +11,13 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.evaluate import in_float
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.integer_rules import shared_inputs
 from lingvo_lite.compiler.placement.opaque_contents import contents
-from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.graph import Graph, Node, Tensor, ancestors
+from lingvo_lite.ir.origin import Origin
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 
 # Both TensorFlow's and TFLite's names, since a layer may or may not have been converted yet.
@@ -26,7 +31,7 @@ _MOST_VALUES = 1 << 19
 _MOST_BATCHES = 64
 
 
-def protect(graph: Graph, batches: Sequence[Batch], has_float_inputs: bool) -> None:
+def protect_raw_inputs(graph: Graph, samples: Samples, has_float_inputs: bool) -> None:
     """Keeps rounding away from raw inputs, until layers have normalized or compressed them.
 
     With float inputs, those layers and all before them stay in float. With integer inputs, a
@@ -39,17 +44,17 @@ def protect(graph: Graph, batches: Sequence[Batch], has_float_inputs: bool) -> N
         for node, types in front.items()
         if types & (_FOURIER | _LOGARITHMS) or (types & _ROOTS and _follows(node, spectral))
     ]
-    taming = compressing + _normalizing(graph, list(front), batches)
+    taming = compressing + _normalizing(graph, list(front), samples.batches())
     for node in taming:
         for tensor in node.outputs:
             tensor.is_kept = True
-    in_float = _ancestors(taming if has_float_inputs else compressing if spectral else [])
-    for node in in_float:
-        node.exemption = "float"
+    floats = _ancestors(taming if has_float_inputs else compressing if spectral else [])
+    for node in floats:
+        node.set_precision("float32", Reason.RAW_INPUT)
     for tensor in [] if has_float_inputs else graph.inputs:
-        if tensor.is_float and in_float.intersection(tensor.readers):
+        if tensor.is_float and floats.intersection(tensor.readers):
             # An input that only float ops read would become a float input.
-            graph.insert_after(tensor, ops.Requantize(), "input")
+            graph.insert_after(tensor, ops.Requantize(), Origin("input"))
 
 
 def _front(graph: Graph) -> dict[Node, frozenset[str]]:
@@ -84,13 +89,7 @@ def _ends_front(node: Node) -> bool:
 
 def _ancestors(nodes: Iterable[Node]) -> set[Node]:
     """Returns `nodes` and all that they depend on."""
-    found: set[Node] = set()
-    pending = list(nodes)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += [x.producer for x in node.inputs if x.producer]
-    return found
+    return set(ancestors([node.output for node in nodes]))
 
 
 def _follows(node: Node, others: set[Node]) -> bool:
@@ -123,7 +122,7 @@ def _may_normalize(node: Node) -> bool:
         is_plain_rescaling = np.ptp(op.kernel) == 0 and np.abs(op.bias).max() <= 1
         return not is_plain_rescaling
     keeps_shape = any(x.is_float and x.shape == node.output.shape for x in node.inputs)
-    return keeps_shape and node.output.is_float and not node.shared_inputs
+    return keeps_shape and node.output.is_float and not shared_inputs(node)
 
 
 def _values(graph: Graph, nodes: list[Node], batches: Sequence[Batch]) -> dict[Tensor, np.ndarray]:
@@ -131,17 +130,14 @@ def _values(graph: Graph, nodes: list[Node], batches: Sequence[Batch]) -> dict[T
     shapes = [x.shape for x in batches[0]]
     alike = [batch for batch in batches if [x.shape for x in batch] == shapes]
     count = min(_MOST_BATCHES, 1 + _MOST_VALUES // sum(x.size for x in batches[0]))
-    runs = []
-    for batch in alike[:: -(-len(alike) // count)]:
-        found = dict(zip(graph.inputs, map(tf.convert_to_tensor, batch), strict=True))
-        for node in nodes:
-            try:
-                results = tf.nest.flatten(node.op(*(found[x] for x in node.inputs)))
-            except tf.errors.InvalidArgumentError:  # Calibration reports that, with the cause.
-                return {}
-            found.update(zip(node.outputs, results, strict=True))
-        runs.append(found)
-    return {x: np.concatenate([np.atleast_1d(run[x]) for run in runs]) for x in runs[0]}
+    tensors = [*graph.inputs, *(tensor for node in nodes for tensor in node.outputs)]
+    try:
+        runs = [in_float.run(graph, x, tensors=tensors) for x in alike[:: -(-len(alike) // count)]]
+    except tf.errors.InvalidArgumentError:  # Calibration reports that, with the cause.
+        return {}
+    return {
+        x: np.concatenate([np.atleast_1d(run[i]) for run in runs]) for i, x in enumerate(tensors)
+    }
 
 
 def _gain(before: np.ndarray, after: np.ndarray) -> float:

@@ -23,6 +23,12 @@ def cancel_layouts(graph: Graph) -> Iterator[str]:
             yield node.name
 
 
+def cancel_new_layouts(graph: Graph) -> None:
+    """Does the same for what the compiler itself has added, which the report leaves out."""
+    while list(cancel_layouts(graph)):
+        graph.sweep()
+
+
 def _simplify_transpose(graph: Graph, node: Node[ops.Transpose]) -> bool:
     source, order = node.input, node.op.order
     if earlier := source.made_by(ops.Transpose):
@@ -90,6 +96,6 @@ def _move_transposes_past(graph: Graph, node: Node) -> bool:
     keeps_rank = node.output.rank == len(order)
     graph.update(node, op, [transpose.input for transpose in transposes])
     if keeps_rank:
-        back = graph.insert_after(node.output, ops.Transpose(order=order), f"{node.name}/back")
-        back.dtype = node.output.dtype
+        back = graph.insert_after(node.output, ops.Transpose(order=order), node.origin.at("back"))
+        back.output.dtype = node.output.dtype
     return True

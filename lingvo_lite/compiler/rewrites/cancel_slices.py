@@ -61,7 +61,7 @@ def _simplify_concat(graph: Graph, node: Node[ops.Concat]) -> bool:
             continue
         source, a, b = first.input, _kept_range(first, axis), _kept_range(second, axis)
         if a and b and a.stop == b.start:
-            both = graph.add(_slice(source, axis, a.start, b.stop), [source], first.name)
+            both = graph.add(_slice(source, axis, a.start, b.stop), [source], first.origin.inside())
             both.dtype = source.dtype
             graph.update(node, node.op, [*parts[:index], both, *parts[index + 2 :]])
             return True

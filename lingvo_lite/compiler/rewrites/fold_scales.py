@@ -75,7 +75,7 @@ def joined_parts(graph: Graph, tensor: Tensor) -> list[Tensor]:
     """Returns the parts of `tensor` if it is a Concat of channels with one reader, else itself."""
     concat = tensor.made_by(ops.Concat)
     if concat and concat.op.axis == tensor.rank - 1 and graph.is_private(tensor):
-        return concat.inputs
+        return list(concat.inputs)
     return [tensor]
 
 

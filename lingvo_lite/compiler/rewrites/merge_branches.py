@@ -88,6 +88,6 @@ def _add_into(main: Node[ops.Linear], other: ops.Linear) -> bool:
 
 def _sum_up(graph: Graph, node: Node, terms: list[Tensor]) -> None:
     def add(a: Tensor, b: Tensor) -> Tensor:
-        return graph.add(ops.Binary(kind="ADD"), [a, b], f"{node.name}/sum")
+        return graph.add(ops.Binary(kind="ADD"), [a, b], node.origin.at("sum"))
 
     graph.update(node, node.op, [functools.reduce(add, terms[:-1]), terms[-1]])

@@ -17,7 +17,7 @@ def merge_siblings(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.Concat):
         if node.op.axis != node.output.rank - 1:
             continue
-        parts, merged = node.inputs[:1], []
+        parts, merged = [node.input], []
         for part in node.inputs[1:]:
             first, second = _dense_producer(graph, parts[-1]), _dense_producer(graph, part)
             if first and second and _append_channels(graph, first, second):

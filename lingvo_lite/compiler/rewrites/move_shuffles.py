@@ -11,6 +11,7 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.origin import Origin
 
 _Channel = tuple[Tensor, int]
 _MOST_RUNS = 16
@@ -89,7 +90,7 @@ def _move_forward(graph: Graph, shuffle: Node) -> Iterator[str]:
             dense = _as_dense(node)
             outputs = np.arange(dense.op.channels) if dense else order
             node.op = node.op.with_channels(order, outputs)
-        graph.update(reader, reader.op, [_gathered(graph, runs, f"{reader.name}/input")])
+        graph.update(reader, reader.op, [_gathered(graph, runs, reader.origin.at("input"))])
     yield from (node.name for node in movers if isinstance(node.op, ops.Shuffle))
 
 
@@ -133,10 +134,10 @@ def _runs(channels: list[_Channel]) -> tuple[np.ndarray, list[tuple[Tensor, rang
     return order, runs
 
 
-def _gathered(graph: Graph, runs: list[tuple[Tensor, range]], name: str) -> Tensor:
+def _gathered(graph: Graph, runs: list[tuple[Tensor, range]], origin: Origin) -> Tensor:
     """Adds the ops that cut out `runs` and join them, and returns the result."""
     cuts = [
         (ops.Slice.along(t.rank, -1, run.start, run.stop).resolved(t.shape), t) for t, run in runs
     ]
-    parts = [graph.add(cut, [t], name) if cut.mixed_axes(t.rank) else t for cut, t in cuts]
-    return graph.add(ops.Concat(axis=parts[0].rank - 1), parts, name) if parts[1:] else parts[0]
+    parts = [graph.add(cut, [t], origin) if cut.mixed_axes(t.rank) else t for cut, t in cuts]
+    return graph.add(ops.Concat(axis=parts[0].rank - 1), parts, origin) if parts[1:] else parts[0]

@@ -6,17 +6,18 @@ changes them.
 """
 
 from lingvo_lite import ops
+from lingvo_lite.compiler.integer_rules import interpolates, shared_inputs
 from lingvo_lite.ir.graph import Graph, Tensor
-from lingvo_lite.ir.quant_params import QuantParams
+from lingvo_lite.ir.quant_params import QuantParams, common_quant
 
 
 def settle_quantization(graph: Graph) -> None:
     # An op such as a reshape passes the quantization parameters of its input on to its output.
     inherited: dict[Tensor, QuantParams | None] = {}
     for node in graph.each():
-        shared = common_quant([t.quant or inherited.get(t) for t in node.shared_inputs])
+        shared = common_quant([t.quant or inherited.get(t) for t in shared_inputs(node)])
         inherited[node.output] = shared
-        if node.interpolates:
+        if interpolates(node):
             node.output.quant = shared
         if not isinstance(node.op, ops.Requantize) or not node.output.quant:
             continue
@@ -28,15 +29,9 @@ def settle_quantization(graph: Graph) -> None:
 
 def _can_take_quant(graph: Graph, tensor: Tensor) -> bool:
     """Whether `tensor` has no parameters yet, and all of its readers ask for the same ones."""
-    if tensor.quant or tensor in graph.outputs:
+    if tensor.quant or graph.is_output(tensor):
         return False
-    if tensor.producer and tensor.producer.interpolates:
+    if interpolates(tensor.producer):
         return False
     wanted = [r.output.quant if isinstance(r.op, ops.Requantize) else None for r in tensor.readers]
     return common_quant(wanted) is not None
-
-
-def common_quant(quants: list[QuantParams | None]) -> QuantParams | None:
-    """Returns the quantization parameters that all entries share, or None if they differ."""
-    first = quants[0] if quants else None
-    return first if first and all(quant and quant.matches(first) for quant in quants) else None

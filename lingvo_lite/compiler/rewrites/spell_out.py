@@ -1,6 +1,6 @@
 """Writes out, in several ops, the functions that a runtime has no kernel for.
 
-The parts hold new values, so most of this comes before an integer file's ranges are complete.
+The parts hold new values, so this comes before an integer file's ranges are complete.
 """
 
 import math
@@ -10,30 +10,14 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.compiler.expansion import Expansion
-from lingvo_lite.compiler.legalize import integer_functions
 from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.ir.precision import Reason
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
 
 _CLAMPS = {"RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 # Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of erfc.
 _ERFC_RATE = 0.3275911
 _ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
-
-
-def spell_out_softplus(graph: Graph, is_integer_file: bool) -> None:
-    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows.
-
-    Its parts need no calibration, so this comes after the ranges are complete.
-    """
-    for node in graph.each(ops.Activation):
-        if node.op.name == "SOFTPLUS":
-            parts, x = Expansion(graph, node), node.input
-            if is_integer_file and node.exemption != "float" and x.quant and node.output.quant:
-                parts.finish(integer_functions.softplus(parts, x))
-                continue
-            decay = _apply(parts, "EXP", parts.binary("MUL", _apply(parts, "ABS", x), -1))
-            tail = _apply(parts, "LOG", parts.binary("ADD", decay, 1))
-            parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
 
 
 def spell_out_lookups(graph: Graph) -> None:
@@ -83,7 +67,7 @@ def spell_out_for_micro(graph: Graph) -> Iterator[str]:
     for node in graph.each(ops.Activation, BuiltinOp):
         parts, name, x = Expansion(graph, node), node.op.builtin, node.input
         if name == "GELU":
-            node.exemption = "float"
+            node.set_precision("float32", Reason.NO_KERNEL)
             result = _gelu(parts, x) if node.op.name == "GELU" else _approximate_gelu(parts, x)
         elif name in _CLAMPS:
             low, high = _CLAMPS[name]
@@ -100,19 +84,15 @@ def spell_out_for_micro(graph: Graph) -> Iterator[str]:
         yield node.name
 
 
-def _apply(parts: Expansion, name: str, x: Tensor) -> Tensor:
-    return parts.builtin(name, x, shape=x.shape)
-
-
 def _gelu(parts: Expansion, x: Tensor) -> Tensor:
     """Uses `relu(x) - |x| / 2 * erfc(|x| / sqrt(2))`."""
-    size = _apply(parts, "ABS", x)
+    size = parts.unary("ABS", x)
     divisor = parts.binary("ADD", parts.binary("MUL", size, _ERFC_RATE / math.sqrt(2)), 1)
     t = parts.builtin("DIV", parts.constant(1), divisor, shape=x.shape)
     series = parts.binary("MUL", t, _ERFC_TERMS[0] / 2)
     for term in _ERFC_TERMS[1:]:
         series = parts.binary("MUL", parts.binary("ADD", series, term / 2), t)
-    bell = _apply(parts, "EXP", parts.binary("MUL", parts.binary("MUL", x, x), -0.5))
+    bell = parts.unary("EXP", parts.binary("MUL", parts.binary("MUL", x, x), -0.5))
     tail = parts.binary("MUL", parts.binary("MUL", size, series), bell)
     return parts.binary("SUB", parts.add(ops.Activation(name="RELU"), x), tail)
 

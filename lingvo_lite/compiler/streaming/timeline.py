@@ -1,21 +1,16 @@
 """Works out how each tensor of a model moves in time (axis 1), or why it cannot be streamed."""
 
-import dataclasses
 import math
 from collections.abc import Collection
-from typing import NoReturn
-
-import numpy as np
-import tensorflow as tf
+from typing import NamedTuple, NoReturn
 
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.ir import time_use
 from lingvo_lite.ir.graph import Graph, Node, Tensor
-from lingvo_lite.ops.opaque import Opaque
 
 
-@dataclasses.dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     stride: int = 1
     """How many input frames pass for each frame of this tensor."""
     delay: int = 0
@@ -26,8 +21,7 @@ class Timing:
     """How many frames at the start of the whole clip depend on padding in time."""
 
 
-@dataclasses.dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """The frames of one input that a node reads in a streaming step."""
 
     past: int
@@ -66,7 +60,7 @@ class Timeline:
         self.timings = dict.fromkeys(graph.inputs, Timing(delay=lead))
         self.histories: dict[Node, list[History]] = {}
         self.heads: list[Node] = []
-        self.recurrences: list[Node[ops.Recurrent]] = []
+        self.recurrences: list[Node] = []
         self.starts_as_clip = True
         """Whether states that start as zeros act exactly like the model's own padding."""
         self._windowed: set[Tensor] = set()
@@ -122,31 +116,64 @@ class Timeline:
         """The name of the first node that a streaming step runs on the whole window."""
         return next((node.name for node in self.heads if node in self.recomputed), None)
 
+    def record(self, graph: Graph, frames: int, states: int) -> dict[str, object]:
+        """Returns what the file's metadata says about the stream of `graph`."""
+        timings, reach = [self.timings.get(y) for y in graph.outputs], self.receptive_field
+        waits = [t.delay * t.stride if t else (self.length or 1) - 1 for t in timings]
+        return {
+            "frames": int(frames),
+            "states": states,
+            "inputs": graph.input_interface.nest,
+            "outputs": graph.output_interface.nest,
+            "timed": [timing is not None for timing in timings],
+            "receptive_field": None if self.recurrences else reach,
+            "warm_up": max(*waits, 0 if self.starts_as_clip else reach - 1),
+        }
+
     def _add(self, node: Node) -> None:
         moving = [tensor for tensor in node.inputs if tensor in self.timings]
         is_windowed = bool(self._windowed.intersection(node.inputs))
-        if moving and self.recomputed and (is_windowed or node in self.recomputed):
-            self._add_head(node)
-        elif moving and is_windowed:
-            _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
-        # Frames in the batch axis have no timing, since no op mixes the examples of a batch.
-        elif not moving or isinstance(node.op, ops.FramesToBatch):
+        if not moving:
             self._windowed.update(node.outputs if is_windowed else [])
-        elif recurrent := node.as_a(ops.Recurrent):
-            self._add_recurrence(recurrent, moving)
-        elif _is_head(node):
+        elif self.recomputed and (is_windowed or node in self.recomputed):
             self._add_head(node)
-        else:
-            self.timings.update(dict.fromkeys(node.outputs, self._timing(node, moving)))
+        elif is_windowed:
+            _refuse(node, "it applies a summary of the whole clip to each frame", "Remove that")
+        elif timing := self._timing(node, moving):
+            self.timings.update(dict.fromkeys(node.outputs, timing))
 
-    def _add_recurrence(self, node: Node[ops.Recurrent], moving: list[Tensor]) -> None:
+    def _timing(self, node: Node, moving: list[Tensor]) -> Timing | None:
+        """Follows what the op declares. Returns None unless all its results move in time."""
+        timing = self.timings[moving[0]]
+        match node.op.in_time([x.shape for x in node.inputs], [x in moving for x in node.inputs]):
+            case time_use.Framewise():
+                return self._joined(node, moving)
+            case time_use.Sliding(window):
+                return self._after_window(node, window, timing)
+            case time_use.Padding(pads, value):
+                front = self._front_padding(node, pads, timing)
+                self.starts_as_clip &= not (front and value)
+                return timing._replace(delay=timing.delay - front, padded=timing.padded + front)
+            case time_use.Cropping() as cropping:
+                return _after_cropping(node, cropping, timing)
+            case time_use.Head():
+                self._add_head(node)
+            case time_use.Recurrence() as recurrence:
+                self._add_recurrence(node, recurrence, moving)
+            case time_use.AcrossFrames(obstacle):
+                reason = "its result for a frame depends on other frames, or on their place"
+                reason += f". It cannot be opened: {obstacle}" if obstacle else ""
+                _refuse(node, reason, "Replace it, give the input a fixed length if it has none")
+        return None
+
+    def _add_recurrence(self, node: Node, use: time_use.Recurrence, moving: list[Tensor]) -> None:
         """Its last output, like a head's, comes once a step. It sums up all frames so far."""
         timing = self.timings[node.input]
-        if node.op.is_reversed:
+        if use.is_reversed:
             _refuse(node, "it runs backwards, so it reads future frames", "Use one direction")
-        if len(node.inputs) > 1 + node.op.is_masked or node.inputs != moving:
+        if len(node.inputs) > 1 + use.is_masked or node.inputs != moving:
             _refuse(node, "a stream keeps its states itself", "Leave out initial_state")
-        is_late = node.op.is_masked and any(self.timings[tensor].delay for tensor in moving)
+        is_late = use.is_masked and any(self.timings[tensor].delay for tensor in moving)
         if not self.starts_as_clip or timing.delay < 0 or is_late:
             reason = "it would never forget that the layers before it start differently in a stream"
             _refuse(node, reason, "Make those all causal or all VALID")
@@ -165,33 +192,6 @@ class Timeline:
         if not tensor.shape[1] or not self.length:
             _refuse(head, "it takes in a clip of unknown length", "Give the input a fixed length")
         return History((self.length + self.lead) // timing.stride - timing.delay, tensor.shape[1])
-
-    def _timing(self, node: Node, moving: list[Tensor]) -> Timing:
-        op, timing = node.op, self.timings[moving[0]]
-        if isinstance(op, ops.Conv | ops.Pool):
-            return self._after_window(node, op.window, timing)
-        self.starts_as_clip &= all(self.timings[tensor].delay >= 0 for tensor in moving)
-        if isinstance(op, ops.Pad):
-            front = self._front_padding(node, op.pads[1], timing)
-            self.starts_as_clip &= not (front and op.value)
-            return dataclasses.replace(
-                timing, delay=timing.delay - front, padded=timing.padded + front
-            )
-        if isinstance(op, ops.Slice):
-            start, stop, stride = op.bounds[1]
-            is_open = node.input.shape[1] is None and ((start or 0) < 0 or (stop or 0) > 0)
-            if stride not in (None, 1):
-                _refuse(node, f"it takes frames with a stride of {stride}", "Use pooling of size 1")
-            if is_open:
-                _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
-            padded = max(0, timing.padded - (start or 0))
-            return dataclasses.replace(timing, delay=timing.delay + (start or 0), padded=padded)
-        if not _is_framewise(node, moving):
-            reason = "its result for a frame depends on other frames, or on their place"
-            if isinstance(op, Opaque) and op.obstacle:
-                reason += f". It cannot be opened: {op.obstacle}"
-            _refuse(node, reason, "Replace it, give the input a fixed length if it has none")
-        return self._joined(node, moving)
 
     def _front_padding(self, node: Node, pads: tuple[int, int] | None, timing: Timing) -> int:
         if pads is None or pads[1]:
@@ -222,6 +222,8 @@ class Timeline:
         if len({(self.timings[t].stride, t.shape[1]) for t in moving}) > 1:
             _refuse(node, "its inputs differ in frame rate or length", "Give them the same")
         delay = max(timing.delay for timing in timings)
+        # A state supplies the zeros that an early input skips, but not what an op makes of them.
+        self.starts_as_clip &= delay >= 0
         waits = {tensor: delay - self.timings[tensor].delay for tensor in moving}
         self.histories[node] = [History(waits.get(tensor, 0), 0) for tensor in node.inputs]
         reach = max(self.timings[t].reach + wait * timings[0].stride for t, wait in waits.items())
@@ -234,48 +236,10 @@ def _refuse(node: Node, reason: str, way_out: str) -> NoReturn:
     )
 
 
-def _is_head(node: Node) -> bool:
-    op, before, after = node.op, node.input.shape, node.output.shape
-    if isinstance(op, ops.Reshape):
-        return len(after) == 2 < len(before) and (
-            op.shape[1] > 0 or after[1] != before[1] or before[1] == 1
-        )
-    if isinstance(op, ops.Conv | ops.Pool):
-        return after[1] == 1 < op.window.strides[0] and op.window.is_valid
-    return isinstance(op, ops.Reduce) and 1 in op.axes
-
-
-def _is_framewise(node: Node, moving: list[Tensor]) -> bool:
-    """Whether each output frame depends only on the same frame of the `moving` inputs."""
-    rank = node.input.rank
-    if isinstance(node.op, ops.BatchToFrames):
-        return True
-    if isinstance(node.op, Opaque):
-        return node.inputs == moving and acts_framewise(node)
-    if isinstance(node.op, ops.Reshape):
-        before, after = node.input.shape, node.output.shape
-        keeps_batch = node.op.shape[:1] == (0,) or after[:1] == before[:1] != (None,)
-        return keeps_batch and after[1:2] == before[1:2]
-    time = 1 - moving[0].rank
-    sizes = [t.shape[time] for t in node.inputs if t not in moving and t.rank >= -time]
-    spans_time = any(size != 1 for size in sizes)
-    return not spans_time and not {0, 1} & node.op.mixed_axes(rank)
-
-
-def acts_framewise(node: Node) -> bool:
-    """Whether an unknown layer gives the same result on a clip as on its two halves."""
-    rng = np.random.default_rng(0)
-    clips = [
-        tf.constant(2 * rng.random([1, 7, *(size or 8 for size in t.shape[2:])]), tf.float32)
-        for t in node.inputs
-    ]
-    clips = [tf.cast(clip, tensor.dtype) for clip, tensor in zip(clips, node.inputs, strict=True)]
-    try:
-        whole = node.op(*clips)
-        parts = [node.op(*(clip[:, cut] for clip in clips)) for cut in (slice(3), slice(3, 7))]
-        return all(
-            y.shape[1] == 7 and np.allclose(np.concatenate(pieces, 1), y, 1e-4, 1e-5)
-            for y, *pieces in zip(whole, *parts, strict=True)
-        )
-    except (ValueError, IndexError, tf.errors.OpError):
-        return False
+def _after_cropping(node: Node, use: time_use.Cropping, timing: Timing) -> Timing:
+    start = use.start or 0
+    if use.stride not in (None, 1):
+        _refuse(node, f"it takes frames with a stride of {use.stride}", "Use pooling of size 1")
+    if node.input.shape[1] is None and (start < 0 or (use.stop or 0) > 0):
+        _refuse(node, "it counts in a clip of unknown length", "Give the input a length")
+    return timing._replace(delay=timing.delay + start, padded=max(0, timing.padded - start))

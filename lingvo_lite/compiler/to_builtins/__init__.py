@@ -1,9 +1,5 @@
-"""Writes a graph as a TFLite file.
+"""The last stage, which spells each node of a legal graph as its TFLite op."""
 
-The writer decides nothing. Each node must already be one builtin op (`decomposition.py`), and each
-tensor is stored as its `quant` says.
-"""
+from lingvo_lite.compiler.to_builtins.selection import to_builtins
 
-from lingvo_lite.compiler.to_builtins.selection import Written, write
-
-__all__ = ["Written", "write"]
+__all__ = ["to_builtins"]

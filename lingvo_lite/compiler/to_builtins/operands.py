@@ -13,19 +13,20 @@ from lingvo_lite.ir.graph import Node
 class Description(NamedTuple):
     builtin: str
     constants: list[np.ndarray]
-    """The inputs that follow the node's own. The writer adds a kernel and a bias itself."""
+    """The inputs that follow the node's own. A kernel and a bias come after them."""
     options: dict[str, object]
 
 
-def describe(node: Node) -> Description:
+def describe(node: Node, is_exact: bool) -> Description:
+    """With `is_exact`, the file is to round nothing."""
     op, name = node.op, node.op.builtin
     if isinstance(op, ops.Requantize):
-        name = "QUANTIZE" if node.output.quant else "DEQUANTIZE"
+        name = "CAST" if is_exact else "QUANTIZE" if node.output.quant else "DEQUANTIZE"
     elif isinstance(op, ops.Pad) and op.value:
         name = "PADV2"
     if name is None:
-        raise TypeError(f"{type(op).__name__} in {node.name!r} was not decomposed for the writer.")
-    return Description(name, _constants(node), _options(node))
+        raise TypeError(f"{type(op).__name__} in {node.name!r} was not decomposed.")
+    return Description(name, _constants(node), _options(node, is_exact))
 
 
 def _integers(values: npt.ArrayLike) -> np.ndarray:
@@ -54,7 +55,7 @@ def _constants(node: Node) -> list[np.ndarray]:
     return []
 
 
-def _options(node: Node) -> dict[str, object]:
+def _options(node: Node, is_exact: bool) -> dict[str, object]:
     op = node.op
     match op:
         case ops.Conv(window=window):
@@ -66,7 +67,7 @@ def _options(node: Node) -> dict[str, object]:
         case ops.Deconv():
             return _sliding(op.padding, op.strides) | _fused(op.activation)
         case ops.Dense():
-            is_hybrid = node.weight_scales is not None and node.input.quant is None
+            is_hybrid = op.rounded is not None and node.input.quant is None and not is_exact
             fields = {"keepNumDims": node.input.rank != 2, "asymmetricQuantizeInputs": is_hybrid}
             return fields | _fused(op.activation)
         case ops.Pool(window=window):

@@ -1,147 +1,166 @@
-"""Walks a graph, and adds its tensors and ops to a file."""
+"""Gives each op its operands, and each tensor the type and the values that the file stores."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.compiler.to_builtins import operands
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.origin import Origin
 from lingvo_lite.ir.quant_params import QuantParams
-from lingvo_lite.tflite.app_metadata import AppMetadata
-from lingvo_lite.tflite.builtin_graph import BuiltinOp
-from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.write import FileBuilder, make_options
+from lingvo_lite.ir.stage import Stage
+from lingvo_lite.ir.validate import validate
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp, Meaning
+from lingvo_lite.tflite.builtins import BUILTINS, make_options
 
-FEWEST_HALVED = 64
-"""A smaller constant saves fewer bytes in float16 than the op that converts it takes."""
+Storage = Literal["rounded", "float16", "exact"]
+"""With "exact", nothing is rounded, which gives the float twin of any file."""
 
-
-class Written(NamedTuple):
-    content: bytes
-    indices: dict[Tensor, int]
-    """Where the file holds each tensor of the graph that is no constant."""
+# A smaller constant saves fewer bytes in float16 than the op that converts it takes.
+_FEWEST_HALVED = 64
+_NAMELESS = Origin("")
 
 
-def write(
-    graph: Graph,
-    port_names: tuple[Sequence[str], Sequence[str]] | None = None,
-    metadata: Mapping[str, object] | None = None,
-    uses_float16: bool = False,
-    app: AppMetadata | None = None,
-) -> Written:
-    """Returns the file for `graph`.
-
-    Args:
-        graph: One builtin op a node.
-        port_names: The names of the inputs and of the outputs, for the file's signature.
-        metadata: This package's own record.
-        uses_float16: Store the constants that lose nothing by it as float16.
-        app: The labels and normalization, by the names in `port_names`.
-    """
-    builder = FileBuilder()
-    indices = _GraphWriter(builder, uses_float16).write(graph)
-    if port_names:
-        builder.set_signature(*port_names)
-    return Written(builder.finish(metadata, app), indices)
+def to_builtins(graph: Graph, storage: Storage = "rounded") -> BuiltinGraph:
+    """Decides nothing: each tensor is stored as its `quant` says, and each kernel as rounded."""
+    if isinstance(graph, BuiltinGraph):
+        return graph
+    result = _Selection(graph, storage).run()
+    validate(result, Stage.BUILTIN)
+    return result
 
 
-class _GraphWriter:
-    def __init__(self, builder: FileBuilder, uses_float16: bool) -> None:
-        self._builder, self._uses_float16 = builder, uses_float16
-        self._indices: dict[Tensor, int] = {}
-        self._widened: dict[int, int] = {}
+class _Selection:
+    def __init__(self, graph: Graph, storage: Storage) -> None:
+        self._graph, self._storage = graph, storage
+        self._twins = {tensor: self._stored(tensor) for tensor in graph.inputs}
+        self._constants: dict[tuple[object, ...], Tensor] = {}
+        self._result = BuiltinGraph(graph.name, list(self._twins.values()))
 
-    def write(self, graph: Graph) -> dict[Tensor, int]:
-        inputs = [self._define(tensor, None) for tensor in graph.inputs]
+    def run(self) -> BuiltinGraph:
+        graph, result = self._graph, self._result
         for node in graph.nodes():
-            if builtin := node.as_a(BuiltinOp):
-                self._write_builtin(builtin)
+            if isinstance(node.op, BuiltinOp):
+                self._add_builtin(node, node.op)
             elif not isinstance(node.op, ops.Constant):
-                self._write_primitive(node)
-        self._builder.set_ports(inputs, list(map(self._index, graph.outputs)))
-        return self._indices
+                self._add_primitive(node, self._halved(node))
+        result.set_outputs(list(map(self._twin, graph.outputs)))
+        result.input_interface = graph.input_interface
+        result.output_interface, result.states = graph.output_interface, graph.states
+        return result
 
-    def _write_builtin(self, node: Node[BuiltinOp]) -> None:
-        op, inputs = node.op, list(map(self._index, node.inputs))
-        for position in op.absent:
-            inputs.insert(position, -1)
-        options = copy.copy(op.options)
-        for field, subgraph in op.subgraphs.items():
-            builder = FileBuilder(self._builder)
-            _GraphWriter(builder, self._uses_float16).write(subgraph)
-            setattr(options, field, builder.index)
-        self._builder.operator(op.name, inputs, self._define_outputs(node), options, op.version)
+    def _add_builtin(self, node: Node, op: BuiltinOp) -> None:
+        storage = "rounded" if node.stays_float and self._storage == "float16" else self._storage
+        called = {field: to_builtins(graph, storage) for field, graph in op.subgraphs.items()}
+        op = op.replace(subgraphs=called) if called else op
+        meaning = Meaning(op, tuple(range(len(node.inputs))))
+        self._add(node, op.replace(meaning=meaning), list(map(self._twin, node.inputs)))
 
-    def _write_primitive(self, node: Node) -> None:
-        name, extra, fields = operands.describe(node)
-        inputs = list(map(self._index, node.inputs))
-        inputs += [self._operand(node, value) for value in extra]
-        if linear := node.as_a(ops.Linear):
-            inputs = self._with_weights(linear, name, inputs)
-        options = make_options(name, **fields)
-        self._builder.operator(name, inputs, self._define_outputs(node), options)
+    def _add_primitive(self, node: Node, op: ops.Op) -> None:
+        name, constants, fields = operands.describe(node, is_exact=self._storage == "exact")
+        inputs, places = list(map(self._twin, node.inputs)), tuple(range(len(node.inputs)))
+        for value in constants:  # A real one, such as a padding's, has the output's scale.
+            quant = self._quant(node.output) if value.dtype.kind == "f" else None
+            inputs.append(self._constant(value, quant))
+        if isinstance(op, ops.Linear):
+            op = op.replace(rounded=None) if self._storage == "exact" else op
+            inputs += self._weights(op, name, self._quant(node.input))
+            op = op.as_stored()
+        if isinstance(op, ops.Deconv):  # It takes its output's shape first, and its data third.
+            data, sizes, kernel, *bias = inputs
+            inputs, places = [sizes, kernel, data, *bias], (2, 0)[: len(node.inputs)]
+        options, meaning = make_options(name, **fields), Meaning(op, places)
+        self._add(node, BuiltinOp(name=name, results=(), options=options, meaning=meaning), inputs)
 
-    def _operand(self, node: Node, value: np.ndarray) -> int:
-        """Adds a constant that an op keeps in a field. A real one has the output's scale."""
-        return self._builder.constant(value, node.output.quant if value.dtype.kind == "f" else None)
+    def _add(self, node: Node, op: BuiltinOp, inputs: Sequence[Tensor]) -> None:
+        outputs = list(map(self._stored, node.outputs))
+        op = op.replace(results=tuple((y.shape, y.dtype) for y in outputs))
+        self._result.add_node(op, inputs, outputs, node.origin).inherit(node)
+        self._twins.update(zip(node.outputs, outputs, strict=True))
 
-    def _with_weights(self, node: Node[ops.Linear], name: str, inputs: list[int]) -> list[int]:
-        """Returns all inputs of a kernel op, given its data and any output shape."""
-        op, scales, where = node.op, node.weight_scales, BUILTINS[name].weights
-        axis = where.axis if where else 0
-        kernel = op.kernel.swapaxes(0, 2).swapaxes(1, 2) if axis else op.kernel
-        if scales is None:
-            weights = [self._floats(np.moveaxis(kernel, -1, axis))]
+    def _weights(self, op: ops.Linear, name: str, source: QuantParams | None) -> list[Tensor]:
+        """Returns the kernel and any bias, for an input with the parameters `source`."""
+        axis, rounded = where.axis if (where := BUILTINS[name].weights) else 0, op.rounded
+        kernel = rounded.steps.reshape(op.kernel.shape) if rounded else op.kernel
+        kernel = np.moveaxis(kernel.swapaxes(0, 2).swapaxes(1, 2) if axis else kernel, -1, axis)
+        if rounded:
+            found = [self._given(kernel, dataclasses.replace(rounded.quant, axis=axis))]
         else:
-            steps = np.moveaxis(np.rint(kernel / scales).astype(np.int8), -1, axis)
-            weights = [self._builder.weights(steps, f"int{op.weight_bits}", scales, axis)]
-        if op.bias.any() or isinstance(op, ops.Conv):  # LiteRT's convolutions need a bias.
-            weights.append(self._bias(node))
-        if isinstance(op, ops.Deconv):
-            data, sizes = inputs
-            return [sizes, weights[0], data, *weights[1:]]
-        return inputs + weights
+            found = [self._floats(kernel)]
+        bias = rounded.bias if rounded else op.bias
+        if not bias.any() and not isinstance(op, ops.Conv):  # LiteRT's convolutions need a bias.
+            return found
+        if not rounded or not source:
+            return [*found, self._floats(bias)]
+        scales = rounded.quant.scales * np.float32(source.scale)
+        quant = QuantParams.per_channel(scales, 32 if source.bits == 8 else 64, axis=0)
+        return [*found, self._given(np.rint(bias / scales).astype(quant.dtype), quant)]
 
-    def _bias(self, node: Node[ops.Linear]) -> int:
-        quant = node.input.quant
-        if quant is None or node.weight_scales is None:
-            return self._floats(node.op.bias)
-        scales = node.weight_scales * np.float32(quant.scale)
-        dtype = "int32" if quant.bits == 8 else "int64"
-        return self._builder.weights(np.rint(node.op.bias / scales), dtype, scales)
+    def _halved(self, node: Node) -> ops.Op:
+        """Returns the node's op, with each large array rounded to float16 if it fits that range."""
+        if self._storage != "float16" or node.stays_float:
+            return node.op
+        return node.op.replace(
+            **{
+                name: value.astype(np.float16).astype(np.float32)
+                for name, value in vars(node.op).items()
+                if isinstance(value, np.ndarray)
+                and value.dtype == np.float32
+                and value.size >= _FEWEST_HALVED
+                and np.abs(value).max() <= np.finfo(np.float16).max
+            }
+        )
 
-    def _floats(self, value: np.ndarray) -> int:
+    def _twin(self, tensor: Tensor) -> Tensor:
+        if not (node := tensor.made_by(ops.Constant)):
+            return self._twins[tensor]
+        value, quant = vars(self._halved(node))["value"], self._quant(tensor)
+        if tensor.is_float and not quant:
+            return self._floats(value)
+        return self._constant(value, quant)
+
+    def _quant(self, tensor: Tensor) -> QuantParams | None:
+        return None if self._storage == "exact" else tensor.quant
+
+    def _stored(self, tensor: Tensor) -> Tensor:
+        quant = self._quant(tensor)
+        is_converted = any(node.as_a(ops.Requantize) for node in tensor.readers)
+        if tensor.dtype in ops.BYTES and is_converted and self._storage != "exact":
+            return Tensor(tensor.shape, tensor.dtype, QuantParams(1.0, 0))
+        return Tensor(tensor.shape, quant.dtype if quant else tensor.dtype, _in_float32(quant))
+
+    def _floats(self, value: np.ndarray) -> Tensor:
+        """Stores them as float16 in such a file, if that loses nothing."""
         value = value.astype(np.float32, copy=False)
-        if not self._uses_float16 or value.size < FEWEST_HALVED:
-            return self._builder.constant(value)
+        if self._storage != "float16" or value.size < _FEWEST_HALVED:
+            return self._given(value)
         with np.errstate(over="ignore"):
             halves = value.astype(np.float16)
         if not np.array_equal(halves, value):
-            return self._builder.constant(value)
-        stored = self._builder.constant(halves)
-        if stored not in self._widened:
-            self._widened[stored] = self._builder.tensor(value.shape, "float32")
-            self._builder.operator("DEQUANTIZE", [stored], [self._widened[stored]])
-        return self._widened[stored]
+            return self._given(value)
+        stored = self._given(halves)
+        if not stored.readers:
+            op = BuiltinOp(name="DEQUANTIZE", results=((value.shape, "float32"),))
+            self._result.add_node(op, [stored], [Tensor(value.shape)], _NAMELESS)
+        return stored.readers[0].output
 
-    def _index(self, tensor: Tensor) -> int:
-        if not isinstance(tensor.op, ops.Constant):
-            return self._indices[tensor]
-        if tensor.is_float and not tensor.quant:
-            return self._floats(tensor.op.value)
-        return self._builder.constant(tensor.op.value, tensor.quant)
+    def _constant(self, real: np.ndarray, quant: QuantParams | None) -> Tensor:
+        return self._given(quant.quantize(real) if quant else real, _in_float32(quant))
 
-    def _define_outputs(self, node: Node) -> list[int]:
-        names = [node.name, *(f"{node.name}:output{n}" for n in range(1, len(node.outputs)))]
-        return list(map(self._define, node.outputs, names))
+    def _given(self, stored: np.ndarray, quant: QuantParams | None = None) -> Tensor:
+        """Returns a constant. Equal ones share a tensor."""
+        key = stored.tobytes(), stored.shape, stored.dtype, quant
+        if key not in self._constants:
+            value = np.frombuffer(key[0], stored.dtype).reshape(stored.shape)
+            tensor = Tensor(stored.shape, quant.dtype if quant else stored.dtype.name, quant)
+            self._result.add_node(ops.Constant(value=value), [], [tensor], _NAMELESS)
+            self._constants[key] = tensor
+        return self._constants[key]
 
-    def _define(self, tensor: Tensor, name: str | None) -> int:
-        name = None if self._builder.index else name  # A loop's own op names its layer.
-        quant = tensor.quant
-        if tensor.dtype in ops.BYTES and any(node.as_a(ops.Requantize) for node in tensor.readers):
-            quant = QuantParams(1.0, 0)
-        self._indices[tensor] = self._builder.tensor(tensor.shape, tensor.dtype, quant, name)
-        return self._indices[tensor]
+
+def _in_float32(quant: QuantParams | None) -> QuantParams | None:
+    """Returns the parameters as a file holds them."""
+    return quant and QuantParams(float(np.float32(quant.scale)), int(quant.zero_point), quant.bits)

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from lingvo_lite.common import nests
 from lingvo_lite.compiler.tracing.lowering import keras_ops, own_weights
-from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
+from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.layers.keras_internals import (
     Call,
     WatchedScope,
@@ -38,7 +39,7 @@ class Opened(NamedTuple):
     calls: list[Call]
 
 
-def open_layer(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Opened:
+def open_layer(graph: TracedGraph, op: Opaque, inputs: list[Tensor]) -> Opened:
     """Returns the call `op` as a Functional model, or raises Closed. The layer is not changed."""
     layer = op.operation
     is_stock = type(layer).__module__.startswith("keras.") and not isinstance(layer, keras.Model)

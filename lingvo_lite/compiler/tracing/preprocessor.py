@@ -16,7 +16,7 @@ def preprocessor_notes(model: keras.Model, graph: Graph) -> list[str]:
     ):
         return []
     name = getattr(preprocessor, "name", type(preprocessor).__name__)
-    if any(name in node.within for node in graph.nodes()):
+    if any(name in node.origin.path for node in graph.nodes()):
         return []
     return [
         f"Model {model.name!r} has the preprocessor {name!r}, which is not exported, because the "

@@ -1,4 +1,4 @@
-"""Turns a Keras model into a flat graph."""
+"""Turns a Keras model into a graph of primitive ops."""
 
 import contextlib
 from typing import Any
@@ -10,7 +10,12 @@ from lingvo_lite.common import nests
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.tracing import lowering, masks, opening, refusals
 from lingvo_lite.compiler.tracing.lowering import own_weights
-from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.compiler.tracing.traced_graph import Call, TracedGraph
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Origin
+from lingvo_lite.ir.precision import Reason
+from lingvo_lite.ir.stage import Stage
+from lingvo_lite.ir.validate import validate
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import heeded_arguments, sublayers
 from lingvo_lite.layers.quantizable import LayerQuantizer
@@ -30,7 +35,7 @@ def trace(
     for_training: bool = False,
     is_streamed: bool = False,
     keeps_masks: bool = False,
-) -> Graph:
+) -> TracedGraph:
     """Returns the inference graph of `model`, which must compute in float32 meanwhile.
 
     Args:
@@ -45,15 +50,15 @@ def trace(
     specs = [spec for _, spec in nests.leaves(declared)]
     inputs = [_tensor_like(spec) for spec in specs]
     names = [spec.name for spec in specs]
-    graph = Graph(model.name, inputs, nests.Interface.of(declared, names))
-    graph.for_training, graph.is_streamed = for_training, is_streamed
-    graph.is_quantized = is_quantized(model)
+    graph = TracedGraph(model.name, inputs, nests.Interface.of(declared, names), is_streamed)
+    graph.for_training, graph.is_quantized = for_training, is_quantized(model)
     arguments = (graph.input_interface.pack(inputs),)
     try:
         result = _call(graph, model, arguments, {})
     except masks.HiddenMask:
         result = _keep_whole(graph, *Opaque.capture(model, arguments, {}))
-    graph.outputs = [tensor for _, tensor in nests.leaves(result)]
+    graph.set_outputs(tensor for _, tensor in nests.leaves(result))
+    graph.sweep()
     names = ["output"] * len(graph.outputs)
     if _is_wired(model):
         wired = _functional(model)
@@ -68,6 +73,9 @@ def trace(
             graph.replace(node.output, node.input)
     own_weights.join_biases(graph)
     refusals.require_finite_scales(graph)
+    graph.hides_kernels = any(node.op.hides_kernels for node in graph.each(Opaque))
+    graph.sweep()
+    validate(graph, Stage.TRACED)
     return graph
 
 
@@ -140,18 +148,20 @@ def _functional(model: keras.Model) -> keras.Model:
     return keras.Model(inputs, outputs)
 
 
-def _call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(graph: TracedGraph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Adds one call to the graph, and returns its results nested as the call nests them."""
-    outer = graph.scope, graph.is_inference_only
-    graph.scope += (operation.name,)
+    outer = graph.path, graph.is_inference_only
+    graph.path += (operation.name,)
     graph.is_inference_only |= kwargs.get("training") is False
     try:
         return _add_call(graph, operation, args, kwargs)
     finally:
-        graph.scope, graph.is_inference_only = outer
+        graph.path, graph.is_inference_only = outer
 
 
-def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _add_call(
+    graph: TracedGraph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     if kwargs.get("training") is True and refusals.differs_in_training(operation):
         return _keep_whole(graph, *Opaque.capture(operation, args, kwargs))
     kwargs = {
@@ -167,6 +177,20 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     if isinstance(operation, keras.Sequential) and not sublayers(operation):
         return args[0]
     op, inputs = Opaque.capture(operation, args, kwargs)
+    result = _add_layer(graph, op, inputs, args, kwargs)
+    graph.calls.append(Call(op, inputs, [y for _, y in nests.leaves(result)]))
+    return result
+
+
+def _add_layer(
+    graph: TracedGraph,
+    op: Opaque,
+    inputs: list[Tensor],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Lowers a known layer, opens a user's, and keeps any other whole."""
+    operation = op.operation
     if not isinstance(operation, keras.layers.Layer) and all(map(own_weights.is_constant, inputs)):
         return _on_constants(graph, op, inputs)
     with contextlib.suppress(lowering.NoLowering):
@@ -190,18 +214,18 @@ def _add_call(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[
     return nests.fill(opened.result, (y for _, y in results))
 
 
-def _on_constants(graph: Graph, op: Opaque, inputs: list[Tensor]) -> object:
+def _on_constants(graph: TracedGraph, op: Opaque, inputs: list[Tensor]) -> object:
     """Adds a call such as `1 + scale`. It trains in float, and the file holds only its result."""
     if not graph.for_training and all(x.made_by(ops.Constant) for x in inputs):
         with contextlib.suppress(lowering.NoLowering):
             return own_weights.folded(graph, op, inputs)
     result = _keep_whole(graph, op, inputs)
     for _, tensor in nests.leaves((inputs, result)):
-        tensor.producer.exemption = "float"
+        tensor.producer.set_precision("float32", Reason.MODEL)
     return result
 
 
-def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
+def _keep_whole(graph: TracedGraph, op: Opaque, inputs: list[Tensor]) -> Any:
     operation = op.operation
     lowering.refuse_unexportable(operation)
     emit, quantizer = lowering.Emitter(graph, operation.name), getattr(operation, "quantizer", None)
@@ -210,7 +234,7 @@ def _keep_whole(graph: Graph, op: Opaque, inputs: list[Tensor]) -> Any:
     args, kwargs = op.bind(_symbolic(inputs))
     specs = operation.compute_output_spec(*args, **kwargs)
     outputs = [_tensor_like(spec) for _, spec in nests.leaves(specs)]
-    graph.add_node(op, inputs, outputs, operation.name)
+    graph.add_node(op, inputs, outputs, emit.origin)
     if isinstance(quantizer, LayerQuantizer):
         outputs = [emit.observed(quantizer, "output", outputs[0]), *outputs[1:]]
     return nests.fill(specs, outputs)
@@ -223,7 +247,9 @@ class _Echo(keras.Operation):
         return _symbolic(result())
 
 
-def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor], is_model: bool = True) -> Any:
+def _inline(
+    graph: TracedGraph, wired: keras.Model, inputs: list[Tensor], is_model: bool = True
+) -> Any:
     """Adds the calls of `wired`, which is one of the user's models or else an opened layer."""
     known: dict[int, tuple[Any, Tensor]] = {}  # Holding the symbol keeps its id unique.
     mask_of: dict[int, Tensor | None] = {}
@@ -253,19 +279,19 @@ def _inline(graph: Graph, wired: keras.Model, inputs: list[Tensor], is_model: bo
     )
     for symbol in clone.outputs:
         if mask := mask_of.get(id(symbol)):
-            if len(graph.scope) > 1:
+            if len(graph.path) > 1:
                 raise masks.HiddenMask
             remember(symbol, _with_mask(graph, resolve(symbol), mask))
     return resolve(clone.output)
 
 
-def _with_mask(graph: Graph, y: Tensor, mask: Tensor) -> Tensor:
+def _with_mask(graph: TracedGraph, y: Tensor, mask: Tensor) -> Tensor:
     op, inputs = AttachMask.capture(MaskedOutput(), (y,), {"mask": mask})
-    return graph.add_node(op, inputs, [Tensor(y.shape, y.dtype)], "masked_output").output
+    return graph.add_node(op, inputs, [Tensor(y.shape, y.dtype)], Origin("masked_output")).output
 
 
 def _call_masked(
-    graph: Graph,
+    graph: TracedGraph,
     operation: keras.Operation,
     args: tuple[object, ...],
     kwargs: dict[str, object],

@@ -6,14 +6,12 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from lingvo_lite.common.names import unexpanded
-from lingvo_lite.compiler.placement.weight_bits import asks_for_int4
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.compile import Compiled
+from lingvo_lite.compiler.recipe import asks_for_int4
 from lingvo_lite.compiler.verify import output_kind
 from lingvo_lite.compiler.verify.outputs import Reference, stacked
 from lingvo_lite.compiler.verify.per_layer import compare_graph
 from lingvo_lite.ir.graph import Graph
-from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.metrics.grading import Grade, grade
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.runtime.runner import LoadedFile
@@ -39,25 +37,22 @@ class LayerCosts:
         if self.graph is None:
             return []
         given = list(map(self.graph.input_interface.pack, self.inputs))
-        return compare_graph(
-            self.graph.copy()[0], LoadedFile(self.content, "the file"), given
-        ).layers
+        return compare_graph(self.graph.copy(), LoadedFile(self.content, "the file"), given).layers
 
 
 @dataclasses.dataclass(frozen=True)
 class Diagnosis:
-    """Explains poor outputs. `graph` is as it was traced, and `quants` are the outputs'."""
+    """Explains poor outputs. `graph` is as it was traced."""
 
     graph: Graph
-    options: Options
+    compiled: Compiled
     reference: Reference
-    quants: list[QuantParams | None]
     grades: dict[str, Grade]
     costs: LayerCosts
 
     def explain(self, name: str) -> str:
         """Returns the cause and the remedy for the output `name`, in whole sentences."""
-        if self.options.precision == "float32":
+        if self.compiled.recipe.precision == "float32":
             return (
                 f"Float32 rounding up to layer {self._last_layer(name)!r} drowns its small values. "
                 "Bring the inputs and outputs to like scales, or check with real `samples`."
@@ -70,7 +65,7 @@ class Diagnosis:
     def _coarse_output(self, name: str) -> str | None:
         """Explains an output that even exact values would leave poor, once they are rounded."""
         position, found = list(self.grades).index(name), self.grades[name]
-        if (quant := self.quants[position]) is None:
+        if (quant := self.compiled.annotated.outputs[position].quant) is None:
             return None
         want = stacked([outputs[position] for outputs in self.reference.outputs])
         best = grade(quant.dequantize(quant.quantize(want)), want)
@@ -104,7 +99,7 @@ class Diagnosis:
 
     def _finer(self) -> str:
         searches = "float_io=True with min_snr_db=25"
-        if self.options.bits == 16 or self.graph.is_quantized:
+        if self.compiled.recipe.bits == 16 or self.graph.is_quantized:
             return "use precision='dynamic'"
         return f"use precision='int16x8', or {searches}"
 
@@ -114,14 +109,14 @@ class Diagnosis:
         except (ValueError, LookupError, tf.errors.OpError):  # Some ops have no gradient.
             layers = []
         if not any(layer.cost for layer in layers):
-            if asks_for_int4(self.options.weight_bits):
+            if asks_for_int4(self.compiled.recipe.weight_bits):
                 return _MORE_BITS
-            if self.options.bits == 8:
+            if self.compiled.recipe.bits == 8:
                 return "Use precision='int16x8', or train with ll.quantize."
             return "Use precision='float32'."
         worst = max(layers, key=lambda layer: layer.cost)
         name, is_input = (
-            unexpanded(worst.name),
+            worst.name,
             worst.name in self.graph.input_interface.names,
         )
         causes = f"{'Input' if is_input else 'Layer'} {name!r} causes {worst.cost:.0%} of the noise"
@@ -130,17 +125,17 @@ class Diagnosis:
                 f"{causes}, and {worst.clipped:.1%} of its values are clipped. Give more "
                 "`samples`, which cover all that the model will meet."
             )
-        if not self.options.bits:
+        if not self.compiled.recipe.bits:
             return f"{causes}, by its rounded weights. Pass float_layers=[{name!r}]."
         if is_input:
-            unrounded = "" if self.options.float_io else " with float_io=True"
+            unrounded = "" if self.compiled.recipe.float_io else " with float_io=True"
             return (
                 f"{causes}: one scale is too coarse for its values. Remove any outliers from "
                 f"`samples`, and normalize the features before the model, or in it{unrounded}."
             )
-        if asks_for_int4(self.options.weight_bits):
+        if asks_for_int4(self.compiled.recipe.weight_bits):
             return f"{causes}. {_MORE_BITS}"
-        others = "use precision='int16x8', or " if self.options.bits == 8 else ""
+        others = "use precision='int16x8', or " if self.compiled.recipe.bits == 8 else ""
         last = "train it further" if self.graph.is_quantized else "train with ll.quantize"
         if worst.cost < 0.3:
             return (

@@ -1,55 +1,104 @@
-"""Holds what the converter made of each unknown layer to that layer itself."""
+"""Proves that the compiler has changed nothing about the model but its rounding.
 
-from typing import NoReturn
+The graph of a file still holds its exact weights. Written without any rounding, it must give what
+Keras gives. That one comparison covers the tracer, the rewrites, equalization, streaming and
+legalization, and only if it fails does `blame` look between the passes.
+"""
+
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from lingvo_lite.common.errors import UserError
-from lingvo_lite.common.nests import Batch, fits
+from lingvo_lite import ops
+from lingvo_lite.compiler.compile import Compiled
+from lingvo_lite.compiler.legalize.composites import is_approximated
+from lingvo_lite.compiler.legalize.stage import legalize
+from lingvo_lite.compiler.placement.scale_groups import remove_calibration
+from lingvo_lite.compiler.to_builtins import to_builtins
 from lingvo_lite.ir.graph import Graph, Node
-from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.ops.opaque import Opaque
-from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 
-_SHARE_OF_PEAK = 1e-2
+_USUAL_SHARE, _LARGEST_SHARE = 1e-3, 1e-2
 # Where a layer rounds or compares, float noise sends a few values the other way.
-_SHARE_OF_PLACES = 0.02
+_SHARE_OF_JUMPS = 0.02
+# The converter may place the range of a user's fake quantization one step from TensorFlow's.
+_SHARE_OF_A_USERS_STEP = 0.04
+_JUMPING = ("CEIL", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN")
+# A kernel's taps pass their errors on to each other, so one may be off by more than half a step.
+_MOST_STEPS = 1.5
 
 
-def check_conversions(graph: Graph, batch: Batch) -> None:
-    """Raises for the first unknown layer that computes something else once it is converted."""
+@dataclasses.dataclass(frozen=True)
+class FloatLimit:
+    """How far float rounding may move a result.
 
-    def compute(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        results: list[tf.Tensor] = tf.nest.flatten(node.op(*inputs))
-        if unknown := node.as_a(Opaque):
-            _compare(unknown, list(map(np.asarray, inputs)), list(map(np.asarray, results)))
-        return results
+    Attributes:
+        share: Of the result's largest magnitude.
+        places: The share of the values that may be further off.
+    """
 
-    if any(graph.each(Opaque)):
-        with rounding(False):
-            graph.run(batch, compute)
+    share: float
+    places: float
+
+    @classmethod
+    def of(cls, compiled: Compiled, tolerance: float | None) -> "FloatLimit":
+        """A user's tolerance allows for a model that amplifies rounding, but not for a fault."""
+        if rounds_itself(compiled):
+            return cls(_SHARE_OF_A_USERS_STEP, _SHARE_OF_JUMPS)
+        may_jump = tolerance is not None or any(map(_jumps, compiled.legal.nodes()))
+        share = float(np.clip(tolerance or 0, _USUAL_SHARE, _LARGEST_SHARE))
+        return cls(share, _SHARE_OF_JUMPS * may_jump)
+
+    def excess(self, got: np.ndarray, want: np.ndarray) -> float:
+        """Returns the largest error as a share of the peak, or 0 if rounding explains it."""
+        if got.size != want.size:
+            return np.inf
+        # The converter writes the lowest float for minus infinity.
+        got, want = (np.nan_to_num(np.ravel(y), nan=np.nan) * np.float64(1) for y in (got, want))
+        sizes = np.abs(want)
+        peak = sizes.max(initial=0, where=sizes < -ops.LOWEST / 2)
+        is_wrong = ~np.isclose(got, want, self.share * 1e-2, self.share * peak, equal_nan=True)
+        if is_wrong.sum() <= (self.places and max(self.places * want.size, want.size > 16)):
+            return 0.0
+        gap = np.nan_to_num(np.abs(got[is_wrong] - want[is_wrong]), nan=np.inf).max()
+        return float(gap / (peak or 1))
+
+    def largest_excess(self, got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> float:
+        return max(map(self.excess, map(np.asarray, got), map(np.asarray, want)))
 
 
-def _compare(node: Node[Opaque], inputs: Batch, wanted: Batch) -> None:
-    for shapes, file in node.op.conversions.items():
-        pairs = zip(inputs, shapes, strict=True)
-        if not all(fits((1, *x.shape), (1, *shape)) for x, shape in pairs):
-            continue
-        engine = LoadedFile(file.to_bytes(), f"layer {node.name!r}", time_limit="auto").engine
-        for got, want in zip(engine(inputs), wanted, strict=True):
-            if got.size != want.size:
-                _refuse(node, f"has the shape {got.shape} in place of {want.shape}")
-            peak = np.abs(want).max(initial=0, where=np.isfinite(want))
-            got, want = (np.nan_to_num(x.ravel(), nan=np.nan) for x in (got, want))
-            wrong = ~np.isclose(got, want, 0, _SHARE_OF_PEAK * peak, equal_nan=True)
-            if wrong.sum() > max(_SHARE_OF_PLACES * want.size, want.size > 16):
-                gap = np.abs(got[wrong].astype(complex) - want[wrong]).max()
-                _refuse(node, f"is off by {gap / (peak or 1):.3g} of its largest result")
+def rounds_itself(compiled: Compiled) -> bool:
+    """Whether a user's layer fake-quantizes, which it then does in every precision."""
+    graph = compiled.rewritten
+    return not graph.is_quantized and any(tensor.quant for tensor in graph.tensors())
 
 
-def _refuse(node: Node, fault: str) -> NoReturn:
-    raise UserError(
-        f"Once converted, layer {node.name!r} {fault}. No file was written. Check that the layer "
-        "is not random and does the same inside a tf.function, or replace it."
-    )
+def float_twin(compiled: Compiled) -> BuiltinGraph:
+    """Returns the ops of the file, with nothing rounded that Keras does not round."""
+    recipe, step, legal = compiled.recipe, compiled.step, compiled.legal
+    if rounds_itself(compiled):
+        remove_calibration(step := step.copy())
+        twin = to_builtins(legalize(step, recipe.in_float(), compiled.target))
+    else:
+        if recipe.bits and any(map(is_approximated, step.nodes())):
+            legal = legalize(step, dataclasses.replace(recipe, approximates=False), compiled.target)
+        twin = to_builtins(legal, "exact")
+    twin.metadata = compiled.builtin.metadata
+    return twin
+
+
+def badly_rounded(graph: Graph) -> Node | None:
+    """Returns the first kernel whose integers are not those of its weights."""
+    for node in graph.each(ops.Linear):
+        if (rounded := node.op.rounded) and not rounded.is_fitted:
+            errors = (node.op.as_stored().kernel - node.op.kernel).reshape(rounded.steps.shape)
+            steps = errors / rounded.quant.scales.max()
+            if not np.square(steps).mean(0).max() <= _MOST_STEPS**2:
+                return node
+    return None
+
+
+def _jumps(node: Node) -> bool:
+    reads_floats = any(x.is_float for x in node.inputs)
+    return reads_floats and (node.op.builtin in _JUMPING or not node.output.is_float)

@@ -3,10 +3,9 @@
 import dataclasses
 
 from lingvo_lite.compiler.evaluate.samples import Samples
-from lingvo_lite.compiler.recipe import Options
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.verify.outputs import CHECKED_EXAMPLES
 from lingvo_lite.ir.graph import Graph
-from lingvo_lite.ops.opaque import Opaque
 
 _SHARE = 0.25
 _ENOUGH_TO_JUDGE = 8
@@ -24,16 +23,16 @@ class Holdout:
     is_calibrated: bool
 
     @classmethod
-    def of(cls, samples: Samples, graph: Graph, options: Options) -> "Holdout":
+    def of(cls, samples: Samples, graph: Graph, recipe: Recipe, target: str) -> "Holdout":
         """Splits `samples` if the file of the traced `graph` takes its ranges from them."""
         if not samples:
             return cls(samples, samples, CHECKED_EXAMPLES, False)
         first = samples.batches(rows=1)[0][0]
         values = first[:1].size if first.ndim else 1
-        is_slow = options.stream_frames or options.target == "micro"
-        most = CHECKED_EXAMPLES if is_slow or not options.bits else _MOST_JUDGED
+        is_slow = recipe.stream_frames or target == "micro"
+        most = CHECKED_EXAMPLES if is_slow or not recipe.bits else _MOST_JUDGED
         most = min(most, max(_ENOUGH_TO_JUDGE, _JUDGED_VALUES // values))
-        is_calibrated = bool(options.bits) and not _has_its_ranges(graph, options)
+        is_calibrated = bool(recipe.bits) and not _has_its_ranges(graph, recipe)
         # A handful of samples cannot spare any, and a verdict on one or two would be luck.
         if not is_calibrated or len(samples) < _ENOUGH_TO_JUDGE:
             return cls(samples, samples, most, is_calibrated)
@@ -61,9 +60,7 @@ class Holdout:
         ]
 
 
-def _has_its_ranges(graph: Graph, options: Options) -> bool:
+def _has_its_ranges(graph: Graph, recipe: Recipe) -> bool:
     """Whether quantization-aware training has left nothing to calibrate."""
-    if not graph.is_quantized or options.bits != 8:
-        return False
-    hides_kernels = any(node.op.hides_kernels for node in graph.each(Opaque))
-    return not hides_kernels and any(tensor.quant for tensor in graph.tensors())
+    is_trained = recipe.is_as_trained(graph) and not graph.hides_kernels
+    return is_trained and any(tensor.quant for tensor in graph.tensors())

@@ -1,43 +1,19 @@
 """Turns the grades of a file into a refusal, into warnings, or into nothing."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 from lingvo_lite.common import wording
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.metrics.grading import Grade
+from lingvo_lite.compiler.recipe import Recipe
+from lingvo_lite.metrics.grading import RUINED_DB, Grade, agreement_db
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
-RUINED_DB = 10
 _NO_SIGNAL_DB = 3
 _POOR_DB = 20
 _POOR_CLASSIFIER_DB = 15
 _WEAK_DB = {"float32": 50, "float16": 20}
 _HIGH_AGREEMENT = 0.85
-_LOW_AGREEMENT = 0.8
-_MANY_CHOICES = 16
-
-
-def agreement_db(agreement: float | None, choices: int) -> float:
-    """Puts an agreement on the scale of the SNRs, on which 80% is `RUINED_DB`.
-
-    Twice the noise changes about twice as many choices. Among a few choices a healthy file can be
-    unlucky, so it gets the benefit of a 95% confidence interval.
-    """
-    if agreement is None:
-        return math.inf
-    least = _LOW_AGREEMENT
-    if choices < _MANY_CHOICES:
-        least -= 1.65 * math.sqrt(least * (1 - least) / max(choices, 1))
-    misses = round((1 - agreement) / (1 - least), 9)
-    return RUINED_DB - 20 * math.log10(misses) if misses else math.inf
-
-
-def quality_db(grade: Grade) -> float:
-    """Returns the one figure that says whether an output is ruined: it is below `RUINED_DB`."""
-    by_class = agreement_db(grade.agreement, grade.choices)
-    return by_class if grade.holds_ids else min(by_class, grade.weakest_db)
 
 
 def symptom(grade: Grade, precision: str = "int8") -> str | None:
@@ -75,17 +51,25 @@ def _channels(indices: Sequence[int]) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Judge:
+class Limits:
     """Holds a file to the limits of its precision, or to the user's."""
 
-    precision: str
+    recipe: Recipe
     tolerance: float | None
-    has_own_limit: bool
-    """Whether the user has said what is good enough, so that no file counts as ruined."""
     is_on_noise: bool
 
+    def __post_init__(self) -> None:
+        given = self.tolerance
+        if given is not None and not (isinstance(given, int | float) and given >= 0):
+            raise UserError(f"tolerance={given!r} must be a number from 0 up, such as 1e-3.")
+
+    @property
+    def are_the_users(self) -> bool:
+        """Whether the user has said what is good enough, so that no file counts as ruined."""
+        return self.tolerance is not None or self.recipe.goal is not None
+
     def require_tolerance(self, grades: Mapping[str, Grade]) -> None:
-        limit = TOLERANCES.get(self.precision) if self.tolerance is None else self.tolerance
+        limit = TOLERANCES.get(self.recipe.precision) if self.tolerance is None else self.tolerance
         for name, grade in grades.items():
             if limit is not None and grade.relative > limit:
                 raise UserError(
@@ -96,13 +80,13 @@ class Judge:
 
     def ruined(self, grades: Mapping[str, Grade]) -> dict[str, float]:
         """Returns the `quality_db` of each output that is ruined."""
-        if self.has_own_limit:
+        if self.are_the_users:
             return {}
         # A model has no opinion on the class of noise, so the least error can change its pick.
         figures = {
-            name: quality_db(grade.as_regression() if self.is_on_noise else grade)
+            name: (grade.as_regression() if self.is_on_noise else grade).quality_db
             for name, grade in grades.items()
-            if symptom(grade, self.precision) and not (self.is_on_noise and grade.holds_ids)
+            if symptom(grade, self.recipe.precision) and not (self.is_on_noise and grade.holds_ids)
         }
         return {name: figure for name, figure in figures.items() if figure < RUINED_DB}
 
@@ -111,7 +95,7 @@ class Judge:
         return [
             f"{self._subject(name)} {wrong}. {explain(name)}".rstrip()
             for name, grade in grades.items()
-            if (wrong := symptom(grade, self.precision))
+            if (wrong := symptom(grade, self.recipe.precision))
         ]
 
     def warnings_at_size(
@@ -120,7 +104,7 @@ class Judge:
         """Returns a text for each output that is much worse on an input of a large `size`."""
         found = []
         for name, grade in large.items():
-            least_db = min(usual[name].snr_db - 10, _WEAK_DB.get(self.precision, _POOR_DB))
+            least_db = min(usual[name].snr_db - 10, _WEAK_DB.get(self.recipe.precision, _POOR_DB))
             if grade.snr_db < least_db and not grade.holds_ids:
                 found.append(
                     f"{self._subject(name)} falls from a signal-to-noise ratio of "
@@ -133,7 +117,7 @@ class Judge:
         return found
 
     def _subject(self, name: str) -> str:
-        return f"Output {name!r} of the {self.precision} file"
+        return f"Output {name!r} of the {self.recipe.precision} file"
 
 
 def refusal(texts: Sequence[str]) -> UserError:

@@ -3,7 +3,6 @@
 import keras
 
 from lingvo_lite import ops
-from lingvo_lite.common.names import unexpanded
 from lingvo_lite.ir.graph import Graph, Tensor
 
 
@@ -46,4 +45,4 @@ def layer_of(output: Tensor) -> str:
     node = output.producer
     while node and isinstance(node.op, ops.Requantize) and node.input.producer:
         node = node.input.producer
-    return unexpanded(node.name) if node else "input"
+    return node.name if node else "input"

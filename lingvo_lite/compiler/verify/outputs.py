@@ -1,5 +1,6 @@
 """Runs a file against the Keras model that it came from."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ _LARGE_SIDE = 512
 
 class Reference:
     """Inputs that fit the file, and what the Keras model makes of them."""
+
+    peer = "Keras"
 
     def __init__(
         self,
@@ -104,21 +107,36 @@ class Reference:
                 lambda: self._model(inputs, **inference_arguments(self._model))
             )
 
-    def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
-        """Returns the inputs and outputs of up to `count` single runs of the file."""
-        sizes = [port.shape[0] if port.shape else None for port in loaded.inputs]
-        runs = [
+    def first(self, count: int) -> "Reference":
+        """Returns a reference with only about `count` examples."""
+        few = copy.copy(self)
+        size = len(np.atleast_1d(self.inputs[0][0]))
+        rows = slice(count) if self.has_independent_rows else ...
+        few.inputs, few.outputs = (
+            [[x[rows] for x in batch] for batch in side[: -(-count // size)]]
+            for side in (self.inputs, self.outputs)
+        )
+        return few
+
+    def single_runs(self, shapes: Sequence[ops.Shape]) -> list[Batch]:
+        """Returns the inputs in batches of the sizes that `shapes` fix."""
+        sizes = [shape[0] if shape else None for shape in shapes]
+        return [
             [x[start : start + n] if n else x for x, n in zip(batch, sizes, strict=True)]
             for batch in self.inputs
             for start in range(0, len(batch[0]) if sizes[0] else 1, sizes[0] or 1)
         ]
-        return [(inputs, loaded.run_once(inputs)) for inputs in runs[:count]]
 
-    def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
-        """Returns the file's grade on each output."""
-        return self.graded([loaded.run(batch) for batch in self.inputs], self.outputs, loaded)
+    def runs(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
+        """Returns the inputs and outputs of up to `count` single runs of the file."""
+        batches = self.single_runs([port.shape for port in loaded.inputs])
+        return [(inputs, loaded.run_once(inputs)) for inputs in batches[:count]]
 
-    def errors_when_large(self, loaded: LoadedFile) -> tuple[str, dict[str, Grade]]:
+    def results(self, loaded: LoadedFile) -> tuple[list[Batch], list[Batch]]:
+        """Returns the outputs of the file and those of the model, batch by batch."""
+        return [loaded.run(batch) for batch in self.inputs], self.outputs
+
+    def grades_when_large(self, loaded: LoadedFile) -> tuple[str, dict[str, Grade]]:
         """Returns a large image size and the grades there, or no grades if the size is fixed.
 
         The image is the first example, tiled. That keeps its statistics, and any divisor that the

@@ -10,11 +10,14 @@ from lingvo_lite import ops
 from lingvo_lite.common import files
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, fits
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.calibrate import equalization
 from lingvo_lite.compiler.detectors import Detectors
-from lingvo_lite.compiler.evaluate.in_float import Simulation
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.legalize.lift_sequences import lift_sequences
+from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
+from lingvo_lite.compiler.rewrites.stage import simplifying
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.compiler.verify.outputs import joined
@@ -25,8 +28,9 @@ from lingvo_lite.ops.opaque import Opaque
 from lingvo_lite.report.comparison import Comparison, LayerError
 from lingvo_lite.runtime.isolated import Isolated
 from lingvo_lite.runtime.runner import Isolation, LoadedFile
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.runtime.tap import Tap
 from lingvo_lite.tflite.ports import Port
+from lingvo_lite.tflite.write import result_names
 
 _ELEMENTS = 1 << 20
 _MOST_ROWS = 32
@@ -65,11 +69,11 @@ def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Compari
     _require_match(graph, loaded)
     outputs = dict(enumerate(loaded.file.main.outputs))
     # Detections change places, so their offsets and scores are compared, and found by name.
-    if loaded.file.metadata and (detectors := Detectors(graph)):
+    if loaded.file.metadata and (detectors := Detectors(graph, is_streamed=False)):
         outputs = {p: index for p, index in outputs.items() if not detectors.feeds_decoding(p)}
     # The graph must lose the same channels as the file, and samples let it lose more.
     evidence = Samples(given, graph) if loaded.file.metadata.get("flushed") else None
-    rewrites.lay_out(graph, rewrites.simplify(graph, evidence))
+    passes.run(graph, [*simplifying(evidence), (lift_sequences, cancel_layouts)])
     samples = Samples(given, graph)
     rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
     shapes = [port.shape for port in loaded.inputs]
@@ -90,12 +94,10 @@ class _Comparer:
     def __init__(self, graph: Graph, loaded: LoadedFile, outputs: dict[int, int]) -> None:
         """`outputs` gives the file's tensor for each position among the graph's outputs."""
         self._graph, self._loaded = graph, loaded
-        trained = {tensor: tensor.quant for tensor in graph.tensors() if tensor.quant}
-        self._model = Simulation(graph, trained)
         file = loaded.file
         by_name = {file.name(i): i for op in reversed(file.operators) for i in op.outputs}
         self._names = dict(zip(graph.inputs, graph.input_interface.names, strict=True))
-        self._names |= {node.output: node.name for node in graph.nodes() if node.inputs}
+        self._names |= result_names(node for node in graph.nodes() if node.inputs)
         self._indices = {
             tensor: by_name[name]
             for tensor, wanted in self._names.items()
@@ -120,7 +122,7 @@ class _Comparer:
         got = [{tensor: values[tensor] for tensor in tensors} for values in got]
         factors: Values = {}
         if file.metadata.get("equalized"):
-            factors = _undo_equalization([t for t in tensors if t not in graph.outputs], got, want)
+            factors = _undo_equalization([t for t in tensors if not graph.is_output(t)], got, want)
         alone, unclipped = [], []
         for batch, results in zip(batches, got, strict=True):
             expected, exact = self._alone(batch, results)
@@ -164,28 +166,18 @@ class _Comparer:
         return Comparison(rows, min(outputs, default=np.inf))
 
     def _in_file(self, batches: list[Batch]) -> list[Values]:
-        """Runs a copy that has every tensor as an output, so on the kernels that the file gets."""
-        file = self._loaded.file
-        tapped = ModelFile(file.to_bytes())
-        tapped.main.outputs = sorted(set(self._indices.values()) - set(file.main.inputs))
-        tapped.main.outputs += set(file.main.outputs) - set(tapped.main.outputs)
-        tapped.model.metadata = []  # Ours would describe other outputs.
+        file, found = self._loaded.file, []
         isolation: Isolation = "always" if isinstance(self._loaded.engine, Isolated) else None
-        engine, found = LoadedFile(tapped.to_bytes(), file.source, isolation=isolation).engine, []
+        tap = Tap(file.to_bytes(), file.source, self._indices.values(), isolation=isolation)
         ports = {i: Port.of(file, i, file.name(i)) for i in self._indices.values()}
         for batch in batches:
-            stored = [port.encode(x) for port, x in zip(self._loaded.inputs, batch, strict=True)]
-            if file.has_variables:
-                engine.reset()
-            values = dict(
-                zip(file.main.inputs + tapped.main.outputs, stored + engine(stored), strict=True)
-            )
-            found.append({t: ports[i].decode(values[i]) for t, i in self._indices.items()})
+            stored = tap([p.encode(x) for p, x in zip(self._loaded.inputs, batch, strict=True)])
+            found.append({t: ports[i].decode(stored[i]) for t, i in self._indices.items()})
         return found
 
     def _in_model(self, batch: Batch) -> Values:
-        values = self._graph.values(self._model.rounded_inputs(batch), self._model.step)
-        return {tensor: np.asarray(values[tensor]) for tensor in self._indices}
+        values = in_float.run_as_trained(self._graph, batch, list(self._indices))
+        return dict(zip(self._indices, map(np.asarray, values), strict=True))
 
     def _alone(self, batch: Batch, got: Values) -> tuple[Values, Values]:
         """Returns what each layer of the model makes of the file's inputs to it.
@@ -193,19 +185,21 @@ class _Comparer:
         The second result is without the fake quantization that a trained layer ends with.
         """
         exact = dict(zip(self._graph.inputs, batch, strict=True))
-        found = dict(zip(self._graph.inputs, self._model.rounded_inputs(batch), strict=True))
+        found = dict(
+            zip(self._graph.inputs, in_float.fake_quantized(self._graph.inputs, batch), strict=True)
+        )
 
         def step(node: Node, inputs: list[Any]) -> Any:
-            results = self._model.step(node, inputs)
+            results = in_float.as_trained(node, inputs)
             found[node.output] = exact[node.output] = results[0]
             if node.output.quant:
-                exact[node.output] = tf.nest.flatten(node.op(*inputs))[0]
+                exact[node.output] = in_float.exactly(node, inputs)[0]
             return [
                 tf.convert_to_tensor(got.get(t, y))
                 for t, y in zip(node.outputs, results, strict=True)
             ]
 
-        self._graph.run([got.get(tensor, x) for tensor, x in found.items()], step)
+        in_float.run(self._graph, [got.get(tensor, x) for tensor, x in found.items()], step)
         return {t: np.asarray(found[t]) for t in got}, {t: np.asarray(exact[t]) for t in got}
 
     def _costs(self, batch: Batch, errors: Values) -> list[tuple[Tensor, float]]:
@@ -222,9 +216,13 @@ class _Comparer:
 
     def _gradients_of_a_random_sum(self, batch: list[tf.Tensor], seed: tf.Tensor) -> list[Any]:
         def step(node: Node, inputs: list[Any]) -> Any:
-            return (node.op.trace if isinstance(node.op, Opaque) else node.op)(*inputs)
+            return (
+                node.op.trace(*inputs)
+                if isinstance(node.op, Opaque)
+                else in_float.exactly(node, inputs)
+            )
 
-        values = self._graph.values(batch, step)
+        values = in_float.values(self._graph, batch, step)
         outputs = [values[tensor] for tensor in self._graph.outputs if tensor.is_float]
         signs = [
             tf.sign(tf.random.stateless_normal(tf.shape(y), [seed, place]))

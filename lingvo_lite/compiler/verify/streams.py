@@ -1,16 +1,12 @@
 """Runs a step file against its whole-clip model."""
 
-from typing import Any
-
 import numpy as np
 
-from lingvo_lite import ops
 from lingvo_lite.common.nests import Batch
-from lingvo_lite.compiler.evaluate.in_float import Simulation
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.streaming.timeline import Timeline, Timing
 from lingvo_lite.compiler.verify.outputs import Reference
-from lingvo_lite.ir.graph import Graph, Node
-from lingvo_lite.metrics.grading import Grade
+from lingvo_lite.ir.graph import Graph
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.streams import Stepper
 
@@ -24,20 +20,26 @@ class StreamReference:
     longer clip.
     """
 
-    def __init__(self, whole: Reference, graph: Graph, timeline: Timeline, frames: int) -> None:
-        self._whole, self._timeline, self._frames = whole, timeline, frames
+    def __init__(
+        self, whole: Reference, graph: Graph, timeline: Timeline, frames: int, is_rounded: bool
+    ) -> None:
+        self._timeline, self._frames = timeline, frames
         self._timings = [timeline.timings.get(tensor) for tensor in graph.outputs]
         self._lead = -(timeline.length or 0) % frames if timeline.heads else 0
         self._inputs, self._outputs = whole.inputs, whole.outputs
         self._start = self._lead
         """The streamed frame at which the reference's clip begins."""
-        self.is_exact = timeline.starts_as_clip or bool(timeline.heads)
+        self._is_exact = timeline.starts_as_clip or bool(timeline.heads)
         if None in self._timings and not timeline.heads:  # A last output comes when a step ends.
-            self.is_exact &= not any(batch[0].shape[1] % frames for batch in whole.inputs)
-        if not self.is_exact:
+            self._is_exact &= not any(batch[0].shape[1] % frames for batch in whole.inputs)
+        self.peer = "Keras" if self._is_exact else "the whole-clip graph"
+        if not self._is_exact:
             self._lead += -(-timeline.receptive_field // frames) * frames + frames
             self._start = timeline.lead
-            self._outputs = [self._on_longer_clip(graph, batch) for batch in whole.inputs]
+            self._outputs = [
+                self._on_longer_clip(graph, batch, is_rounded and graph.is_quantized)
+                for batch in whole.inputs
+            ]
 
     def _clip(self, batch: Batch) -> Batch:
         """Returns the frames to stream: a lead, the clip, and enough to complete the last step."""
@@ -45,27 +47,15 @@ class StreamReference:
         places = range(-self._lead, size + -(self._lead + size) % self._frames)
         return [x.take(places, 1, mode="wrap") for x in batch]
 
-    def _on_longer_clip(self, graph: Graph, batch: Batch) -> Batch:
-        timeline = self._timeline
-        params = {t: t.quant for t in graph.tensors() if t.quant and graph.is_quantized}
-        simulation, extra = Simulation(graph, params), self._lead - self._start
+    def _on_longer_clip(self, graph: Graph, batch: Batch, is_rounded: bool) -> Batch:
+        longer, twins = graph.copy_with_twins()
+        for tensor, timing in self._timeline.timings.items():
+            if node := twins[tensor].producer:
+                node.op = node.op.on_longer_clip((self._lead - self._start) // timing.stride)
+        evaluate = in_float.run_as_trained if is_rounded else in_float.run
+        return list(map(np.asarray, evaluate(longer, self._clip(batch))))
 
-        def step(node: Node, inputs: list[Any]) -> Any:
-            if node.output in timeline.timings and isinstance(node.op, ops.Reshape):
-                return node.op.replace(shape=(0, 0, *node.op.shape[2:]))(*inputs)
-            if node.output in timeline.timings and isinstance(node.op, ops.Slice):
-                rows, (start, stop, _), *rest = node.op.bounds
-                stop = (
-                    stop + extra // timeline.timings[node.input].stride
-                    if stop and stop > 0
-                    else stop
-                )
-                return node.op.replace(bounds=(rows, (start, stop, None), *rest))(*inputs)
-            return simulation.step(node, inputs)
-
-        return list(map(np.asarray, simulation.run(self._clip(batch), step)))
-
-    def trials(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
+    def runs(self, loaded: LoadedFile, count: int) -> list[tuple[Batch, Batch]]:
         """Returns the inputs and outputs of `count` steps along one clip, states included."""
         clip = [x[: loaded.inputs[0].shape[0]] for x in self._clip(self._inputs[0])]
         states = [np.zeros([n or 1 for n in p.shape], p.dtype) for p in loaded.inputs[len(clip) :]]
@@ -76,7 +66,8 @@ class StreamReference:
             states = outputs[len(outputs) - len(states) :]
         return steps[:: -max(1, len(steps) // count)][:count]
 
-    def errors(self, loaded: LoadedFile) -> dict[str, Grade]:
+    def results(self, loaded: LoadedFile) -> tuple[list[Batch], list[Batch]]:
+        """Returns the outputs of the stream and those that it should have, clip by clip."""
         stepper = Stepper(loaded)
         results: list[list[Batch]] = []
         rows = stepper.inputs[0].shape[0] or 1
@@ -89,7 +80,7 @@ class StreamReference:
                 outputs_in_time = zip(self._timings, got, wanted, strict=True)
                 results.append([self._lined_up(*y, is_first=not results) for y in outputs_in_time])
         streamed, whole = ([[pair[side] for pair in pairs] for pairs in results] for side in (0, 1))
-        return self._whole.graded(streamed, whole, loaded)
+        return streamed, whole
 
     def _lined_up(
         self, timing: Timing | None, got: np.ndarray, want: np.ndarray, is_first: bool
@@ -97,7 +88,7 @@ class StreamReference:
         if timing is None:
             return [got[:, -1], want]
         first = timing.delay + (self._start - self._timeline.lead) // timing.stride
-        settled = 0 if self.is_exact else (self._lead - self._start) // timing.stride
+        settled = 0 if self._is_exact else (self._lead - self._start) // timing.stride
         starts_as_clip = is_first and self._timeline.starts_as_clip and not self._lead
         if self._timeline.heads and not starts_as_clip:
             settled = timing.padded  # Real frames stand where the model pads.

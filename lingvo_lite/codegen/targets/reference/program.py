@@ -112,7 +112,7 @@ class Emitter:
         return self.file.quant(tensor) or self.refuse("one of its integer tensors has no scale")
 
     def require_same_scale(self, first: int, second: int) -> None:
-        if (quant := self.file.quant(first)) and not quant.matches(self.quant(second)):
+        if (quant := self.file.quant(first)) and quant != self.quant(second):
             self.refuse("its input and output differ in scale")
 
     def optional_input(self, position: int) -> int | None:

@@ -4,13 +4,14 @@ A small weight may meet a large value, so its size alone proves nothing. It is z
 matter for any finite input, or if real examples show that it does not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Batch
+from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.rewrites.channels.bounds import bounds
 from lingvo_lite.ir.graph import Graph, Node, Tensor
@@ -47,7 +48,7 @@ def _vanishing(graph: Graph) -> dict[Node[ops.Linear], np.ndarray]:
     learned: set[Tensor] = set()
     for node in graph.nodes():
         linear = node.as_a(ops.Linear)
-        if linear and not graph.is_trained(node):
+        if linear and not node.output.quant:
             kernel = linear.op.kernel
             sizes = np.abs(kernel).reshape(-1, *np.atleast_2d(kernel).shape[-2:]).max(0)
             is_small = sizes < _VANISHING * sizes.max()
@@ -75,18 +76,17 @@ def _without(op: ops.Linear, links: np.ndarray) -> ops.Linear | None:
 
 
 def _changes_little(
-    graph: Graph, flushed: dict[Node[ops.Linear], ops.Linear], batches: Sequence[Batch]
+    graph: Graph, flushed: Mapping[Node[ops.Linear], ops.Linear], batches: Sequence[Batch]
 ) -> bool:
     """Whether each output channel keeps its values, measured against how much it varies."""
-    tapped, twins = graph.copy()
-    tapped.outputs = [twins[tensor] for tensor in _judged(graph)]
-    changed = {twins[node.output]: op for node, op in flushed.items()}
+    judged, changed = _judged(graph), {node.output: op for node, op in flushed.items()}
 
-    def compute(node: Node, inputs: list[tf.Tensor]) -> tf.Tensor | Sequence[tf.Tensor]:
-        return changed.get(node.output, node.op)(*inputs)
+    def compute(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        return in_float.apply(changed.get(node.output, node.op), inputs)
 
     for batch in batches:
-        for before, after in zip(tapped.run(batch), tapped.run(batch, compute), strict=True):
+        results = (in_float.run(graph, batch, how, judged) for how in (in_float.exactly, compute))
+        for before, after in zip(*results, strict=True):
             old, new = (_by_channel(values) for values in (before, after))
             spread = np.ptp(np.where(old > ops.LOWEST, old, old.max(0)), axis=0)
             if not (np.abs(new - old) <= _LARGEST_CHANGE * spread + _ROUNDING * abs(old)).all():

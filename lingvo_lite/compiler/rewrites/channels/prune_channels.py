@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.compiler.evaluate.samples import probe
+from lingvo_lite.compiler.evaluate.samples import values_on_noise
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 
 _PerChannel = dict[Tensor, np.ndarray]
@@ -78,7 +78,7 @@ def _constants(graph: Graph, sources: _Sources, links: _Links) -> _PerChannel:
     """
     varies = _varying(graph, sources, links)
     wanted = {node.input for node in links if not varies[node.input].all()}
-    values = probe(graph) if wanted else {}
+    values = values_on_noise(graph) if wanted else {}
     constants = {}
     for tensor in wanted & values.keys():
         positions = np.asarray(values[tensor]).reshape(-1, len(varies[tensor]))

@@ -19,18 +19,19 @@ from lingvo_lite.compiler.tracing.lowering import (
 )
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, NoLowering, require
 from lingvo_lite.compiler.tracing.lowering.sequence_layers import frame_by_frame
-from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
+from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.keras_internals import sublayers
 
 __all__ = ["Emitter", "NoLowering", "frame_by_frame", "lower", "refuse_unexportable"]
 
-# A live view, because `quant` adds the lowerings of its layers when it is imported.
+# A live view, because `qat` adds the lowerings of its layers when it is imported.
 _LAYERS = collections.ChainMap(own_layers.LOWERINGS, stock_layers.LOWERINGS)
 _HARMLESS_OVERRIDES = {"Params", "__init__", "from_config", "get_config"}
 
 
-def lower(graph: Graph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def lower(graph: TracedGraph, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Adds the ops for one call and returns its results, or raises NoLowering."""
     lowering = _find(operation)
     data = [leaf for _, leaf in nests.leaves(args) if isinstance(leaf, Tensor)]

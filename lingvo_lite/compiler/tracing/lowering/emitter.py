@@ -8,7 +8,9 @@ import keras
 import numpy as np
 
 from lingvo_lite import ops
-from lingvo_lite.ir.graph import Graph, Source, Tensor
+from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Origin, Source
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.layers.quantizable import LayerQuantizer
 from lingvo_lite.ops.opaque import Opaque, TrainingOnly
@@ -55,13 +57,13 @@ def entry(table: dict[Any, Any], *keys: Any) -> Callable[[Any], Any]:
 class Emitter:
     """Appends the ops of one layer, under that layer's name."""
 
-    def __init__(self, graph: Graph, name: str) -> None:
-        self.graph, self.name = graph, name
+    def __init__(self, graph: TracedGraph, layer: str, part: str = "") -> None:
+        self.graph, self.origin = graph, Origin(layer, part)
 
     def __call__(self, op: ops.Op, *inputs: Tensor, part: str = "") -> Tensor:
         if isinstance(op, ops.Slice):
             op = op.resolved(inputs[0].shape)
-        return self.graph.add(op, inputs, f"{self.name}/{part}" if part else self.name)
+        return self.graph.add(op, inputs, self.origin.at(part))
 
     def trained(self, op: ops.Op, source: Source, *inputs: Tensor, part: str = "") -> Tensor:
         """Appends an op whose arrays are weights of a layer."""
@@ -73,7 +75,7 @@ class Emitter:
     def composite(self, op: ops.Composite, source: Source, *inputs: Tensor) -> list[Tensor]:
         """Appends a composite op, and returns all its outputs."""
         outputs = [Tensor(shape) for shape in op.output_shapes(*(x.shape for x in inputs))]
-        self.graph.add_node(op, inputs, outputs, self.name).source = source
+        self.graph.add_node(op, inputs, outputs, self.origin).source = source
         return outputs
 
     def quantized(self, x: Tensor, quant: QuantParams | None) -> Tensor:
@@ -91,10 +93,10 @@ class Emitter:
         if not self.graph.for_training or self.graph.is_inference_only or not isinstance(x, Tensor):
             return x
         op, inputs = TrainingOnly.capture(layer, (x,), {})
-        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
+        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.origin).output
 
     def within(self, name: str) -> "Emitter":
-        return Emitter(self.graph, f"{self.name}/{name}")
+        return Emitter(self.graph, self.origin.layer, self.origin.at(name).part)
 
     def activation(self, name: str, x: Tensor, slope: float = 0.2) -> Tensor:
         """Appends an activation as the ops that a file runs it with."""
@@ -137,7 +139,7 @@ class Emitter:
         op, inputs = Opaque.capture(layer, (x,), {})
         shape = layer.compute_output_spec(keras.KerasTensor(x.shape)).shape
         require(tuple(shape) == x.shape)
-        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.name).output
+        return self.graph.add_node(op, inputs, [Tensor(x.shape)], self.origin).output
 
     def constant(self, value: Any) -> Tensor:
         return self(ops.Constant(value=array(value)), part="constant")

@@ -8,7 +8,8 @@ from keras import layers
 from lingvo_lite import ops
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, array, entry, require
 from lingvo_lite.compiler.tracing.lowering.stock_layers import LOWERINGS
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 
 _SHORTEST_LENGTH = 1e-12
 """UnitNormalization divides by at least this."""

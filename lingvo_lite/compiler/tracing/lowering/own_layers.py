@@ -5,7 +5,8 @@ from typing import Any
 
 from lingvo_lite import layers, ops
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, array, entry, require, vector
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 from lingvo_lite.layers.conformer import MaskLayer
 from lingvo_lite.layers.rebuilt.masked_output import MaskedOutput
 from lingvo_lite.layers.rebuilt.op_layer import OpLayer
@@ -92,7 +93,7 @@ def lower_kernel_layer(
         x = _mask(emit, x, paddings)
     y = emit.trained(op, Source(layer, {"w": layer.w, "b": layer.b, "g": layer.g}), x)
     if y.producer and not layer.quantizes_output and (quantizer or emit.graph.for_training):
-        y.producer.exemption = "unrounded"
+        y.producer.rounds_output = False
     if layer.normalises_first:
         return _mask(emit, emit.observed(quantizer, "output", y), output_paddings)
     y = normalise(y, output_paddings, "output")

@@ -14,7 +14,9 @@ from lingvo_lite import ops
 from lingvo_lite.common import nests
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, NoLowering, array, entry, require
 from lingvo_lite.compiler.tracing.lowering.keras_ops import LOWERINGS
-from lingvo_lite.ir.graph import Graph, Node, Source, Tensor
+from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
+from lingvo_lite.ir.graph import Node, Tensor
+from lingvo_lite.ir.origin import Source
 from lingvo_lite.ops.opaque import Opaque
 
 KERNEL_OPS = ("Conv", "ConvTranspose", "DepthwiseConv", "Dot", "Einsum", "Matmul", "SeparableConv")
@@ -22,7 +24,7 @@ _OWN = "own"
 """The role of the weight behind a Constant. A kernel that is made of one keeps this role too."""
 
 
-def weight_tensor(graph: Graph, layer: keras.layers.Layer, weight: keras.Variable) -> Tensor:
+def weight_tensor(graph: TracedGraph, layer: keras.layers.Layer, weight: keras.Variable) -> Tensor:
     source = Source(layer, {_OWN: weight})
     op = ops.Constant(value=array(weight))
     return Emitter(graph, layer.name).trained(op, source, part=weight.name)
@@ -35,12 +37,12 @@ def weight_behind(node: Node | None) -> keras.Variable | None:
 def is_constant(x: Tensor) -> bool:
     """Whether `x` is a constant, or is computed in float from constants alone."""
     node = x.made_by(Opaque)
-    if node and node.exemption == "float":
+    if node and node.stays_float:
         return all(map(is_constant, node.inputs))
     return isinstance(x.op, ops.Constant) and x.is_float and not x.quant
 
 
-def folded(graph: Graph, op: Opaque, inputs: list[Tensor]) -> object:
+def folded(graph: TracedGraph, op: Opaque, inputs: list[Tensor]) -> object:
     """Appends the results of a call on constants, as constants."""
     args, kwargs = op.bind([x.op.value for x in inputs if isinstance(x.op, ops.Constant)])
     result = op.operation(*args, **kwargs)
@@ -100,7 +102,7 @@ def _conv(emit: Emitter, call: keras.Operation, x: Tensor, w: object) -> Tensor:
     return _linear(emit, op, source, x)
 
 
-def join_biases(graph: Graph) -> None:
+def join_biases(graph: TracedGraph) -> None:
     """Makes a weight that is added to a kernel's result its bias, as the file will hold it."""
     calls = collections.defaultdict(list)
     for node in graph.each(ops.Linear):
@@ -117,7 +119,7 @@ def join_biases(graph: Graph) -> None:
                 graph.replace(node.output.readers[0].output, node.output)
 
 
-def _bias_after(graph: Graph, node: Node[ops.Linear]) -> Node[ops.Constant] | None:
+def _bias_after(graph: TracedGraph, node: Node[ops.Linear]) -> Node[ops.Constant] | None:
     add = node.output.readers[0].as_a(ops.Binary) if graph.is_private(node.output) else None
     if not add or add.op.kind != "ADD":
         return None

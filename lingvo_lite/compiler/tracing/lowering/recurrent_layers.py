@@ -9,7 +9,8 @@ from keras import layers
 from lingvo_lite import ops
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, array, entry, require, vector
 from lingvo_lite.compiler.tracing.lowering.stock_layers import LOWERINGS
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 from lingvo_lite.ops.recurrent import MOST_UNROLLED_FRAMES
 
 _KINDS = {layers.GRU: ops.GRU, layers.LSTM: ops.LSTM, layers.SimpleRNN: ops.SimpleRNN}

@@ -17,7 +17,8 @@ from lingvo_lite.compiler.tracing.lowering.emitter import (
     vector,
 )
 from lingvo_lite.compiler.tracing.lowering.stock_layers import LOWERINGS
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 
 _ON_ANY_RANK = (layers.Dense, layers.Activation, layers.ReLU, layers.LeakyReLU)
 

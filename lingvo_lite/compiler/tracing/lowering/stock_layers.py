@@ -16,7 +16,8 @@ from lingvo_lite.compiler.tracing.lowering.emitter import (
     trained_weight,
     vector,
 )
-from lingvo_lite.ir.graph import Source, Tensor
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.ir.origin import Source
 
 LOWERINGS: dict[type, Callable[..., object]] = {}
 

@@ -1,11 +1,11 @@
-"""The gate must stop a file that does not compute what its graph says."""
+"""The check of each op must stop a file that does not compute what its graph says."""
 
 import numpy as np
 import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.compiler import to_builtins
+from lingvo_lite.compiler.verify import verifier
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import chain, noise
 
@@ -40,13 +40,14 @@ def corrupt_the_input_scale(file):
 @pytest.fixture
 def export_corrupted(monkeypatch, path):
     def export(corrupt, precision, **options):
-        def write(*arguments):
-            written = real_write(*arguments)
-            corrupt(file := ModelFile(written.content))
-            return written._replace(content=file.to_bytes())
+        def write(graph, *app):
+            if not app:  # That is the file's float twin.
+                return real_write(graph)
+            corrupt(file := ModelFile(real_write(graph, *app)))
+            return file.to_bytes()
 
-        real_write = to_builtins.write
-        monkeypatch.setattr(to_builtins, "write", write)
+        real_write = verifier.write
+        monkeypatch.setattr(verifier, "write", write)
         names = ("first", "middle", "last")
         model = chain(X.shape[1:], *(layers.Conv2D(12, 2, name=name) for name in names))
         with pytest.raises(ValueError) as refusal:

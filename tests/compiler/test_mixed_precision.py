@@ -9,6 +9,7 @@ import lingvo_lite as ll
 from lingvo_lite.cli import main
 from lingvo_lite.compiler.calibrate import mixed_precision
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 from tests.helpers import chain, noise, randomized, snr_db
 
@@ -116,7 +117,7 @@ def test_only_the_layers_around_an_outlier_get_16_bits(path, target):
     model = with_an_outlier()
     report = ll.export(model, path, "int8", noise(256, 8), min_snr_db=22, target=target)
     assert kept(report).keys() == {"loud", "deaf"} and kept(report)["loud"] == "int16x8"
-    file = Summary.of(ModelFile(path.read_bytes(), "file"))
+    file = Summary.of(read(ModelFile.read(path)))
     assert [port.stored_dtype for port in file.inputs + file.outputs] == ["int8", "int8"]
     assert not report.float_ops
     assert fresh_db(model, path) > 22
@@ -148,12 +149,12 @@ def test_a_high_figure_gives_the_models_own_weights(path, precision):
 
 
 def test_a_shortfall_on_unseen_samples_keeps_more_layers(path, monkeypatch):
-    reach = mixed_precision.reach
+    run = mixed_precision._Search.run
 
-    def careless_at_first(graph, samples, options, goal):
-        return reach(graph, samples, options, goal) if goal.margin_db > 1 else {}
+    def careless_at_first(search):
+        return run(search) if search._goal.margin_db > 1 else None
 
-    monkeypatch.setattr(mixed_precision, "reach", careless_at_first)
+    monkeypatch.setattr(mixed_precision._Search, "run", careless_at_first)
     model = with_an_outlier()
     assert ll.export(model, path, "int8", noise(64, 8), min_snr_db=20).kept_layers
     assert fresh_db(model, path) > 20

@@ -7,7 +7,7 @@ from keras import layers
 import lingvo_lite as ll
 from lingvo_lite.qat.observers import RangeLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from tests.graph.random_models import random_model
+from tests.compiler.random_models import random_model
 from tests.helpers import assert_close, chain, inputs_for, make, noise, snr_db, steps_off
 
 

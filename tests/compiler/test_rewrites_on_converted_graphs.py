@@ -8,9 +8,14 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common.nests import Interface
-from lingvo_lite.compiler import rewrites
+from lingvo_lite.compiler import passes
+from lingvo_lite.compiler.evaluate import in_float
+from lingvo_lite.compiler.legalize.lift_sequences import lift_sequences
+from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
+from lingvo_lite.compiler.rewrites.stage import simplifying
 from lingvo_lite.compiler.streaming.timeline import Timeline
 from lingvo_lite.ir.graph import Graph, Tensor
+from lingvo_lite.ir.origin import Origin
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +44,7 @@ class Builder:
     def op(self, op, *inputs):
         dtype = inputs[0].dtype if inputs else "float32"
         output = Tensor(op.output_shape(*(t.shape for t in inputs)), dtype)
-        return self.graph.add_node(op, inputs, [output], type(op).__name__).output
+        return self.graph.add_node(op, inputs, [output], Origin(type(op).__name__)).output
 
     def constant(self, *shape):
         return self.op(ops.Constant(value=self.noise(*shape)))
@@ -71,15 +76,15 @@ class Builder:
 
     def halves(self, x):
         outputs = [Tensor((*x.shape[:-1], x.shape[-1] // 2)) for _ in range(2)]
-        return self.graph.add_node(Halves(), [x], outputs, "halves").outputs
+        return self.graph.add_node(Halves(), [x], outputs, Origin("halves")).outputs
 
     def rewritten(self, *outputs):
         """Rewrites the graph, checks its results and types, and returns the names of its ops."""
         graph, x = self.graph, np.asarray(3 * self.noise(*self.x.shape), self.x.dtype)
-        graph.outputs = list(outputs)
-        before = graph.run([x])
-        rewrites.lay_out(graph, rewrites.simplify(graph))
-        values = graph.values([x])
+        graph.set_outputs(outputs)
+        before = in_float.run(graph, [x])
+        passes.run(graph, [*simplifying(None), (lift_sequences, cancel_layouts)])
+        values = in_float.values(graph, [x])
         for tensor, wanted in zip(graph.outputs, before, strict=True):
             assert tensor.shape == wanted.shape
             np.testing.assert_allclose(values[tensor], wanted, rtol=1e-5, atol=1e-5)
@@ -163,8 +168,8 @@ def test_an_op_with_two_outputs_keeps_all_channels():
 
 def test_an_explicit_reshape_within_each_frame_can_be_streamed():
     b = Builder((1, 8, 6))
-    b.graph.outputs = [b.reshape(b.x, 1, 8, 2, 3)]
+    b.graph.set_outputs([b.reshape(b.x, 1, 8, 2, 3)])
     assert b.graph.outputs[0] in Timeline(b.graph).timings
-    b.graph.outputs = [b.reshape(b.x, 1, 4, 12)]
+    b.graph.set_outputs([b.reshape(b.x, 1, 4, 12)])
     with pytest.raises(ValueError, match="depends on other frames"):
         Timeline(b.graph)

@@ -1,7 +1,7 @@
 import pytest
 
 import lingvo_lite as ll
-from tests.graph.random_models import random_model
+from tests.compiler.random_models import random_model
 from tests.helpers import assert_close, inputs_for
 
 

@@ -11,7 +11,7 @@ import lingvo_lite as ll
 from lingvo_lite.compiler.calibrate.int4 import worth_keeping
 from lingvo_lite.ops.fake_quant import rounding
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from tests.exporting.test_micro_ports import port_faults
+from tests.compiler.test_micro_ports import port_faults
 from tests.helpers import chain, noise, randomized, snr_db, steps_off
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* signal-to-noise")
