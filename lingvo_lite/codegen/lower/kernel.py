@@ -1,11 +1,13 @@
 """What a family of kernels provides."""
 
 import dataclasses
+import functools
 import math
 from typing import ClassVar, Generic, TypeVar
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower.layers import Layer
+from lingvo_lite.codegen.lower.channels import Channels
+from lingvo_lite.codegen.lower.layers import Convolution, Layer
 
 LayerT = TypeVar("LayerT", bound=Layer, covariant=True)
 
@@ -28,6 +30,8 @@ class Kernel(Generic[LayerT]):
     is_frugal: bool
 
     computes: ClassVar[type[Layer]]
+    frugal_pixels: ClassVar[int] = 8
+    """The fewest output pixels in a band that are worth a call, if RAM counts most."""
 
     def applies(self) -> bool:
         """Whether it gives exactly Micro's bytes for this layer. If not, the next one is asked."""
@@ -45,8 +49,22 @@ class Kernel(Generic[LayerT]):
     @property
     def least_rows(self) -> int:
         """The fewest output rows in a band that still run at a fair speed."""
-        return math.ceil((8 if self.is_frugal else 32) / self.layer.geometry.out_width)
+        pixels = self.frugal_pixels if self.is_frugal else 32
+        return math.ceil(pixels / self.layer.geometry.out_width)
 
     def emit(self, section: Section, name: str) -> None:
         """Adds the function `name` to `section`, with its weights."""
         raise NotImplementedError
+
+
+class ConvolutionKernel(Kernel[Convolution]):
+    computes = Convolution
+
+    @functools.cached_property
+    def channels(self) -> Channels:
+        """The numbers of an int8 layer, in the form that fast kernels want."""
+        return Channels.of(self.layer)
+
+
+def function(name: str, body: str) -> str:
+    return f"static void {name}(const struct band *band) {{\n{body}}}\n"

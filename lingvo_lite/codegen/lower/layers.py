@@ -25,6 +25,8 @@ class Geometry:
     pad_top: int = 0
     pad_left: int = 0
     """The padding may be of any size, and what is needed below and to the right follows."""
+    dtype: str = "int8"
+    """The element type of the input and the output: int8, int16 or float32."""
 
     @property
     def spans(self) -> tuple[int, int]:
@@ -32,12 +34,24 @@ class Geometry:
         return height, width
 
     @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def in_pixel_bytes(self) -> int:
+        return self.in_channels * self.item_bytes
+
+    @property
+    def out_pixel_bytes(self) -> int:
+        return self.out_channels * self.item_bytes
+
+    @property
     def in_row_bytes(self) -> int:
-        return self.in_width * self.in_channels
+        return self.in_width * self.in_pixel_bytes
 
     @property
     def out_row_bytes(self) -> int:
-        return self.out_width * self.out_channels
+        return self.out_width * self.out_pixel_bytes
 
     @property
     def is_pointwise(self) -> bool:

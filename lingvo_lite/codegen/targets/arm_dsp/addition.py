@@ -8,10 +8,9 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.lower.layers import Addition
 from lingvo_lite.codegen.targets.arm_dsp.requantize import clamp
-from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 COARSE, FINE, Y, COUNT, TOTAL, TERM = "r0", "r1", "r2", "r3", "r4", "r5"
@@ -26,14 +25,11 @@ MOST_FOLDED_SHIFT = 23
 
 class Add(Kernel[Addition]):
     computes = Addition
+    stack_bytes = 64
 
     def applies(self) -> bool:
         *inputs, (_, total_shift) = self.layer.factors
         return ONE_HALF in inputs and all(shift <= 0 for _, shift in inputs) and total_shift < 0
-
-    @property
-    def stack_bytes(self) -> int:
-        return 64
 
     @property
     def _coarse(self) -> int:

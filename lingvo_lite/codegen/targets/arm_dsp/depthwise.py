@@ -10,11 +10,8 @@ import math
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.lower.kernel import Kernel
-from lingvo_lite.codegen.lower.layers import Convolution
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer
-from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 OFFSETS, X, STREAM, Y = "r0", "r1", "r2", "r3"
@@ -26,10 +23,11 @@ MOST_UNROLLED_PAIRS, PAIRS_PER_LOOP = 8, 4
 INT4_SHIFT, MOST_INT4_TAPS = 12, 511
 
 
-class Depthwise(Kernel[Convolution]):
+class Depthwise(ConvolutionKernel):
     """The channels that are computed together are a group, and each has a lane in it."""
 
-    computes = Convolution
+    stack_bytes = 144
+    frugal_pixels = 1
 
     def applies(self) -> bool:
         return self.layer.is_depthwise
@@ -37,14 +35,6 @@ class Depthwise(Kernel[Convolution]):
     @property
     def scratch_bytes(self) -> int:
         return 4 * self._taps if self.layer.geometry.reads_padding else 0
-
-    @property
-    def stack_bytes(self) -> int:
-        return 144
-
-    @property
-    def least_rows(self) -> int:
-        return 1 if self.is_frugal else super().least_rows
 
     @property
     def _taps(self) -> int:
@@ -60,7 +50,7 @@ class Depthwise(Kernel[Convolution]):
 
     @functools.cached_property
     def _requantizer(self) -> Requantizer:
-        return Requantizer(Channels.of(self.layer))
+        return Requantizer(self.channels)
 
     def emit(self, section: Section, name: str) -> None:
         g = self.layer.geometry

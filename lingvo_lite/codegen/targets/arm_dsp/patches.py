@@ -64,7 +64,7 @@ class Gatherer:
 
         self._repeat(height, ROWS_LEFT, copy_row, is_unrolled)
         code("bx lr" if is_unrolled else "pop {r4-r6, pc}")
-        return code.share(section, "gather", "uintptr_t corner", "int32_t *patch")
+        return code.share(section, "gather", "const int8_t *corner", "void *patch")
 
     def share_border(self, section: Section) -> str:
         """Defines the function for any window. Its corner is at row `top` and column `left`."""
@@ -99,7 +99,7 @@ class Gatherer:
         self._repeat(g.size[0], ROWS_LEFT, gather_row, False)
         code("pop {r4-r11, pc}")
         place = "int32_t top", "int32_t left", "int32_t in_rows"
-        return code.share(section, "gather_padded", "uintptr_t corner", "int32_t *patch", *place)
+        return code.share(section, "gather_border", "uintptr_t corner", "void *patch", *place)
 
     @property
     def _tap_bytes(self) -> int:

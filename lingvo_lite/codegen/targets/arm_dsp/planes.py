@@ -11,11 +11,8 @@ from collections.abc import Callable
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.lower.kernel import Kernel
-from lingvo_lite.codegen.lower.layers import Convolution
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer
-from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 PLANE, Y, STREAM, MARK, SPARE, OTHER_SPARE = "r0", "r1", "r2", "r3", "r12", "lr"
@@ -28,10 +25,8 @@ LARGEST_OFFSET, LARGEST_PAIR_OFFSET = 4095, 1020
 MOST_PLANE_BYTES = 2048
 
 
-class PlaneKernel(Kernel[Convolution]):
+class PlaneKernel(ConvolutionKernel):
     """A band is cut into strips, whose input rows fit into the plane."""
-
-    computes = Convolution
 
     def applies(self) -> bool:
         layer, g = self.layer, self.layer.geometry
@@ -57,10 +52,6 @@ class PlaneKernel(Kernel[Convolution]):
         return 4 * math.ceil(rows * self._pitch_bytes / 4)
 
     @property
-    def stack_bytes(self) -> int:
-        return 160
-
-    @property
     def least_rows(self) -> int:
         # Rows that two bands share are copied twice.
         return super().least_rows if self.is_frugal else max(super().least_rows, 4)
@@ -83,7 +74,7 @@ class PlaneKernel(Kernel[Convolution]):
 
     @functools.cached_property
     def _requantizer(self) -> Requantizer:
-        return Requantizer(Channels.of(self.layer))
+        return Requantizer(self.channels)
 
     def emit(self, section: Section, name: str) -> None:
         g, strip, pitch = self.layer.geometry, self._strip_rows, self._pitch_bytes

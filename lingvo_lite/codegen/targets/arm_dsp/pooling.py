@@ -4,9 +4,9 @@ import math
 import textwrap
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.lower.layers import GlobalPooling, OutputRange, Pooling
-from lingvo_lite.codegen.targets.reference.plain import function, output_range, pooled_steps
+from lingvo_lite.codegen.targets.reference.plain import output_range, pooled_steps
 
 LANES = 4
 # The sum of this many int8 values fits into a halfword.
@@ -46,18 +46,12 @@ def _take(is_max: bool, address: str) -> str:
 
 class Pool(Kernel[Pooling]):
     computes = Pooling
+    stack_bytes = 112
+    frugal_pixels = 1
 
     def applies(self) -> bool:
         g = self.layer.geometry
         return g.in_channels >= LANES and (self.layer.is_max or math.prod(g.size) <= MOST_SUMMED)
-
-    @property
-    def stack_bytes(self) -> int:
-        return 112
-
-    @property
-    def least_rows(self) -> int:
-        return 1 if self.is_frugal else super().least_rows
 
     def emit(self, section: Section, name: str) -> None:
         g = self.layer.geometry
@@ -150,6 +144,7 @@ class PoolGlobally(Kernel[GlobalPooling]):
     """Between bands, scratch memory holds a word for each lane of each group."""
 
     computes = GlobalPooling
+    stack_bytes = 96
 
     def applies(self) -> bool:
         return self.layer.geometry.in_channels >= LANES
@@ -157,10 +152,6 @@ class PoolGlobally(Kernel[GlobalPooling]):
     @property
     def scratch_bytes(self) -> int:
         return 4 * LANES * math.ceil(self.layer.geometry.in_channels / LANES)
-
-    @property
-    def stack_bytes(self) -> int:
-        return 96
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry

@@ -3,11 +3,8 @@
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.lower.kernel import Kernel
-from lingvo_lite.codegen.lower.layers import Convolution
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer
-from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 X, Y, STREAM, PIXELS, LEFT_OVER = "r0", "r1", "r2", "r3", "r4"
@@ -16,23 +13,18 @@ AT, CHANNELS_LEFT = "r12", "lr"
 UNROLLED = 4
 
 
-class Scaling(Kernel[Convolution]):
+class Scaling(ConvolutionKernel):
     """Takes one channel at a time, whose numbers stay in registers."""
 
-    computes = Convolution
+    stack_bytes = 56
 
     def applies(self) -> bool:
         g = self.layer.geometry
         keeps_shape = g.is_pointwise and g.in_channels == g.out_channels
         return self.layer.is_depthwise and keeps_shape and g.out_height * g.out_width >= UNROLLED
 
-    @property
-    def stack_bytes(self) -> int:
-        return 56
-
     def emit(self, section: Section, name: str) -> None:
-        channels = Channels.of(self.layer)
-        requantizer = Requantizer(channels)
+        channels, requantizer = self.channels, Requantizer(self.channels)
         words = np.column_stack([channels.weights.ravel(), channels.bias, requantizer.factors])
         stream = section.array(f"{name}_stream", words.astype(np.int32))
         parameters = "const int8_t *x", "int8_t *y", "const int32_t *stream", "int32_t pixels"

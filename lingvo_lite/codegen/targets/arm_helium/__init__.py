@@ -5,8 +5,7 @@ from lingvo_lite.codegen.targets.arm_helium import convolution, depthwise, eleme
 
 FAMILIES: tuple[type[Kernel], ...] = (
     depthwise.Depthwise,
-    convolution.ConvolveDirectly,
-    convolution.ConvolvePatches,
+    convolution.Convolve,
     elementwise.Add,
     elementwise.LookUp,
     pooling.Pool,

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from lingvo_lite.codegen.targets.arm_helium import vectors
-from lingvo_lite.codegen.targets.arm_helium.sliding import Sliding
+from lingvo_lite.codegen.targets.drivers.sliding import Sliding
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 MOST_TAPS = 256

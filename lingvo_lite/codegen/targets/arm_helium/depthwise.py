@@ -4,19 +4,16 @@ Helium cannot multiply two vectors and accumulate in one instruction. Products a
 in 16 bits for as many taps as cannot overflow, and only then widened.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.channelwise import MOST_TAPS, PARAMETERS, Channelwise
-from lingvo_lite.codegen.targets.arm_helium.sliding import Sliding
+from lingvo_lite.codegen.targets.drivers.sliding import Sliding
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 _STREAM, _TOP_HALF, _STREAM_START, _ZERO_POINT = "r5", "r7", "lr", "r12"
@@ -27,8 +24,8 @@ _OFFSETS = "q2"
 _LARGEST_WEIGHT_SUM = 255
 
 
-class Depthwise(Kernel[layers.Convolution]):
-    computes = layers.Convolution
+class Depthwise(ConvolutionKernel):
+    stack_bytes = 256
 
     def applies(self) -> bool:
         g = self.layer.geometry
@@ -39,16 +36,8 @@ class Depthwise(Kernel[layers.Convolution]):
         return self._sliding.border_bytes
 
     @property
-    def stack_bytes(self) -> int:
-        return 256
-
-    @property
     def _sliding(self) -> Sliding:
         return Sliding.like_input(self.layer.geometry, self.layer.input_zero_point)
-
-    @functools.cached_property
-    def _channels(self) -> Channels:
-        return Channels.of(self.layer)
 
     @property
     def _lanes(self) -> int:
@@ -67,7 +56,7 @@ class Depthwise(Kernel[layers.Convolution]):
 
     def _tap_groups(self) -> list[list[int]]:
         """Returns runs of taps whose products can be added in 16 bits."""
-        magnitudes = np.abs(self._channels.weights).reshape(len(self._channels.bias), -1)
+        magnitudes = np.abs(self.channels.weights).reshape(len(self.channels.bias), -1)
         groups = [[0]]
         for tap in range(1, magnitudes.shape[1]):
             if magnitudes[:, [*groups[-1], tap]].sum(1).max() > _LARGEST_WEIGHT_SUM:
@@ -83,7 +72,7 @@ class Depthwise(Kernel[layers.Convolution]):
         self._sliding.emit(section, name, f"{kernel}(x, y, pixels, row_step, {stream});")
 
     def _constants(self, loops: Channelwise) -> Iterator[np.ndarray]:
-        g, channels = self.layer.geometry, self._channels
+        g, channels = self.layer.geometry, self.channels
         for start in loops.block_starts:
             lanes = np.arange(start, start + self._lanes).clip(max=g.out_channels - 1)
             if loops.repeats_inputs:
@@ -154,7 +143,7 @@ class Depthwise(Kernel[layers.Convolution]):
 
     def _requantize(self, code: Assembly) -> str:
         """Returns the vector that holds the results, in the order of their channels."""
-        rescaler, result = vectors.Rescaler(self._channels), _INPUTS
+        rescaler, result = vectors.Rescaler(self.channels), _INPUTS
         for index, narrow in enumerate(_PRODUCTS[: self._lanes // 8]):
             for half, sums in zip("bt", _SUMS[2 * index :], strict=False):
                 rescaler.emit(code, [sums], _STREAM, _WEIGHTS)

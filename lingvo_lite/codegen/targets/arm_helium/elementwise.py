@@ -5,9 +5,8 @@ import numpy as np
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, rescale_by
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.targets.arm_helium import vectors
-from lingvo_lite.codegen.targets.reference.plain import function
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 _STORED_BYTES = np.arange(256).astype(np.int8).astype(np.int64)
@@ -18,13 +17,10 @@ class Add(Kernel[layers.Addition]):
     """The input with the larger scale is only shifted. A table rescales the other one."""
 
     computes = layers.Addition
+    stack_bytes = 56
 
     def applies(self) -> bool:
         return ONE_HALF in self.layer.factors[:2]
-
-    @property
-    def stack_bytes(self) -> int:
-        return 56
 
     def emit(self, section: Section, name: str) -> None:
         coarse, inputs = self.layer.factors.index(ONE_HALF), ("band->x", "band->other")
@@ -69,10 +65,7 @@ class Add(Kernel[layers.Addition]):
 
 class LookUp(Kernel[layers.Lookup]):
     computes = layers.Lookup
-
-    @property
-    def stack_bytes(self) -> int:
-        return 16
+    stack_bytes = 16
 
     def emit(self, section: Section, name: str) -> None:
         code = Assembly()

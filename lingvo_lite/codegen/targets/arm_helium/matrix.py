@@ -34,11 +34,8 @@ class MatrixProduct:
     """
 
     layer: Convolution
+    channels: Channels
     pixel_step: int
-
-    @functools.cached_property
-    def _channels(self) -> Channels:
-        return Channels.of(self.layer)
 
     @property
     def _depth(self) -> int:
@@ -58,11 +55,11 @@ class MatrixProduct:
         return vectors.stream_of(part for g in groups for part in self._constants(g * self.filters))
 
     def _constants(self, first: int) -> Iterator[np.ndarray]:
-        rescaler, stop = vectors.Rescaler(self._channels), first + self.filters
+        rescaler, stop = vectors.Rescaler(self.channels), first + self.filters
         for start in range(first, stop, _FILTERS):
             lanes = np.arange(start, start + _FILTERS).clip(max=stop - 1)
-            yield self._tile_weights(self._channels.weights[start : lanes[-1] + 1])
-            yield self._channels.bias[lanes].astype(np.int32)
+            yield self._tile_weights(self.channels.weights[start : lanes[-1] + 1])
+            yield self.channels.bias[lanes].astype(np.int32)
             yield rescaler.constants(lanes)
 
     def _tile_weights(self, weights: np.ndarray) -> np.ndarray:
@@ -198,7 +195,7 @@ class MatrixProduct:
             if self.layer.weight_bits == 4:
                 code(f"vshr.s32 {q}, {q}, #4")
             code(f"vadd.i32 {q}, {q}, {_SPARE}")
-        vectors.Rescaler(self._channels).emit(code, results, _STREAM, _SPARE)
+        vectors.Rescaler(self.channels).emit(code, results, _STREAM, _SPARE)
         for q in results:
             code(f"vmax.s32 {q}, {q}, {_LOW}", f"vmin.s32 {q}, {q}, {_HIGH}")
             code(f"vadd.i32 {q}, {q}, {_ZERO_POINT}")

@@ -4,10 +4,10 @@ import math
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.channelwise import MOST_TAPS, PARAMETERS, Channelwise
-from lingvo_lite.codegen.targets.arm_helium.sliding import Sliding
+from lingvo_lite.codegen.targets.drivers.sliding import Sliding
 from lingvo_lite.codegen.targets.reference import plain
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
@@ -17,6 +17,7 @@ _PIXELS_A_CALL = 256
 
 class Pool(Kernel[layers.Pooling]):
     computes = layers.Pooling
+    stack_bytes = 184
 
     def applies(self) -> bool:
         return math.prod(self.layer.geometry.size) <= min(MOST_TAPS, _PIXELS_A_CALL)
@@ -28,10 +29,6 @@ class Pool(Kernel[layers.Pooling]):
     @property
     def scratch_bytes(self) -> int:
         return self._sliding.border_bytes
-
-    @property
-    def stack_bytes(self) -> int:
-        return 184
 
     def emit(self, section: Section, name: str) -> None:
         layer, code = self.layer, Assembly()
@@ -58,19 +55,16 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
     """Keeps a total for each channel. Of every 8, the even channels come first."""
 
     computes = layers.GlobalPooling
+    stack_bytes = 112
 
     @property
     def scratch_bytes(self) -> int:
         return 32 * math.ceil(self.layer.geometry.in_channels / 8)
 
-    @property
-    def stack_bytes(self) -> int:
-        return 112
-
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
         section.include("targets/arithmetic/fixed_point")
-        section.include("targets/arm_helium/sliding")
+        section.include("targets/drivers/sliding")
         result = (
             f"saturate({plain.pooled_steps(layer, 'total')}, {plain.output_range(layer.output)})"
         )
@@ -90,7 +84,7 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
     y[c] = {result};
   }}
 """
-        section.code(plain.function(name, body), 240)
+        section.code(function(name, body), 240)
 
     def _define_reduction(self, section: Section) -> str:
         """Returns the name of a function that takes some pixels into the totals."""

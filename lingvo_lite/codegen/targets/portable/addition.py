@@ -3,20 +3,16 @@
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import ONE_HALF
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.targets.portable.requantizing import LONGEST_SHIFT, rounded
-from lingvo_lite.codegen.targets.reference.plain import function
 
 
 class Add(Kernel[layers.Addition]):
     computes = layers.Addition
+    stack_bytes = 32
 
     def applies(self) -> bool:
         return all(shift <= 0 for _, shift in self.layer.factors)
-
-    @property
-    def stack_bytes(self) -> int:
-        return 32
 
     def emit(self, section: Section, name: str) -> None:
         layer, output = self.layer, self.layer.output

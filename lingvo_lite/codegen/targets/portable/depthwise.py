@@ -4,16 +4,11 @@ A table holds a pointer to the input pixel under each tap of the window. Taps in
 to a pixel of zero points, so borders, strides and dilation all take the same loop.
 """
 
-import functools
-
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
-from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.channels import Channels
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.portable import requantizing, weights
-from lingvo_lite.codegen.targets.reference.plain import function
 
 _TILE_SUMS = 8
 _SUMS_A_LOOP = 4
@@ -22,8 +17,8 @@ _MOST_TAPS = 128
 """The table is on the stack. Larger windows run as convolutions in groups."""
 
 
-class ConvolveDepthwise(Kernel[layers.Convolution]):
-    computes = layers.Convolution
+class ConvolveDepthwise(ConvolutionKernel):
+    frugal_pixels = 1
 
     def applies(self) -> bool:
         if (
@@ -32,7 +27,7 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
             or self._taps > _MOST_TAPS
         ):
             return False
-        return requantizing.fits_filter_table(self._channels)
+        return requantizing.fits_filter_table(self.channels)
 
     @property
     def scratch_bytes(self) -> int:
@@ -43,14 +38,6 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
         return 144 + 4 * self._taps
 
     @property
-    def least_rows(self) -> int:
-        return 1 if self.is_frugal else super().least_rows
-
-    @functools.cached_property
-    def _channels(self) -> Channels:
-        return Channels.of(self.layer)
-
-    @property
     def _taps(self) -> int:
         return int(self.layer.weights[0].size)
 
@@ -58,14 +45,14 @@ class ConvolveDepthwise(Kernel[layers.Convolution]):
         layer, g = self.layer, self.layer.geometry
         inputs = _TILE_SUMS // self.layer.depth_multiplier
         width = inputs * self.layer.depth_multiplier
-        by_tap = self._channels.weights.reshape(g.out_channels, -1).T
+        by_tap = self.channels.weights.reshape(g.out_channels, -1).T
         tiles = [
             weights.packed(by_tap[:, first : first + width], layer.weight_bits, axis=1).ravel()
             for first in range(0, g.out_channels, width)
         ]
         all_weights = section.array(f"{name}_weights", np.concatenate(tiles))
         places = np.arange(g.out_channels)
-        filters = requantizing.filter_table(section, name, self._channels, places)
+        filters = requantizing.filter_table(section, name, self.channels, places)
         store = requantizing.store_function(section, 1, layer.output)
 
         def tile(count: int, indent: str) -> str:

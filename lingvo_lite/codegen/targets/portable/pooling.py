@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.targets.reference import plain
 
 _TILE_CHANNELS = 4
@@ -13,6 +13,7 @@ _TILE_CHANNELS = 4
 
 class Pool(Kernel[layers.Pooling]):
     computes = layers.Pooling
+    stack_bytes = 88
 
     def applies(self) -> bool:
         """Whether the windows are dense, and each holds a pixel of the image."""
@@ -22,10 +23,6 @@ class Pool(Kernel[layers.Pooling]):
         starts_inside = g.pad_top < g.size[0] and g.pad_left < g.size[1]
         ends_inside = last_top < g.in_height and last_left < g.in_width
         return g.dilation == (1, 1) and starts_inside and ends_inside
-
-    @property
-    def stack_bytes(self) -> int:
-        return 88
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
@@ -45,7 +42,7 @@ class Pool(Kernel[layers.Pooling]):
   }}
 """
         channel_bytes = 40 if layer.is_max else 64
-        section.code(plain.function(name, body), 220 + channel_bytes * _unrolled(g.in_channels))
+        section.code(function(name, body), 220 + channel_bytes * _unrolled(g.in_channels))
 
     def _tile(self, channels: range) -> str:
         layer, g = self.layer, self.layer.geometry
@@ -67,9 +64,7 @@ for (int32_t row = 0; row < rows.count; row++)
 
 
 class PoolGlobally(plain.PoolGlobally):
-    @property
-    def stack_bytes(self) -> int:
-        return 56
+    stack_bytes = 56
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
@@ -86,7 +81,7 @@ class PoolGlobally(plain.PoolGlobally):
     for (int32_t c = 0; c < {g.in_channels}; c++)
       band->y[c] = saturate({steps}, {limits});
 """
-        section.code(plain.function(name, body), 190 + 20 * _unrolled(g.in_channels))
+        section.code(function(name, body), 190 + 20 * _unrolled(g.in_channels))
 
     def _tile(self, channels: range) -> str:
         stores = "".join(f"totals[c + {i}] = t{i};\n" for i in channels)

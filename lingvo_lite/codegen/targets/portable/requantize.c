@@ -1,6 +1,6 @@
 #include "../arithmetic/fixed_point.c"
 
-/* What turns one filter's sum into a result, which goes to channel `place` of the output. Where
+/* What turns one filter's sum into a result, which goes to channel `place` of its group. Where
    `is_short` is set, the sum is below 2^28 in magnitude, and the shift is from -21 to -1. */
 struct filter {
   int32_t bias, multiplier;

@@ -17,12 +17,15 @@ def fits_filter_table(channels: Channels) -> bool:
     return len(channels.bias) <= 2**16 and channels.weights[0].size < 2**17
 
 
-def filter_table(section: Section, name: str, channels: Channels, places: np.ndarray) -> str:
+def filter_table(
+    section: Section, name: str, channels: Channels, places: np.ndarray, groups: int = 1
+) -> str:
     """Defines a `struct filter` for each of the output channels `places`, and returns the name."""
     section.include("targets/portable/requantize")
     shifts = channels.shifts
     is_short = (channels.reach < 2**28) & (shifts < 0) & (shifts >= -LONGEST_SHIFT)
-    columns = channels.bias, channels.multipliers, np.arange(len(shifts)), shifts, is_short
+    in_group = np.arange(len(shifts)) % (len(shifts) // groups)
+    columns = channels.bias, channels.multipliers, in_group, shifts, is_short
     records = np.stack(columns, 1)[places].tolist()
     rows = "".join(f"  {{{', '.join(map(str, record))}}},\n" for record in records)
     section.code(f"static const struct filter {name}_filters[] = {{\n{rows}}};\n", 0)

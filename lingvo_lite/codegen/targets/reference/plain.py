@@ -8,12 +8,8 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
-from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, Kernel, function
 from lingvo_lite.tflite.flatbuffer import pack_int4
-
-
-def function(name: str, body: str) -> str:
-    return f"static void {name}(const struct band *band) {{\n{body}}}\n"
 
 
 def output_range(output: layers.OutputRange) -> str:
@@ -26,9 +22,7 @@ def _geometry(g: layers.Geometry) -> str:
     return f"  static const struct geometry geometry = {{{fields}}};\n"
 
 
-class Convolve(Kernel[layers.Convolution]):
-    computes = layers.Convolution
-
+class Convolve(ConvolutionKernel):
     def emit(self, section: Section, name: str) -> None:
         layer, is_packed = self.layer, self.layer.weight_bits == 4
         section.include("targets/reference/kernels/convolve")

@@ -1,12 +1,17 @@
 #include <stdint.h>
 
 /* These functions are inlined into each layer, whose constants then remove most of their code. */
+#ifdef __GNUC__
 #define SPECIALIZED static inline __attribute__((always_inline))
+#else
+#define SPECIALIZED static inline
+#endif
 
 /* A patch is a copy of one window with its padding filled in. Each of its `height` rows consists
-   of `runs` runs of `run_pixels` neighbouring pixels, and a pixel of `depth` channels. */
+   of `runs` runs of `run_pixels` neighbouring pixels, and a pixel of `depth` bytes. `in_bytes` and
+   `out_bytes` are those of a pixel of the input and of the output. */
 struct sliding {
-  int32_t in_width, in_channels, out_width, out_channels, height, runs, run_pixels, depth;
+  int32_t in_width, in_bytes, out_width, out_bytes, height, runs, run_pixels, depth;
   int32_t span_down, span_across, stride_down, stride_across, dilation_down, dilation_across;
   int32_t pad_left, padding_value, has_padding, is_sequence;
 };
@@ -18,6 +23,7 @@ SPECIALIZED int32_t overhang(int32_t start, int32_t length) {
   return start < 0 ? at_most(-start, length) : 0;
 }
 
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE)
 /* Both loops are tail-predicated, so they touch exactly `count` bytes. */
 SPECIALIZED void copy_bytes(int8_t *to, const int8_t *from, int32_t count) {
   __asm__ volatile("wlstp.8 lr, %2, 2f\n1: vldrb.8 q0, [%1], #16\n vstrb.8 q0, [%0], #16\n"
@@ -30,6 +36,10 @@ SPECIALIZED void fill_bytes(int8_t *to, int32_t value, int32_t count) {
                    "letp lr, 1b\n2:"
                    : "+&r"(to) : "r"(value), "r"(count) : "lr", "q0", "memory");
 }
+#else
+#define copy_bytes memcpy
+#define fill_bytes memset
+#endif
 
 /* Returns how many output pixels in a line, from this one on, have a window free of padding.
    The line runs down in a sequence, and across otherwise. */
@@ -43,6 +53,17 @@ SPECIALIZED int32_t unpadded_pixels(const struct sliding *s, const struct band *
   return at_most(rest, 1 + (s->is_sequence ? below / s->stride_down : beside / s->stride_across));
 }
 
+/* Writes the patches of `count` windows that are free of padding, and `step` bytes apart. */
+SPECIALIZED void gather_line(const struct sliding *s, const int8_t *corner, int8_t *patch,
+                             int32_t count, int32_t step) {
+  for (; count > 0; count--, corner += step)
+    for (int32_t row = 0; row < s->height; row++)
+      for (int32_t run = 0; run < s->runs; run++, patch += s->run_pixels * s->depth) {
+        const int32_t pixel = row * s->dilation_down * s->in_width + run * s->dilation_across;
+        copy_bytes(patch, corner + pixel * s->in_bytes, s->run_pixels * s->depth);
+      }
+}
+
 /* Writes the patch of a window that reaches into the padding. */
 SPECIALIZED void gather_padded(const struct sliding *s, const int8_t *x, int32_t in_rows,
                                int32_t top, int32_t left, int8_t *patch) {
@@ -54,12 +75,12 @@ SPECIALIZED void gather_padded(const struct sliding *s, const int8_t *x, int32_t
   for (int32_t run = 0; run < s->runs; run++, left += s->dilation_across) {
     const int32_t before = overhang(left, s->run_pixels);
     const int32_t inside = at_most(s->in_width - left, s->run_pixels) - before;
-    int32_t from = ((top + first * s->dilation_down) * s->in_width + left + before) * s->in_channels;
+    int32_t from = ((top + first * s->dilation_down) * s->in_width + left + before) * s->in_bytes;
     int32_t to = first * row_bytes + run * run_bytes + before * s->depth;
     if (inside <= 0) continue;
     for (int32_t rows = stop - first; rows > 0; rows--) {
       copy_bytes(patch + to, x + from, inside * s->depth);
-      from += s->dilation_down * s->in_width * s->in_channels;
+      from += s->dilation_down * s->in_width * s->in_bytes;
       to += row_bytes;
     }
   }
@@ -74,12 +95,12 @@ SPECIALIZED void slide(const struct sliding *s, const struct band *band, line_ke
   int8_t *y = band->y, *patch = (int8_t *)band->scratch;
   for (int32_t row = 0, count = 1; row < band->out_rows; row += s->is_sequence ? count : 1) {
     const int32_t top = row * s->stride_down - band->pad_top;
-    for (int32_t column = 0; column < s->out_width; column += count, y += count * s->out_channels) {
+    for (int32_t column = 0; column < s->out_width; column += count, y += count * s->out_bytes) {
       const int32_t left = column * s->stride_across - s->pad_left;
       count = unpadded_pixels(s, band, row, column, top, left);
       if (count || !s->has_padding) {
-        kernel(band->x + (top * s->in_width + left) * s->in_channels, y, count,
-               s->dilation_down * s->in_width * s->in_channels, s->span_down * s->span_across);
+        kernel(band->x + (top * s->in_width + left) * s->in_bytes, y, count,
+               s->dilation_down * s->in_width * s->in_bytes, s->span_down * s->span_across);
       } else {
         const int32_t rows = at_most(band->in_rows - top, s->span_down);
         const int32_t columns = at_most(s->in_width - left, s->span_across);
@@ -89,36 +110,4 @@ SPECIALIZED void slide(const struct sliding *s, const struct band *band, line_ke
       }
     }
   }
-}
-
-typedef void gather_kernel(const int8_t *x, int8_t *patches, int32_t pixels);
-typedef void multiply_kernel(const int8_t *x, int8_t *y, int32_t pixels, const int32_t *stream);
-
-/* Collects patches in scratch memory, and multiplies them whenever `capacity` are there. */
-SPECIALIZED void convolve_patches(const struct sliding *s, const struct band *band, const int8_t *x,
-                                  int8_t *y, int32_t capacity, gather_kernel *gather,
-                                  multiply_kernel *multiply, const int32_t *stream) {
-  int8_t *patches = (int8_t *)band->scratch;
-  int32_t held = 0;
-  for (int32_t row = 0, count = 1; row < band->out_rows; row += s->is_sequence ? count : 1) {
-    const int32_t top = row * s->stride_down - band->pad_top;
-    for (int32_t column = 0; column < s->out_width; column += count) {
-      const int32_t left = column * s->stride_across - s->pad_left;
-      int8_t *patch = patches + held * s->height * s->runs * s->run_pixels * s->depth;
-      count = at_most(unpadded_pixels(s, band, row, column, top, left), capacity - held);
-      if (count || !s->has_padding) {
-        gather(x + (top * s->in_width + left) * s->in_channels, patch, count);
-      } else {
-        gather_padded(s, x, band->in_rows, top, left, patch);
-        count = 1;
-      }
-      held += count;
-      if (held == capacity) {
-        multiply(patches, y, held, stream);
-        y += held * s->out_channels;
-        held = 0;
-      }
-    }
-  }
-  if (held) multiply(patches, y, held, stream);
 }

@@ -3,8 +3,8 @@
 import dataclasses
 
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.lower.kernel import function
 from lingvo_lite.codegen.lower.layers import Geometry
-from lingvo_lite.codegen.targets.reference.plain import function
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Sliding:
     """A layer's window, and the layout of its patches.
 
     A patch is a copy of a window with the padding filled in. Each of its rows consists of `runs`
-    runs of `run_pixels` neighbouring pixels, and a pixel of `depth` channels.
+    runs of `run_pixels` neighbouring pixels, and a pixel of `depth` bytes.
     """
 
     geometry: Geometry
@@ -24,7 +24,7 @@ class Sliding:
     @classmethod
     def like_input(cls, g: Geometry, padding_value: int) -> "Sliding":
         """Keeps the taps of a row as far apart as in the input, so that one kernel reads both."""
-        return cls(g, padding_value, 1, g.spans[1], g.in_channels)
+        return cls(g, padding_value, 1, g.spans[1], g.in_pixel_bytes)
 
     @property
     def run_bytes(self) -> int:
@@ -47,7 +47,9 @@ class Sliding:
     def pixel_step(self) -> int:
         """The bytes from one window to the next in a line, which runs down in a sequence."""
         g = self.geometry
-        return g.strides[0] * g.in_row_bytes if self.is_sequence else g.strides[1] * g.in_channels
+        return (
+            g.strides[0] * g.in_row_bytes if self.is_sequence else g.strides[1] * g.in_pixel_bytes
+        )
 
     @property
     def code_bytes(self) -> int:
@@ -55,16 +57,11 @@ class Sliding:
 
     def declaration(self, section: Section) -> str:
         """Returns the C statement that defines `sliding`."""
-        section.include("targets/arm_helium/sliding")
+        section.include("targets/drivers/sliding")
         g = self.geometry
-        sizes = g.in_width, g.in_channels, g.out_width, g.out_channels
+        sizes = g.in_width, g.in_pixel_bytes, g.out_width, g.out_pixel_bytes
         patch = g.size[0], self.runs, self.run_pixels, self.depth
-        padding = (
-            g.pad_left,
-            self.padding_value,
-            int(self.geometry.reads_padding),
-            int(self.is_sequence),
-        )
+        padding = (g.pad_left, self.padding_value, int(g.reads_padding), int(self.is_sequence))
         fields = ", ".join(map(str, (*sizes, *patch, *g.spans, *g.strides, *g.dilation, *padding)))
         return f"  static const struct sliding sliding = {{\n      {fields}}};\n"
 
