@@ -5,6 +5,7 @@ import hashlib
 import posixpath
 import re
 import string
+from collections.abc import Mapping
 from importlib import resources
 
 import numpy as np
@@ -56,7 +57,7 @@ class Section:
                 self.count(self.files[file], size)
         return posixpath.basename(file)
 
-    def instantiate(self, file: str, words: dict[str, str]) -> str:
+    def instantiate(self, file: str, words: Mapping[str, object]) -> str:
         """Like `include`, for a function called `$NAME`, with each `$WORD` replaced."""
         text, size = self._read(file)
         text = string.Template(text).safe_substitute(words)

@@ -2,7 +2,8 @@
 #include <stdint.h>
 
 /* Some output rows of a layer, and the input rows that they read. The window of output row i
-   starts at row i * stride - pad_top of x. Rows before 0, or from in_rows on, are padding. */
+   starts at row i * stride - pad_top of x. Rows before 0, or from in_rows on, are padding. A kernel
+   casts the pointers to the element type of its layer. */
 struct band {
   const int8_t *x, *other; /* `other` is the second input of an addition. */
   int8_t *y;
@@ -17,8 +18,10 @@ struct call {
 };
 
 static NOINLINE void run_bands(void (*kernel)(const struct band *), const struct call *call,
-                               int32_t count, const int8_t *x, const int8_t *other, int8_t *y,
+                               int32_t count, const void *first, const void *second, void *output,
                                void *scratch) {
+  const int8_t *x = (const int8_t *)first, *other = (const int8_t *)second;
+  int8_t *y = (int8_t *)output;
   for (; count > 0; count--, call++) {
     const struct band band = {x + call->x,     other + call->other, y + call->y,   scratch,
                               call->first_row, call->pad_top,       call->in_rows, call->out_rows};

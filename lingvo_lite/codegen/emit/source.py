@@ -21,6 +21,7 @@ from lingvo_lite.codegen.plan.memory import Memory
 from lingvo_lite.codegen.plan.schedule import Cascade
 from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
 from lingvo_lite.codegen.targets.cores import Core, choose_kernel
+from lingvo_lite.codegen.targets.portable import FALLBACKS
 from lingvo_lite.codegen.targets.reference.program import (
     EMITTERS,
     IN_PLACE,
@@ -206,7 +207,7 @@ class Source:
         for operation, kernel in self._kernels.items():
             kernel.emit(self._tuned, self._names[operation])
             if self._core.condition:
-                choose_kernel(kernel.layer, (), kernel.is_frugal).emit(
+                choose_kernel(kernel.layer, FALLBACKS, kernel.is_frugal).emit(
                     plain, self._names[operation]
                 )
         if not self._core.condition or not self._kernels:

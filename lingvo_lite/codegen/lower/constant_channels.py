@@ -66,7 +66,9 @@ def _layer(operation: Operation) -> layers.Convolution:
 
 
 def _mixes_channels(operation: Operation) -> bool:
-    return isinstance(operation.layer, layers.Convolution) and operation.layer.groups == 1
+    layer = operation.layer
+    is_int8 = layer is not None and layer.geometry.dtype == "int8"
+    return is_int8 and isinstance(layer, layers.Convolution) and layer.groups == 1
 
 
 def _keeps_channels(file: ModelFile, operation: Operation) -> bool:
@@ -86,6 +88,8 @@ def _keeps_channels(file: ModelFile, operation: Operation) -> bool:
 
 def _bounds(file: ModelFile, operation: Operation, known: dict[int, Bounds]) -> Bounds | None:
     layer = operation.layer
+    if layer and layer.geometry.dtype != "int8":
+        return None
     if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, operation):
         return None
     channels = (

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lingvo_lite.common.errors import UserError
 from lingvo_lite.ir.quant_params import QuantParams
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -34,6 +33,22 @@ def multiplier(real: Any) -> tuple[int, int]:
     return (0, 0) if shift < -31 else (whole, min(shift, 30))
 
 
+def channel_factors(
+    source: QuantParams, weights: QuantParams, result: QuantParams
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the multipliers and shifts that turn sums into steps, for each scale of `weights`."""
+    reals = weights.scales.astype(np.float64) * source.scale / result.scale
+    multipliers, shifts = zip(*map(multiplier, reals), strict=True)
+    return np.array(multipliers, np.int32), np.array(shifts, np.int8)
+
+
+def sum_dtype(dtype: str, bias_dtype: str | None) -> str:
+    """Returns the type in which Micro sums. That decides how the sum is rescaled."""
+    if dtype == "float32":
+        return dtype
+    return "int64" if dtype == "int16" and bias_dtype != "int32" else "int32"
+
+
 def rescale(x: np.ndarray, real: Any) -> np.ndarray:
     """Does what the function of that name in the kernels does."""
     return rescale_by(x, *multiplier(real))
@@ -47,8 +62,6 @@ def rescale_by(x: np.ndarray, whole: np.ndarray | int, shift: np.ndarray | int) 
 
 def limits(activation: str, quant: QuantParams) -> tuple[int, int]:
     """Returns the least and the greatest stored value behind a fused activation."""
-    if activation not in ACTIVATION_LIMITS:
-        raise UserError(f"The fused activation {activation} cannot be written as C. Use a ReLU.")
     with np.errstate(over="ignore"):
         steps = round_away(
             np.array(ACTIVATION_LIMITS[activation], np.float32) / np.float32(quant.scale)

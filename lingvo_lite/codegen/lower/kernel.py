@@ -18,8 +18,8 @@ class Kernel(Generic[LayerT]):
 
     `emit/band.c` describes a band. The function may be given any number of output rows, from one
     to all. It reads only the band's input rows and writes only its output rows, and the two do not
-    overlap unless the layer says that they may. Neither need be aligned. Scratch memory is aligned
-    to 4 bytes, and keeps nothing from one band to the next.
+    overlap unless the layer says that they may. Both are aligned only as their elements are.
+    Scratch memory is aligned to 4 bytes, and keeps nothing from one band to the next.
 
     Attributes:
         layer: What it computes.
@@ -30,8 +30,17 @@ class Kernel(Generic[LayerT]):
     is_frugal: bool
 
     computes: ClassVar[type[Layer]]
+    dtypes: ClassVar[tuple[str, ...]] = ("int8",)
+    takes_spacing: ClassVar[bool] = False
+    """Whether it computes transposed convolutions too."""
     frugal_pixels: ClassVar[int] = 8
     """The fewest output pixels in a band that are worth a call, if RAM counts most."""
+
+    @classmethod
+    def takes(cls, layer: Layer) -> bool:
+        g = layer.geometry
+        is_of_kind = isinstance(layer, cls.computes) and g.dtype in cls.dtypes
+        return is_of_kind and (cls.takes_spacing or g.spacing == (1, 1))
 
     def applies(self) -> bool:
         """Whether it gives exactly Micro's bytes for this layer. If not, the next one is asked."""

@@ -1,12 +1,16 @@
-"""The int8 layers that take most of the time, as a core's kernels see them.
+"""The layers that take most of the time, as a core's kernels see them.
 
 A tensor is `[height, width, channels]`, and a row is all of one height. A sequence has its frames
 as rows and a width of 1, and so do the examples of a dense layer.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+
+DTYPES = ("int8", "int16", "float32")
+"""The element types of convolutions and of `Pooling`. The other layers are int8."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +29,10 @@ class Geometry:
     pad_top: int = 0
     pad_left: int = 0
     """The padding may be of any size, and what is needed below and to the right follows."""
+    spacing: tuple[int, int] = (1, 1)
+    """A transposed convolution spreads its input pixels this far apart, with padding between."""
     dtype: str = "int8"
-    """The element type of the input and the output: int8, int16 or float32."""
+    """The element type of the input and the output."""
 
     @property
     def spans(self) -> tuple[int, int]:
@@ -58,14 +64,14 @@ class Geometry:
         """Whether each output pixel reads the input pixel in the same place, and nothing else."""
         same_size = (self.in_height, self.in_width) == (self.out_height, self.out_width)
         is_unpadded = not self.pad_top and not self.pad_left
-        return self.size == self.strides == (1, 1) and same_size and is_unpadded
+        return self.size == self.strides == self.spacing == (1, 1) and same_size and is_unpadded
 
     @property
     def reads_padding(self) -> bool:
-        """Whether any window reaches outside the image."""
+        """Whether any window reaches outside the image, or between its pixels."""
         bottom = (self.out_height - 1) * self.strides[0] + self.spans[0]
         right = (self.out_width - 1) * self.strides[1] + self.spans[1]
-        starts_outside = bool(self.pad_top or self.pad_left)
+        starts_outside = bool(self.pad_top or self.pad_left) or self.spacing != (1, 1)
         return starts_outside or bottom > self.in_height or right > self.in_width
 
     def rows_read(self, first: int, count: int) -> tuple[int, int, int]:
@@ -75,17 +81,18 @@ class Geometry:
         """
         top = first * self.strides[0] - self.pad_top
         bottom = top + (count - 1) * self.strides[0] + self.spans[0]
-        start, stop = (min(max(row, 0), self.in_height) for row in (top, bottom))
-        return start, stop - start, max(start - top, 0)
+        spacing = self.spacing[0]
+        start, stop = (min(max(-(-row // spacing), 0), self.in_height) for row in (top, bottom))
+        return start, stop - start, max(start * spacing - top, 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class OutputRange:
-    """The zero point of an output, and its limits after a fused activation."""
+    """The zero point of an output, and its limits after a fused activation, in its own type."""
 
     zero_point: int
-    low: int
-    high: int
+    low: Any
+    high: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,12 +104,15 @@ class Layer:
 class Convolution(Layer):
     """`clamp(rescale(sum((x - input_zero_point) * w) + bias) + zero_point)`, as in TFLite Micro.
 
+    A float32 layer has zero points of 0, and is not rescaled.
+
     Attributes:
-        weights: int8 values, as `[out, height, width, in / groups]`.
+        weights: int8 values or floats, as `[out, height, width, in / groups]`.
         weight_bits: 4 if they lie from -8 to 7, and should take half a byte each in flash.
-        bias: One int32 for each output channel.
+        bias: One for each output channel.
         multipliers: One for each output channel. `fixed_point.rescale_by` shows how they apply.
         shifts: One for each multiplier. A positive one shifts to the left.
+        sum_dtype: The type of the bias, and of the sum. With int64, `rescale_wide` rescales it.
     """
 
     weights: np.ndarray
@@ -112,6 +122,7 @@ class Convolution(Layer):
     multipliers: np.ndarray
     shifts: np.ndarray
     output: OutputRange
+    sum_dtype: str = "int32"
 
     @property
     def groups(self) -> int:
@@ -133,7 +144,7 @@ class Addition(Layer):
     """Adds two tensors of one shape. The output may be in the very place of either input.
 
     Each input, less its zero point, is shifted left by 20 bits and rescaled by its own factor. The
-    third factor rescales the sum. A factor is a multiplier and a shift.
+    third factor rescales the sum. A factor is a multiplier and a shift of 0 or less.
     """
 
     zero_points: tuple[int, int]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.codegen.lower import fixed_point, layers, lookup_tables
+from lingvo_lite.codegen.lower.fixed_point import ACTIVATION_LIMITS
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite import enums
-from lingvo_lite.tflite.flatbuffer import ModelFile, items
+from lingvo_lite.tflite.flatbuffer import ModelFile
 
 VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
@@ -61,7 +62,7 @@ def recognize(file: ModelFile) -> list[Operation]:
         found = _Recognizer(file, operator, padding)
         if layer := found.layer():
             operation.inputs, operation.layer, operation.images = found.inputs, layer, found.images
-            absorbed |= {id(padding)} if found.inputs[0] != operator.inputs[0] else set()
+            absorbed |= {id(padding)} if found.inputs[0] not in operator.inputs else set()
         elif file.op_name(operator) == "MUL":
             for gate in (writers[i] for i in operation.inputs if i in writers and readers[i] == 1):
                 if layer := found.gated(gate):
@@ -71,33 +72,43 @@ def recognize(file: ModelFile) -> list[Operation]:
     return [operation for operation in operations if id(operation.operator) not in absorbed]
 
 
+def fused_activation(options: Any) -> str:
+    return enums.FUSED_ACTIVATIONS[getattr(options, "fusedActivationFunction", 0)]
+
+
 class _Recognizer:
-    """Makes a layer of an int8 op. Afterwards `inputs` and `images` are those of its operation."""
+    """Makes a layer of an op. Afterwards `inputs` and `images` are those of its operation."""
 
     def __init__(self, file: ModelFile, operator: Any, padding: Any) -> None:
         self._file, self._operator, self._padding = file, operator, padding
         self._name, self._options = file.op_name(operator), operator.builtinOptions
-        self.inputs: list[int] = operator.inputs[: 2 if self._name == "ADD" else 1]
+        self._activation = fused_activation(self._options)
+        first = 2 if self._name == "TRANSPOSE_CONV" else 0
+        self.inputs: list[int] = operator.inputs[first : first + (2 if self._name == "ADD" else 1)]
         self.images = 1
 
     def layer(self) -> layers.Layer | None:
-        file, name, tensors = self._file, self._name, self.inputs + self._operator.outputs[:1]
-        quants = [q for t in tensors if file.dtype(t) == "int8" and (q := file.quant(t))]
-        is_computed = all(file.raw(t) is None and file.byte_size(t) for t in tensors)
-        if len(tensors) < 2 or len(quants) < len(tensors) or not is_computed:
+        file, name, tensors = self._file, self._name, [*self.inputs, *self._operator.outputs[:1]]
+        if len(tensors) < 2 or self._activation not in ACTIVATION_LIMITS:
             return None
-        if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
-            return self._convolution(quants[0], quants[1])
+        dtype, quants = file.dtype(tensors[0]), [q for t in tensors if (q := file.quant(t))]
+        if any(file.dtype(t) != dtype or not file.byte_size(t) for t in tensors):
+            return None
+        if dtype not in layers.DTYPES or (dtype != "float32" and len(quants) < len(tensors)):
+            return None
+        if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+            return self._convolution(dtype, quants)
         if name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
-            return self._pooling(quants[1])
+            return self._pooling()
+        if dtype != "int8" or any(file.raw(t) is not None for t in tensors):
+            return None
         if name in ("MEAN", "REDUCE_MAX"):
-            return self._reduction(quants[0], quants[1])
-        if name == "ADD" and len(set(map(file.shape, tensors))) == 1:
+            return self._reduction(*quants)
+        if name == "ADD" and len({file.shape(t) for t in tensors}) == 1:
             zero_points = quants[0].zero_point, quants[1].zero_point
             factors = fixed_point.addition_factors(*quants)
-            return layers.Addition(
-                self._elementwise(), zero_points, factors, self._range(quants[2])
-            )
+            addition = layers.Addition(self._elementwise(), zero_points, factors, self._range())
+            return addition if factors[2][1] <= 0 else None
         table = lookup_tables.int8_table(name, self._options, quants[0], quants[-1])
         return None if table is None else layers.Lookup(self._elementwise(), table)
 
@@ -107,21 +118,21 @@ class _Recognizer:
         if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._operator.inputs):
             return None
         x, factor, y = map(self._file.quant, [*tensors, *self._operator.outputs])
-        if not (x and factor and y and y.bits == 8):
+        if not (x and factor and y and y.bits == 8 and self._activation in ACTIVATION_LIMITS):
             return None
         products = (np.arange(-128, 128) - x.zero_point) * (
             gate.layer.table.astype(int) - factor.zero_point
         )
-        steps, output = (
-            fixed_point.rescale(products, x.scale * factor.scale / y.scale),
-            self._range(y),
-        )
+        steps = fixed_point.rescale(products, x.scale * factor.scale / y.scale)
+        output = self._range()
         table = (steps + y.zero_point).clip(output.low, output.high).astype(np.int8)
         return layers.Lookup(gate.layer.geometry, table)
 
-    def _range(self, quant: QuantParams) -> layers.OutputRange:
-        fused = enums.FUSED_ACTIVATIONS[getattr(self._options, "fusedActivationFunction", 0)]
-        return layers.OutputRange(quant.zero_point, *fixed_point.limits(fused, quant))
+    def _range(self) -> layers.OutputRange:
+        if quant := self._file.quant(self._operator.outputs[0]):
+            limits = fixed_point.limits(self._activation, quant)
+            return layers.OutputRange(quant.zero_point, *limits)
+        return layers.OutputRange(0, *ACTIVATION_LIMITS[self._activation])
 
     def _elementwise(self) -> layers.Geometry:
         *positions, channels = self._file.shape(self.inputs[0]) or (1,)
@@ -135,11 +146,13 @@ class _Recognizer:
         strides = options.strideH, options.strideW
         dilation = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
         window = Window.of(size, strides, dilation, enums.PADDINGS[options.padding])
-        pads = [front for front, _ in window.pads_for(before) or ()]
+        pads, spacing = [front for front, _ in window.pads_for(before) or ()], (1, 1)
         explicit = file.constant(self._padding.inputs[1]) if may_absorb and self._padding else None
-        is_computed = explicit is not None and file.raw(self._padding.inputs[0]) is None
-        if explicit is not None and is_computed and not explicit[[0, 3]].any():
-            self.inputs = self._padding.inputs[:1]
+        if self._name == "TRANSPOSE_CONV":
+            fronts = zip(size, window.pads_for(after) or (), strict=True)
+            pads, spacing, strides = [k - 1 - front for k, (front, _) in fronts], strides, spacing
+        elif explicit is not None and not explicit[[0, 3]].any():
+            self.inputs = [self._padding.inputs[0]]
             before, pads = file.shape(self.inputs[0]), (explicit[1:3, 0] + pads).tolist()
         self.images = before[0]
         # A sequence comes as one long row. Turned on its side, it can be computed in bands.
@@ -156,45 +169,51 @@ class _Recognizer:
             dilation=(dilation[down], dilation[across]),
             pad_top=pads[down],
             pad_left=pads[across],
+            spacing=(spacing[down], spacing[across]),
+            dtype=file.dtype(self.inputs[0]),
         )
 
-    def _convolution(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
-        file, (_, kernel, *rest) = self._file, self._operator.inputs
-        weights, record = file.constant(kernel), file.main.tensors[kernel].quantization
-        bias = file.constant(rest[0]) if rest not in ([], [-1]) else 0
-        if weights is None or bias is None or record is None or any(items(record.zeroPoint)):
+    def _convolution(self, dtype: str, quants: list[QuantParams]) -> layers.Layer | None:
+        file, operands = self._file, self._operator.inputs
+        kernel, biases = operands[1], operands[3 if self._name == "TRANSPOSE_CONV" else 2 :]
+        biases = [tensor for tensor in biases if tensor >= 0]
+        weights, bias = file.constant(kernel), file.constant(biases[0]) if biases else 0
+        if weights is None or bias is None or weights.dtype != ("int8" if quants else "float32"):
             return None
-        if weights.dtype != np.int8:
-            return None
+        multipliers, shifts = np.zeros((2, 1))
+        if quants:
+            if not (quant := file.quant(kernel)) or quant.zero_points.any():
+                return None
+            multipliers, shifts = fixed_point.channel_factors(quants[0], quant, quants[1])
         if self._name == "FULLY_CONNECTED":
             channels, depth = weights.shape
-            examples = file.byte_size(self.inputs[0]) // depth
-            geometry = layers.Geometry(examples, 1, depth, examples, 1, channels)
+            examples = math.prod(file.shape(self.inputs[0])) // depth
+            geometry = layers.Geometry(examples, 1, depth, examples, 1, channels, dtype=dtype)
         else:
             weights = weights.swapaxes(0, 3) if self._name == "DEPTHWISE_CONV_2D" else weights
+            weights = weights[:, ::-1, ::-1] if self._name == "TRANSPOSE_CONV" else weights
             geometry = self._sliding(weights.shape[1:3], may_absorb=True)
         channels = geometry.out_channels
-        reals = np.array(record.scale, np.float64) * source.scale / result.scale
-        multipliers, shifts = np.array([*map(fixed_point.multiplier, reals)], np.int64).T
         return layers.Convolution(
             geometry,
             weights=weights.reshape(channels, *geometry.size, -1),
-            weight_bits=4 if file.dtype(kernel) == "int4" else 8,
-            input_zero_point=source.zero_point,
-            bias=np.full(channels, bias, np.int64),
-            multipliers=np.full(channels, multipliers),
-            shifts=np.full(channels, shifts),
-            output=self._range(result),
+            weight_bits=4 if file.dtype(kernel) == "int4" else 8 * weights.itemsize,
+            input_zero_point=quants[0].zero_point if quants else 0,
+            bias=np.full(channels, bias, np.int64 if quants else np.float32),
+            multipliers=np.full(channels, multipliers, np.int64),
+            shifts=np.full(channels, shifts, np.int64),
+            output=self._range(),
+            sum_dtype=fixed_point.sum_dtype(dtype, file.dtype(biases[0]) if biases else None),
         )
 
-    def _pooling(self, result: QuantParams) -> layers.Layer:
-        is_max, options = self._name == "MAX_POOL_2D", self._options
+    def _pooling(self) -> layers.Layer:
+        is_max, options, output = self._name == "MAX_POOL_2D", self._options, self._range()
         g = self._sliding((options.filterHeight, options.filterWidth), may_absorb=False)
         covers_all = g.size == (g.in_height, g.in_width) and not g.pad_top and not g.pad_left
-        if covers_all and g.out_height == g.out_width == 1:
+        if covers_all and g.out_height == g.out_width == 1 and g.dtype == "int8":
             whole = layers.Geometry(*(g.in_height, g.in_width, g.in_channels) * 2)
-            return layers.GlobalPooling(whole, is_max, result.zero_point, None, self._range(result))
-        return layers.Pooling(g, is_max, self._range(result))
+            return layers.GlobalPooling(whole, is_max, output.zero_point, None, output)
+        return layers.Pooling(g, is_max, output)
 
     def _reduction(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
         """Takes a mean or maximum over all positions, which leaves one pixel."""
@@ -206,6 +225,4 @@ class _Recognizer:
             return None
         is_max, count = self._name == "REDUCE_MAX", geometry.in_height * geometry.in_width
         factor = None if is_max else fixed_point.mean_factor(source, result, count)
-        return layers.GlobalPooling(
-            geometry, is_max, source.zero_point, factor, self._range(result)
-        )
+        return layers.GlobalPooling(geometry, is_max, source.zero_point, factor, self._range())

@@ -120,7 +120,7 @@ def chain(operations: list[Operation], roots: Mapping[int, int], inner: Collecti
         for tensor, line in cascade.lines.items():
             if tensor == output or ends[tensor] > needed_from[tensor][index]:
                 line.calls |= 1 << index
-        inputs = [band.read.start - starts.get(roots[x], 0) for x in band.operation.inputs]
+        inputs = [band.read.start - starts.get(roots.get(x, x), 0) for x in band.operation.inputs]
         inputs = inputs if band.read else [0] * len(inputs)
         place = written.start - starts.get(output, 0)
         cascade.calls.append(Call(band, tuple(inputs), place, kept_at, kept))
@@ -150,7 +150,7 @@ def _on_demand(
             if shorter.written.stop < wanted_bytes:
                 break
             band = shorter
-        for tensor in (roots[x] for x in operation.inputs if roots[x] in makers):
+        for tensor in (roots.get(x, x) for x in operation.inputs if roots.get(x, x) in makers):
             while ready[tensor] < band.read.stop:
                 compute_next(makers[tensor], band.read.stop)
         order.append(band)
@@ -173,7 +173,7 @@ def _needed_from(
     found = {tensor: [nowhere] * (len(bands) + 1) for tensor in inner}
     for index, band in reversed(list(enumerate(bands))):
         read = band.read
-        sources = {roots[x] for x in band.operation.inputs} if read else ()
+        sources = {roots.get(x, x) for x in band.operation.inputs} if read else ()
         for tensor, firsts in found.items():
             firsts[index] = min(firsts[index + 1], read.start if tensor in sources else nowhere)
     return found

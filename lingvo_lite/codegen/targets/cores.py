@@ -6,7 +6,6 @@ from typing import NamedTuple
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Layer
 from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
-from lingvo_lite.codegen.targets.reference import plain
 
 
 class Core(NamedTuple):
@@ -38,7 +37,5 @@ CORES = {
 
 
 def choose_kernel(layer: Layer, families: Sequence[type[Kernel]], is_frugal: bool) -> Kernel:
-    """Returns the first kernel that applies. The plain ones take every layer."""
-    candidates: list[type[Kernel]] = [*families, *plain.FAMILIES]
-    kernels = (kind(layer, is_frugal) for kind in candidates if isinstance(layer, kind.computes))
+    kernels = (family(layer, is_frugal) for family in families if family.takes(layer))
     return next(kernel for kernel in kernels if kernel.applies())

@@ -29,7 +29,7 @@ class Add(Kernel[Addition]):
 
     def applies(self) -> bool:
         *inputs, (_, total_shift) = self.layer.factors
-        return ONE_HALF in inputs and all(shift <= 0 for _, shift in inputs) and total_shift < 0
+        return ONE_HALF in inputs and total_shift < 0
 
     @property
     def _coarse(self) -> int:

@@ -6,7 +6,7 @@ import textwrap
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.lower.layers import GlobalPooling, OutputRange, Pooling
-from lingvo_lite.codegen.targets.reference.plain import output_range, pooled_steps
+from lingvo_lite.codegen.targets.portable.pooling import pooled
 
 LANES = 4
 # The sum of this many int8 values fits into a halfword.
@@ -155,7 +155,6 @@ class PoolGlobally(Kernel[GlobalPooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("targets/arithmetic/fixed_point")
         section.include("targets/arm_dsp/simd")
         if layer.is_max:
             before = f"uint32_t most = is_first ? {_in_every_byte(-128)} : (uint32_t)totals[0];"
@@ -179,7 +178,7 @@ class PoolGlobally(Kernel[GlobalPooling]):
     const int8_t *x = band->x + c;
 {take}    for (int32_t lane = 0; is_last && lane < 4; lane++) {{
       const int32_t total = {total};
-      band->y[c + lane] = saturate({pooled_steps(layer, "total")}, {output_range(layer.output)});
+      band->y[c + lane] = {pooled(section, layer, "total")};
     }}
   }}
 """

@@ -47,8 +47,6 @@ class Add(Kernel[layers.Addition]):
         with code.loop("letp lr,"):
             code("vldrb.u32 q1, [r1], #4", "vldrw.u32 q0, [r12, q1, uxtw #2]")
             code("vldrb.s32 q1, [r0], #4", "vmla.s32 q0, q1, r4")
-            if shift > 0:
-                code(f"vshl.i32 q0, q0, #{shift}")
             code("vqrdmulh.s32 q0, q0, r5")
             if shift < 0 and output.low < output.zero_point:
                 code.comment("VRSHR rounds ties up, so negative values first lose 1.")

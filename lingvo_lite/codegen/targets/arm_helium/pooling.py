@@ -8,7 +8,7 @@ from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.targets.arm_helium import vectors
 from lingvo_lite.codegen.targets.arm_helium.channelwise import MOST_TAPS, PARAMETERS, Channelwise
 from lingvo_lite.codegen.targets.drivers.sliding import Sliding
-from lingvo_lite.codegen.targets.reference import plain
+from lingvo_lite.codegen.targets.portable.pooling import pooled
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 # The sum of this many int8 values fits in 16 bits.
@@ -63,11 +63,7 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("targets/arithmetic/fixed_point")
         section.include("targets/drivers/sliding")
-        result = (
-            f"saturate({plain.pooled_steps(layer, 'total')}, {plain.output_range(layer.output)})"
-        )
         # Bytes of -128 make a word below every input.
         start = -128 if layer.is_max else 0
         body = f"""\
@@ -81,7 +77,7 @@ class PoolGlobally(Kernel[layers.GlobalPooling]):
   int8_t *y = band->y;
   for (int32_t c = 0; c < {g.in_channels}; c++) {{
     const int32_t total = totals[(c & ~7) + (c & 1) * 4 + (c & 7) / 2];
-    y[c] = {result};
+    y[c] = {pooled(section, layer, "total")};
   }}
 """
         section.code(function(name, body), 240)

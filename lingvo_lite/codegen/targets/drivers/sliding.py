@@ -12,7 +12,8 @@ class Sliding:
     """A layer's window, and the layout of its patches.
 
     A patch is a copy of a window with the padding filled in. Each of its rows consists of `runs`
-    runs of `run_pixels` neighbouring pixels, and a pixel of `depth` bytes.
+    runs of `run_pixels` neighbouring pixels, and a pixel of `depth` bytes. Each byte of the padding
+    is `padding_value`, so for int16 and float32 that must be 0.
     """
 
     geometry: Geometry

@@ -1,9 +1,14 @@
 """Kernels in C99, for any core."""
 
 from lingvo_lite.codegen.lower.kernel import Kernel
-from lingvo_lite.codegen.targets.portable.addition import Add
-from lingvo_lite.codegen.targets.portable.convolution import Convolve
-from lingvo_lite.codegen.targets.portable.depthwise import ConvolveDepthwise
-from lingvo_lite.codegen.targets.portable.pooling import Pool, PoolGlobally
+from lingvo_lite.codegen.targets.portable import addition, convolution, depthwise, plain, pooling
 
-FAMILIES: tuple[type[Kernel], ...] = (ConvolveDepthwise, Convolve, Add, Pool, PoolGlobally)
+FALLBACKS: tuple[type[Kernel], ...] = (
+    plain.Convolve,
+    plain.LookUp,
+    addition.Add,
+    pooling.Pool,
+    pooling.PoolGlobally,
+)
+"""They take every layer, within the scratch memory of any other kernel for it."""
+FAMILIES = (depthwise.ConvolveDepthwise, convolution.Convolve, *FALLBACKS)

@@ -11,9 +11,6 @@ class Add(Kernel[layers.Addition]):
     computes = layers.Addition
     stack_bytes = 32
 
-    def applies(self) -> bool:
-        return all(shift <= 0 for _, shift in self.layer.factors)
-
     def emit(self, section: Section, name: str) -> None:
         layer, output = self.layer, self.layer.output
         section.include("targets/portable/requantize")

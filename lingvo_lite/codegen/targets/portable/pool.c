@@ -15,7 +15,3 @@ static inline struct extent part_inside(int32_t start, int32_t size, int32_t len
 static inline int32_t rounded_mean(int32_t sum, int32_t count) {
   return (sum > 0 ? sum + count / 2 : sum - count / 2) / count;
 }
-
-static inline int32_t within(int32_t x, int32_t low, int32_t high) {
-  return x < low ? low : x > high ? high : x;
-}

@@ -3,41 +3,38 @@
 import textwrap
 from collections.abc import Callable
 
+import numpy as np
+
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
+from lingvo_lite.codegen.lower.fixed_point import LARGEST
 from lingvo_lite.codegen.lower.kernel import Kernel, function
-from lingvo_lite.codegen.targets.reference import plain
+from lingvo_lite.codegen.targets.portable.requantizing import output_range
 
 _TILE_CHANNELS = 4
 
 
 class Pool(Kernel[layers.Pooling]):
     computes = layers.Pooling
+    dtypes = layers.DTYPES
     stack_bytes = 88
-
-    def applies(self) -> bool:
-        """Whether the windows are dense, and each holds a pixel of the image."""
-        g = self.layer.geometry
-        last_top = (g.out_height - 1) * g.strides[0] - g.pad_top
-        last_left = (g.out_width - 1) * g.strides[1] - g.pad_left
-        starts_inside = g.pad_top < g.size[0] and g.pad_left < g.size[1]
-        ends_inside = last_top < g.in_height and last_left < g.in_width
-        return g.dilation == (1, 1) and starts_inside and ends_inside
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
         section.include("targets/portable/pool")
-        tiles = _all_channels(g.in_channels, self._tile)
+        section.include(f"targets/arithmetic/{'clamp' if g.dtype == 'float32' else 'clip'}")
+        tiles, kind = _all_channels(g.in_channels, self._tile), c_text.TYPES[g.dtype]
         count = "" if layer.is_max else "    const int32_t count = rows.count * columns.count;\n"
         body = f"""\
-  const int8_t *x = band->x;
-  int8_t *y = band->y;
+  const {kind} *x = (const {kind} *)band->x;
+  {kind} *y = ({kind} *)band->y;
   for (int32_t pixel = 0; pixel < band->out_rows * {g.out_width}; pixel++, y += {g.out_channels}) {{
     const int32_t top = pixel / {g.out_width} * {g.strides[0]} - band->pad_top;
     const int32_t left = pixel % {g.out_width} * {g.strides[1]} - {g.pad_left};
     const struct extent rows = part_inside(top, {g.size[0]}, band->in_rows);
     const struct extent columns = part_inside(left, {g.size[1]}, {g.in_width});
-    const int8_t *corner = x + (rows.first * {g.in_width} + columns.first) * {g.in_channels};
+    const {kind} *corner = x + (rows.first * {g.in_width} + columns.first) * {g.in_channels};
 {count}{textwrap.indent(tiles, "    ")}\
   }}
 """
@@ -46,30 +43,40 @@ class Pool(Kernel[layers.Pooling]):
 
     def _tile(self, channels: range) -> str:
         layer, g = self.layer, self.layer.geometry
-        start, output = -128 if layer.is_max else 0, layer.output
-        stores = ""
+        kind, output, stores = c_text.TYPES[g.dtype], layer.output, ""
+        if g.dtype == "float32":
+            total, least, mean, limit = "float", -LARGEST, "t{} / (float)count", "clamp"
+        else:
+            total, least, mean = "int32_t", np.iinfo(g.dtype).min, "rounded_mean(t{}, count)"
+            limit = "clip"
+        start, low, high = map(
+            c_text.number, (least if layer.is_max else 0, output.low, output.high)
+        )
         for i in channels:
-            result = f"t{i}" if layer.is_max else f"rounded_mean(t{i}, count)"
-            if (output.low, output.high) != (-128, 127):
-                result = f"within({result}, {output.low}, {output.high})"
-            stores += f"y[c + {i}] = (int8_t){result};\n"
+            result = f"t{i}" if layer.is_max else mean.format(i)
+            if output.low > least or output.high < -1 - least:
+                result = f"{limit}({result}, {low}, {high})"
+            stores += f"y[c + {i}] = ({kind}){result};\n"
         return f"""\
-int32_t {", ".join(f"t{i} = {start}" for i in channels)};
+{total} {", ".join(f"t{i} = {start}" for i in channels)};
 for (int32_t row = 0; row < rows.count; row++)
   for (int32_t column = 0; column < columns.count; column++) {{
-    const int8_t *in = corner + (row * {g.in_width} + column) * {g.in_channels} + c;
+    const {kind} *in = corner + (row * {g.in_width} + column) * {g.in_channels} + c;
 {textwrap.indent(_steps(channels, layer.is_max), "    ")}\
   }}
 {stores}"""
 
 
-class PoolGlobally(plain.PoolGlobally):
+class PoolGlobally(Kernel[layers.GlobalPooling]):
+    computes = layers.GlobalPooling
     stack_bytes = 56
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 4 * self.layer.geometry.in_channels
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("targets/arithmetic/fixed_point")
-        steps, limits = plain.pooled_steps(layer, "totals[c]"), plain.output_range(layer.output)
         body = f"""\
   int32_t *totals = (int32_t *)band->scratch;
   const int8_t *x = band->x;
@@ -79,7 +86,7 @@ class PoolGlobally(plain.PoolGlobally):
 {textwrap.indent(_all_channels(g.in_channels, self._tile), "  ")}\
   if (band->first_row + band->in_rows == {g.in_height})
     for (int32_t c = 0; c < {g.in_channels}; c++)
-      band->y[c] = saturate({steps}, {limits});
+      band->y[c] = {pooled(section, layer, "totals[c]")};
 """
         section.code(function(name, body), 190 + 20 * _unrolled(g.in_channels))
 
@@ -92,6 +99,19 @@ for (int32_t pixel = 0; pixel < pixels; pixel++) {{
 {textwrap.indent(_steps(channels, self.layer.is_max), "  ")}\
 }}
 {stores}"""
+
+
+def pooled(section: Section, layer: layers.GlobalPooling, total: str) -> str:
+    """Returns C for the output, from the maximum or sum of a channel."""
+    section.include("targets/arithmetic/fixed_point")
+    count = layer.geometry.in_height * layer.geometry.in_width
+    if layer.mean_factor:
+        multiplier, shift = layer.mean_factor
+        steps = f"rescale({total} - ({layer.input_zero_point * count}), {multiplier}, {shift})"
+    else:
+        mean = f"({total} > 0 ? {total} + {count // 2} : {total} - {count // 2}) / {count}"
+        steps = f"{total if layer.is_max else mean} - ({layer.output.zero_point})"
+    return f"saturate({steps}, {output_range(layer.output)})"
 
 
 def _steps(channels: range, is_max: bool) -> str:

@@ -5,11 +5,14 @@ import numpy as np
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.channels import Channels
 from lingvo_lite.codegen.lower.layers import OutputRange
-from lingvo_lite.codegen.targets.reference.plain import output_range
 
 LONGEST_SHIFT = 21
 """Up to this shift, `rounding_addend` and a scaled sum together fit 32 bits."""
 _FILTER_BYTES = 12
+
+
+def output_range(output: OutputRange) -> str:
+    return f"(struct output_range){{{output.zero_point}, {output.low}, {output.high}}}"
 
 
 def fits_filter_table(channels: Channels) -> bool:

@@ -11,5 +11,4 @@ from lingvo_lite.codegen.targets.reference import (  # noqa: F401
     products,
     reductions,
     unary,
-    windows,
 )

@@ -3,26 +3,36 @@
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.lower.fixed_point import multiplier
-from lingvo_lite.codegen.targets.reference import windows
+from lingvo_lite.codegen.lower.fixed_point import channel_factors, sum_dtype
 from lingvo_lite.codegen.targets.reference.expressions import centered, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
+@emits("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "MAX_POOL_2D", "AVERAGE_POOL_2D")
+def _refuse_window(op: Emitter) -> None:
+    """These ops run only as layers, so this says what kept one from being a layer."""
+    if not op.count(op.output):
+        return
+    op.limits()
+    weights = [op.constant(i) for i, x in enumerate(op.inputs) if i and x not in (op.input, -1)]
+    if op.is_float and weights and weights[0].dtype != np.float32:
+        op.refuse_dynamic_range()
+    op.refuse("it needs one type for its input and output, and symmetric weights of 8 or 4 bits")
+
+
 @emits("FULLY_CONNECTED")
 def _dense(op: Emitter) -> None:
+    """Takes what is no layer, such as one with computed weights."""
     kernel = op.inputs[1]
     units, depth = op.file.shape(kernel)
-    if op.file.raw(kernel) is not None and (op.is_float or op.file.dtype(kernel) == "int4"):
-        rows = op.count(op.input) // depth
-        shapes = (rows, 1, 1, depth), (rows, 1, 1, units)
-        windows.convolve(op, op.constant(1)[:, None, None], *shapes)
-        return
+    if op.file.dtype(kernel) == "int4":
+        _refuse_window(op)
     views = {"a": View.of(op, op.input).reshape(-1, 1, depth), "b": View.of(op, kernel)}
     if (bias := op.optional_input(2)) is not None:
         views["bias"] = View.of(op, bias).reshape(units, 1)
-    _multiply(op, views, View.of(op, op.output).reshape(-1, units, 1), windows.sum_type(op, 2))
+    sums = sum_dtype(op.file.dtype(op.output), views["bias"].dtype if "bias" in views else None)
+    _multiply(op, views, View.of(op, op.output).reshape(-1, units, 1), sums)
 
 
 @emits("BATCH_MATMUL")
@@ -31,7 +41,7 @@ def _batch_matmul(op: Emitter) -> None:
     a = a.apply(np.swapaxes, -1, -2) if op.options.adjX else a
     b = b if op.options.adjY else b.apply(np.swapaxes, -1, -2)
     views = {"a": a[..., None, :], "b": b[..., None, :, :]}
-    sums = "int64" if a.dtype == "int16" else "int32"
+    sums = sum_dtype(a.dtype, None)
     _multiply(op, views, View.of(op, op.output)[..., None], sums)
 
 
@@ -43,16 +53,15 @@ def _multiply(op: Emitter, views: dict[str, View], y: View, sums: str) -> None:
             op.refuse_dynamic_range()
         before, body, after = "float sum = 0;", "sum += $a * $b;", store(op, f"sum + {start}")
     else:
-        reals = windows.real_factors(op)
-        if len(reals) > 1:
-            multipliers, shifts = windows.channel_factors(reals)
+        multipliers, shifts = channel_factors(*map(op.quant, (*op.inputs[:2], op.output)))
+        if len(multipliers) > 1:
             views["multiplier"] = View.holding(op, "multipliers", multipliers)[:, None]
             views["shift"] = View.holding(op, "shifts", shifts)[:, None]
             factor = "$multiplier, $shift"
         else:
-            factor = "{}, {}".format(*multiplier(reals[0]))
+            factor = f"{multipliers[0]}, {shifts[0]}"
         before = f"{c_text.TYPES[sums]} sum = {start};"
         a, b = centered(op, op.input, "$a"), centered(op, op.inputs[1], "$b")
         body = f"sum += ({c_text.TYPES[sums]}){a} * {b};"
-        after = store(op, f"{windows.RESCALERS[sums]}(sum, {factor})")
+        after = store(op, f"{'rescale_wide' if sums == 'int64' else 'rescale'}(sum, {factor})")
     loop(op, body, views | {"y": y}, inner=1, before=before, after=after)

@@ -11,11 +11,10 @@ from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.c_text import braced, wrapped
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import fixed_point
+from lingvo_lite.codegen.lower.recognize import fused_activation
 from lingvo_lite.codegen.plan.memory import Memory
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.ir.quant_params import QuantParams
-from lingvo_lite.tflite import enums
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
 _BYTES_A_STATEMENT = 40
@@ -47,7 +46,6 @@ class Program:
     memory: Memory
     section: Section = dataclasses.field(default_factory=Section)
     statements: list[str] = dataclasses.field(default_factory=list)
-    names: UniqueNames = dataclasses.field(default_factory=UniqueNames)
     _constants: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def pointer(self, tensor: int) -> str:
@@ -87,8 +85,7 @@ class Emitter:
         self.outputs: list[int] = operator.outputs
         self.input, self.output = self.inputs[_DATA_POSITIONS.get(self.name, 0)], self.outputs[0]
         self.is_float = self.file.dtype(self.input) == "float32"
-        fused = getattr(self.options, "fusedActivationFunction", 0)
-        self.activation = enums.FUSED_ACTIVATIONS[fused]
+        self.activation = fused_activation(self.options)
         self._prefix = prefix_of(place, layer)
 
     def refuse(
@@ -126,13 +123,6 @@ class Emitter:
 
     def array(self, role: str, values: np.ndarray) -> str:
         return self.program.array(f"{self._prefix}_{role}", values)
-
-    def struct(self, kind: str, fields: dict[str, int]) -> str:
-        """Defines a struct of int32 fields, and returns a pointer."""
-        name = self.program.names.claim(f"{self._prefix}_{kind}")
-        text = f"static const struct {kind} {name} = {braced(fields)};"
-        self.program.section.code(wrapped(text) + "\n", 4 * len(fields))
-        return f"&{name}"
 
     def limits(self) -> tuple[float, float]:
         """Returns the least and the greatest value to store, behind the fused activation."""
