@@ -7,17 +7,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from lingvo_lite.codegen.emit.header import Header
 from lingvo_lite.codegen.emit.source import Source, require_kernels
-from lingvo_lite.codegen.lower.shapes import mend
-from lingvo_lite.codegen.lower.variables import make_states
 from lingvo_lite.codegen.targets.cores import CORES, GOALS
 from lingvo_lite.codegen.verify.checking import check
 from lingvo_lite.codegen.verify.golden import Golden
 from lingvo_lite.codegen.verify.self_test import self_test
 from lingvo_lite.common import files, overwriting
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.runtime.true_shapes import mend
+from lingvo_lite.sound.record import SoundRecord
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +88,7 @@ def generate_c(
         overwriting.require_apart(paths, [("the model", tflite_path)])
         for path in paths:
             overwriting.require_own_c(overwriting.GENERATED_C, path)
-        golden = Golden(content, f"'{tflite_path}'")
+        golden = Golden(content, source.model)
         checked = check(Path(scratch), source, golden, cpu)
         _write(Path(scratch, names[2]), [self_test(name, golden)])
         with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
@@ -106,18 +107,21 @@ def write_c(
     require_choices(cpu, optimize)
     content = files.read(tflite_path)
     file = ModelFile(content, f"'{tflite_path}'")
-    require_kernels(file)
+    file.require_fixed_sizes("C")
+    require_kernels(read(file))
     content = mend(file, content)
-    source = _source(file, name, cpu, optimize)
+    source = Source(read(file), name, CORES[cpu], optimize == "ram", SoundRecord.of(file))
     _write(Path(folder, f"{name}.c"), source.parts())
     _write(Path(folder, f"{name}.h"), [source.header.text(source.static_bytes, source.stack_bytes)])
     return source, content
 
 
-def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
-    """Returns the flash and the RAM of the C for one of our own files, without writing it."""
-    require_kernels(file)
-    source = _source(file, "net", cpu, optimize)
+def footprint(
+    graph: BuiltinGraph, cpu: str | None, optimize: str, sound: SoundRecord | None = None
+) -> tuple[int, int]:
+    """Returns the flash and the RAM of the C for a graph with true shapes, without writing it."""
+    require_kernels(graph)
+    source = Source(graph, "net", CORES[cpu], optimize == "ram", sound)
     source.parts()
     return source.flash_bytes, source.ram_bytes
 
@@ -126,12 +130,6 @@ def require_choices(cpu: str | None, optimize: str) -> None:
     for key, value, choices in (("cpu", cpu, list(CORES)), ("optimize", optimize, GOALS)):
         if value not in choices:
             raise UserError(f"{key}={value!r:.80} is unknown. Use one of {list(choices)}.")
-
-
-def _source(file: ModelFile, name: str, cpu: str | None, optimize: str) -> Source:
-    first_states = make_states(file)
-    header = Header(file, name, len(first_states))
-    return Source(file, header, CORES[cpu], optimize == "ram", first_states)
 
 
 def _write(path: Path, pieces: list[str]) -> None:

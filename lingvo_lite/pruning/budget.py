@@ -3,6 +3,7 @@
 import dataclasses
 
 from lingvo_lite.codegen import generate
+from lingvo_lite.codegen.lower.tensors import bytes_of
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.compile import compile
 from lingvo_lite.compiler.evaluate.samples import Samples
@@ -10,9 +11,9 @@ from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.verify.holdout import Holdout
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.ir.graph import Graph
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.sound.record import SoundRecord
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 from lingvo_lite.tflite.summary import Summary
-from lingvo_lite.tflite.write import write
 
 # RAM comes first, since only a few layers can lower it, and narrowing those saves the rest too.
 TITLES = {
@@ -95,22 +96,25 @@ class Budget:
             )
         calibrating = Holdout.of(samples, graph, recipe, target).calibrating
         builtin = compile(graph, calibrating, recipe, target).builtin
-        file = ModelFile(write(builtin), f"The int8 file of model {graph.name!r}")
+        builtin.name = f"The int8 file of model {graph.name!r}"
         summary = Summary.of(builtin)
         amounts = {"macs": summary.macs}
         if self._is_for_c:
-            amounts["flash_bytes"], amounts["ram_bytes"] = footprint(file, self.cpu, self.optimize)
-        return Cost(amounts, summary, _port_bytes(file))
+            amounts["flash_bytes"], amounts["ram_bytes"] = footprint(
+                builtin, self.cpu, self.optimize
+            )
+        return Cost(amounts, summary, _port_bytes(builtin))
 
 
-def footprint(file: ModelFile, cpu: str | None, optimize: str) -> tuple[int, int]:
+def footprint(
+    graph: BuiltinGraph, cpu: str | None, optimize: str, sound: SoundRecord | None = None
+) -> tuple[int, int]:
     """Returns the flash and the RAM that it takes to run the C, with its inputs and outputs."""
-    flash_bytes, ram_bytes = generate.footprint(file, cpu, optimize)
-    return flash_bytes, ram_bytes + _port_bytes(file)
+    flash_bytes, ram_bytes = generate.footprint(graph, cpu, optimize, sound)
+    return flash_bytes, ram_bytes + _port_bytes(graph)
 
 
-def _port_bytes(file: ModelFile) -> int:
+def _port_bytes(graph: BuiltinGraph) -> int:
     """The states of a stream are left out, since the C keeps them in its own RAM."""
-    states = file.metadata.get("stream", {}).get("states", 0)
-    sides = file.main.inputs, file.main.outputs
-    return sum(file.byte_size(index) for side in sides for index in side[: len(side) - states])
+    sides = graph.inputs, graph.outputs
+    return sum(bytes_of(tensor) for side in sides for tensor in side[: len(side) - graph.states])

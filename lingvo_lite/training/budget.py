@@ -16,6 +16,7 @@ from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.checks import Checked
 from lingvo_lite.pruning.budget import footprint
 from lingvo_lite.pruning.shrinking import shrink
+from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
@@ -143,10 +144,13 @@ class Budget(Checked):
         return min(usages, key=lambda usage: np.divide(usage.excess, limits).sum())
 
     def _usage(self, file: ModelFile, goal: str) -> Usage:
-        used = {"macs": Summary.of(read(file)).macs}
+        graph = read(file)
+        used = {"macs": Summary.of(graph).macs}
         # A limit on MACs alone also holds for a file that has no C.
         if self.limits_c:
-            used["flash_bytes"], used["ram_bytes"] = footprint(file, self._cpu, goal)
+            file.require_fixed_sizes("C")
+            sizes = footprint(graph, self._cpu, goal, SoundRecord.of(file))
+            used["flash_bytes"], used["ram_bytes"] = sizes
         return Usage(used, self.limits, self._cpu, goal)
 
 

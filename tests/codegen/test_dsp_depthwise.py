@@ -14,6 +14,7 @@ from lingvo_lite.codegen.targets.arm_dsp import (
 )
 from lingvo_lite.ir.window import Window
 from lingvo_lite.runtime.runner import LoadedFile
+from lingvo_lite.tflite.read import read
 from tests.codegen.cores import assert_equals_micro, needs_tools
 from tests.codegen.random_layers import RandomFile, sliding
 
@@ -73,7 +74,7 @@ class FixedWidthFile(RandomFile):
 def chosen_families(content):
     families = cores.CORES["cortex-m4"].families
     file = LoadedFile(content, "the file", runtime="micro").file
-    layers = [operation.layer for operation in recognize.recognize(file)]
+    layers = [operation.layer for operation in recognize.recognize(read(file))]
     return {type(cores.choose_kernel(layer, families, False)) for layer in layers}
 
 

@@ -9,6 +9,7 @@ from lingvo_lite.codegen.targets.cores import CORES, choose_kernel
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from tests.codegen import random_layers
 from tests.codegen.cores import STRICT, assert_equals_micro, needs_tools
 
@@ -26,7 +27,7 @@ def test_every_family_is_chosen_and_no_layer_is_left_to_others():
     chosen = set()
     for kind in random_layers.KINDS:
         file = ModelFile(random_layers.separate_layers(kind, 7, 20), "the file")
-        layers = [operation.layer for operation in recognize(file) if operation.layer]
+        layers = [operation.layer for operation in recognize(read(file)) if operation.layer]
         chosen |= {type(choose_kernel(layer, CORES[CPU].families, False)) for layer in layers}
     assert chosen == set(arm_helium.FAMILIES)
 

@@ -15,6 +15,7 @@ from lingvo_lite.codegen.plan import schedule
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.read import read
 from tests.codegen import random_layers
 from tests.codegen.cores import assert_equals_micro, needs_tools
 
@@ -161,7 +162,7 @@ def test_the_search_for_chains_grows_with_the_layers(tmp_path, monkeypatch):
                 file.convolve("CONV_2D", file.pointwise(x, 16), SAME, (16, 3, 3, 16), 0), 4
             )
         lengths.clear()
-        footprint(ModelFile(file.content([x])), None, "ram")
+        footprint(read(ModelFile(file.content([x]))), None, "ram")
         return sum(lengths)
 
     assert scheduled_layers(40) < 15 * scheduled_layers(4)

@@ -8,8 +8,9 @@ from lingvo_lite.codegen.emit.micro_header import port_macros
 from lingvo_lite.codegen.keywords.listen import Listening
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.sound.record import SoundRecord
-from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.ports import Port, ports
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
+from lingvo_lite.tflite.ports import Port
+from lingvo_lite.tflite.summary import Summary
 
 _TEXT = """\
 /* A real value is SCALE * (stored - ZERO_POINT). */
@@ -48,19 +49,21 @@ class Argument(NamedTuple):
 class Header:
     """The states of a streaming model are not arguments, since the code keeps them itself."""
 
-    def __init__(self, file: ModelFile, name: str, variables: int) -> None:
-        self.name, self.is_streaming = name, "stream" in file.metadata or variables > 0
-        self.states: int = file.metadata.get("stream", {}).get("states", variables)
-        unique = UniqueNames()
+    def __init__(
+        self, model: BuiltinGraph, name: str, states: int, record: SoundRecord | None
+    ) -> None:
+        self.name, self.states = name, states
+        self.is_streaming = "stream" in model.metadata or states > 0
+        unique, self.summary = UniqueNames(), Summary.of(model)
         self.inputs, self.outputs = (
             [
                 Argument(unique.claim(f"{side}_{c_text.identifier(port.name)}"), port)
-                for port in ports(file, f"{side}puts")[: -self.states or None]
+                for port in ports[: -model.states or None]
             ]
-            for side in ("in", "out")
+            for side, ports in (("in", self.summary.inputs), ("out", self.summary.outputs))
         )
         self.listening = None
-        if record := SoundRecord.of(file):
+        if record:
             features, logits = self.inputs[0].port, self.outputs[0].port
             self.listening = Listening(record, name, features, logits, self.is_streaming)
         self.has_reset = self.is_streaming or bool(self.listening)

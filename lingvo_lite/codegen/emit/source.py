@@ -1,8 +1,6 @@
 """Puts the source file together: kernels, constants, the arena, and a call for each op."""
 
 import math
-from collections.abc import Sequence
-from itertools import zip_longest
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from lingvo_lite.codegen.keywords import listen
 from lingvo_lite.codegen.lower import variables
 from lingvo_lite.codegen.lower.constant_channels import drop_constant_channels
 from lingvo_lite.codegen.lower.recognize import recognize
+from lingvo_lite.codegen.lower.tensors import bytes_of, layer_names, shape_of, size_of
 from lingvo_lite.codegen.plan.fusion import fuse
 from lingvo_lite.codegen.plan.lifetimes import Lifetimes
 from lingvo_lite.codegen.plan.memory import Memory
@@ -32,9 +31,10 @@ from lingvo_lite.codegen.targets.reference.program import (
 from lingvo_lite.common import wording
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
+from lingvo_lite.ir.graph import Node, Tensor
+from lingvo_lite.sound.record import SoundRecord
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.tflite.ports import ports
 
 # The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
 _RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
@@ -76,67 +76,60 @@ _PREAMBLE = """\
 """
 
 
-def _unsupported_types(file: ModelFile, op: str, tensors: list[int]) -> set[str]:
+def _unsupported_types(node: Node[BuiltinOp]) -> set[str]:
     """Plain integers and truth values pass. Each op's emitter refuses those it cannot take."""
-    if op in ("QUANTIZE", "DEQUANTIZE"):
-        return set(map(file.dtype, tensors)) - _TENSOR_TYPES
-    computed = [tensor for tensor in tensors if file.raw(tensor) is None]
-    quantized = {file.dtype(tensor) for tensor in computed if file.quant(tensor)}
-    return (set(map(file.dtype, computed)) - _TENSOR_TYPES) | (quantized - set(BUILTINS[op].c))
+    if node.op.name in ("QUANTIZE", "DEQUANTIZE"):
+        return {tensor.dtype for tensor in node.tensors} - _TENSOR_TYPES
+    computed = [tensor for tensor in node.tensors if tensor.value is None]
+    quantized = {tensor.dtype for tensor in computed if tensor.quant}
+    dtypes = {tensor.dtype for tensor in computed}
+    return (dtypes - _TENSOR_TYPES) | (quantized - set(BUILTINS[node.op.name].c))
 
 
-def require_kernels(file: ModelFile) -> None:
+def require_kernels(graph: BuiltinGraph) -> None:
     """Raises a ValueError that names the first few layers that cannot be written as C."""
-    file.require_fixed_sizes("C")
-    variables.handles(file)
-    names, lacking = file.result_names(), []
-    for operator in (op for op in file.operators if file.op_name(op) not in variables.OPS):
-        op, tensors = (
-            file.op_name(operator),
-            [t for t in operator.inputs + operator.outputs if t >= 0],
-        )
-        types = sorted(_unsupported_types(file, op, tensors)) if op in EMITTERS else []
-        if op not in EMITTERS or types:
-            layer = names.get((operator.outputs or [-1])[0], "")
-            lacking.append(f"{' '.join([*types, op])} in layer {layer!r}")
+    variables.handles(graph)
+    names, lacking = layer_names(graph), []
+    for node in (node for node in graph.operators() if node.op.name not in variables.OPS):
+        types = sorted(_unsupported_types(node)) if node.op.name in EMITTERS else []
+        if node.op.name not in EMITTERS or types:
+            layer = names[node.output] if node.outputs else ""
+            lacking.append(f"{' '.join([*types, node.op.name])} in layer {layer!r}")
     if lacking:
         raise UserError(
-            f"{file.source} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
+            f"{graph.name} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
             "with target='micro', and change such layers, or run the file on TFLite Micro."
         )
 
 
 class Source:
-    """The sizes are known once `parts` has been called."""
+    """The sizes are known once `parts` has been called. `model` is not changed."""
 
     def __init__(
-        self,
-        file: ModelFile,
-        header: Header,
-        core: Core,
-        is_frugal: bool,
-        first_states: Sequence[np.ndarray | None],
+        self, model: BuiltinGraph, name: str, core: Core, is_frugal: bool, sound: SoundRecord | None
     ) -> None:
-        self._first_states = first_states
-        self._file, self.header, self._inputs = file, header, ports(file, "inputs")
-        self._core, self._state_tensors = core, file.main.inputs[len(header.inputs) :]
+        graph, self._first_states = variables.with_states(model)
+        header = Header(model, name, graph.states, sound)
+        self.model, self._graph, self.header, self._core = model, graph, header, core
+        self._state_tensors = graph.inputs[len(header.inputs) :]
         states = [f"arena.state{index}" for index in range(header.states)]
         inputs, outputs = (
             [argument.pointer for argument in side] + states
             for side in (header.inputs, header.outputs)
         )
-        operations = recognize(file)
-        self._trimmed = drop_constant_channels(file, operations)
+        operations = recognize(graph)
+        self._trimmed = drop_constant_channels(graph, operations)
         for operation in operations:
             if operation.layer:
                 operation.kernel = choose_kernel(operation.layer, core.families, is_frugal)
-        self._lifetimes = Lifetimes(file, operations, IN_PLACE)
+        self._lifetimes = Lifetimes(graph, operations, IN_PLACE)
         self.cascades = (
             fuse(operations, self._lifetimes) if is_frugal else [Cascade([t]) for t in operations]
         )
-        self._program = Program(file, Memory(self.cascades, self._lifetimes, inputs, outputs))
-        self._layers = file.result_names()
-        self._stems = file_stems([*(port.name for port in self._inputs), *self._layers.values()])
+        self._program = Program(graph.name, Memory(self.cascades, self._lifetimes, inputs, outputs))
+        names = {x: port.name for x, port in zip(graph.inputs, header.summary.inputs, strict=False)}
+        self._layers = {x: x.name or "inputs" for x in graph.inputs} | names | layer_names(graph)
+        self._stems = file_stems(list(self._layers.values()))
         self._kernels = {
             operation: operation.kernel for operation in operations if operation.kernel
         }
@@ -147,9 +140,9 @@ class Source:
 
     def parts(self) -> list[str]:
         """Returns the file in pieces, since one string of a large model would be a second copy."""
-        file, name, program = self._file, self.header.name, self._program
-        for tensor, port in zip(file.main.inputs, self._inputs, strict=True):
-            self._dump(tensor, port.name)
+        graph, name, program = self._graph, self.header.name, self._program
+        for tensor in graph.inputs:
+            self._dump(tensor)
         for cascade in self.cascades:
             self._write(cascade)
         sources = [program.pointer(tensor) for tensor, _ in program.memory.copies]
@@ -163,7 +156,7 @@ class Source:
         dump.include("emit/dump")
         start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
         start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
-        sizes = [file.byte_size(tensor) for tensor in file.main.inputs + file.main.outputs]
+        sizes = [bytes_of(tensor) for tensor in (*graph.inputs, *graph.outputs)]
         kernel_parts = self._kernel_parts()
         largest = max(self.static_bytes, program.section.largest_array, *sizes)
         parts = [
@@ -180,26 +173,22 @@ class Source:
         return list(filter(None, parts))
 
     def _write(self, cascade: Cascade) -> None:
-        file, program = self._file, self._program
-        layers = [
-            self._layers.get((operation.outputs or [-1])[0], "") for operation in cascade.operations
-        ]
+        program = self._program
+        layers = [self._layers[operation.node.output] for operation in cascade.operations]
         program.statements.append("")
         for operation, layer in zip(cascade.operations, layers, strict=True):
-            label = f"{file.op_name(operation.operator)}: {layer:.70}"
+            label = f"{operation.name}: {layer:.70}"
             program.statements.append(f"  {c_text.comment(label)}")
         if cascade.calls:
             program.section.include("emit/band")
             write_cascade(program, cascade, self._names, self._field_bytes)
         else:
             (operation,) = cascade.operations
-            EMITTERS[file.op_name(operation.operator)](
-                Emitter(program, operation.operator, operation.place, layers[0])
-            )
+            EMITTERS[operation.name](Emitter(program, operation, layers[0]))
         program.statements.append(f"  {self.header.name.upper()}_MARK();")
         for tensor in (tensor for operation in cascade.operations for tensor in operation.outputs):
             if self._lifetimes.roots[tensor] not in cascade.lines and tensor not in self._trimmed:
-                self._dump(tensor, self._layers[tensor])
+                self._dump(tensor)
 
     def _kernel_parts(self) -> list[str]:
         """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
@@ -216,25 +205,24 @@ class Source:
         return [*tuned, "#else /* The same results, on any core. */\n", *plain.parts(), "#endif\n"]
 
     def _unread(self) -> list[str]:
-        unread = [tensor for tensor in self._file.main.inputs if self._lifetimes.last[tensor] < 0]
+        unread = [tensor for tensor in self._graph.inputs if self._lifetimes.last[tensor] < 0]
         return list(map(self._program.pointer, unread))
 
-    def _dump(self, tensor: int, layer: str) -> None:
-        shape, quant = self._file.shape(tensor), self._file.quant(tensor)
+    def _dump(self, tensor: Tensor) -> None:
+        shape, quant = shape_of(tensor), tensor.quant
         sizes = [1, 1, math.prod(shape), 1]
         if len(shape) > 2:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
-        letter = f"'{np.dtype(self._file.dtype(tensor)).char}'"
+        letter = f"'{np.dtype(tensor.dtype).char}'"
         scale = (letter, quant.scale, quant.zero_point) if quant else (letter, 1, 0)
-        path = f'"{self._stems[layer]}.txt"'
+        path = f'"{self._stems[self._layers[tensor]]}.txt"'
         arguments = ", ".join(map(braced, (path, self._program.pointer(tensor), *scale, *sizes)))
         self._program.statements.append(wrapped(f"DUMP({arguments});", "  "))
 
     def _members(self) -> list[tuple[str, str, int]]:
         """Returns the name, type and length of each array beside the tensors, the widest first."""
-        file = self._file
         members = [
-            (f"state{index}", file.dtype(tensor), math.prod(file.shape(tensor)))
+            (f"state{index}", tensor.dtype, size_of(tensor))
             for index, tensor in enumerate(self._state_tensors)
         ]
         members += [("has_started", "int8", 0)] * bool(self.header.states)
@@ -244,7 +232,7 @@ class Source:
         """Returns the layer and the op of each cascade."""
         names = []
         for first, *others in (cascade.operations for cascade in self.cascades):
-            layer, op = self._layers[first.outputs[0]], self._file.op_name(first.operator)
+            layer, op = self._layers[first.outputs[0]], first.name
             if others:
                 layer, op = (
                     f"{layer} to {self._layers[others[-1].outputs[0]]}",
@@ -300,10 +288,12 @@ class Source:
 
     def _reset(self) -> str:
         lines = []
-        for index, (tensor, first) in enumerate(
-            zip_longest(self._state_tensors, self._first_states)
-        ):
-            state, quant = f"arena.state{index}", self._file.quant(tensor)
+        for index, tensor in enumerate(self._state_tensors):
+            state, first, quant = (
+                f"arena.state{index}",
+                self._first_states.get(tensor),
+                tensor.quant,
+            )
             if first is None or (first.itemsize == 1 and (first == first.flat[0]).all()):
                 byte = (quant.zero_point if quant else 0) if first is None else first.flat[0]
                 lines.append(f"  memset({state}, {byte}, sizeof {state});\n")

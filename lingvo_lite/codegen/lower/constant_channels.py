@@ -13,7 +13,9 @@ import numpy as np
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import rescale_by
 from lingvo_lite.codegen.lower.recognize import VIEWS, Operation
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.codegen.lower.tensors import shape_of
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 
 Bounds = np.ndarray
 """The least and the greatest stored value of each channel, as `[2, channels]`."""
@@ -21,28 +23,28 @@ Bounds = np.ndarray
 _CHANNELS_A_WORD = 4
 
 
-def drop_constant_channels(file: ModelFile, operations: Sequence[Operation]) -> set[int]:
-    """Changes the layers and the file's shapes. Returns the tensors that lost channels."""
-    bounds: dict[int, Bounds] = {}
+def drop_constant_channels(graph: BuiltinGraph, operations: Sequence[Operation]) -> set[Tensor]:
+    """Changes the layers and the graph's shapes. Returns the tensors that lost channels."""
+    bounds: dict[Tensor, Bounds] = {}
     readers = collections.defaultdict(list)
     for operation in operations:
         for tensor in operation.inputs:
             readers[tensor].append(operation)
-        if (found := _bounds(file, operation, bounds)) is not None:
+        if (found := _bounds(operation, bounds)) is not None:
             bounds[operation.outputs[0]] = found
-    trimmed: set[int] = set()
+    trimmed: set[Tensor] = set()
     # Going backwards, a layer that has lost outputs may stop reading some of its inputs.
     for source in filter(_mixes_channels, reversed(operations)):
         carriers = [source]
         sinks: list[Operation] = []
         for carrier in carriers:
             for reader in readers[carrier.outputs[0]]:
-                (carriers if _keeps_channels(file, reader) else sinks).append(reader)
+                (carriers if _keeps_channels(reader) else sinks).append(reader)
         tensors = {carrier.outputs[0] for carrier in carriers}
-        if not sinks or tensors & set(file.main.outputs) or not all(map(_mixes_channels, sinks)):
+        if not sinks or tensors & set(graph.outputs) or not all(map(_mixes_channels, sinks)):
             continue
         if any(
-            _layer(sink).geometry.in_channels != file.shape(source.outputs[0])[-1] for sink in sinks
+            _layer(sink).geometry.in_channels != shape_of(source.outputs[0])[-1] for sink in sinks
         ):
             continue  # A dense layer that flattens its input.
         kept = _whole_words(np.any([_needed(sink, bounds[sink.inputs[0]]) for sink in sinks], 0))
@@ -53,8 +55,7 @@ def drop_constant_channels(file: ModelFile, operations: Sequence[Operation]) -> 
                 carrier.layer = carrier.layer and _with_outputs(
                     carrier.layer, kept, carrier is source
                 )
-                shape = (*file.shape(carrier.outputs[0])[:-1], kept.sum())
-                file.main.tensors[carrier.outputs[0]].shape = np.array(shape, np.int32)
+                carrier.node.output.shape = (*carrier.node.output.shape[:-1], int(kept.sum()))
             trimmed |= tensors
     return trimmed
 
@@ -71,30 +72,28 @@ def _mixes_channels(operation: Operation) -> bool:
     return is_int8 and isinstance(layer, layers.Convolution) and layer.groups == 1
 
 
-def _keeps_channels(file: ModelFile, operation: Operation) -> bool:
+def _keeps_channels(operation: Operation) -> bool:
     """Whether each output channel depends on the input channel of the same number alone."""
     layer = operation.layer
     if (
         not operation.outputs
-        or file.shape(operation.inputs[0])[-1:] != file.shape(operation.outputs[0])[-1:]
+        or shape_of(operation.inputs[0])[-1:] != shape_of(operation.outputs[0])[-1:]
     ):
         return False
     if isinstance(layer, layers.Convolution):
         return layer.is_depthwise
     if layer is None:
-        return file.op_name(operation.operator) in VIEWS
+        return operation.name in VIEWS
     return not isinstance(layer, layers.Addition)
 
 
-def _bounds(file: ModelFile, operation: Operation, known: dict[int, Bounds]) -> Bounds | None:
+def _bounds(operation: Operation, known: dict[Tensor, Bounds]) -> Bounds | None:
     layer = operation.layer
     if layer and layer.geometry.dtype != "int8":
         return None
-    if not isinstance(layer, layers.Convolution) and not _keeps_channels(file, operation):
+    if not isinstance(layer, layers.Convolution) and not _keeps_channels(operation):
         return None
-    channels = (
-        layer.geometry.in_channels if layer else (file.shape(operation.inputs[0]) or (1,))[-1]
-    )
+    channels = layer.geometry.in_channels if layer else (shape_of(operation.inputs[0]) or (1,))[-1]
     anything = np.repeat([[-128], [127]], channels, 1)
     x = known.get(operation.inputs[0], anything)
     x = x if x.shape == anything.shape else anything

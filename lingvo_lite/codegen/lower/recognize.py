@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from lingvo_lite.codegen.lower import fixed_point, layers, lookup_tables
 from lingvo_lite.codegen.lower.fixed_point import ACTIVATION_LIMITS
 from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.lower.tensors import bytes_of, shape_of, size_of
+from lingvo_lite.ir.graph import Node, Tensor
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite import enums
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 
 VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
@@ -23,7 +26,7 @@ class Operation:
     """One op of the file, perhaps with the padding or the table before it.
 
     Attributes:
-        operator: The op.
+        node: The op.
         place: Its number in the file.
         inputs: The tensors that it reads.
         layer: What it computes, or None if it has no kernel for bands and runs on whole tensors.
@@ -31,45 +34,44 @@ class Operation:
         images: How often the kernel's layer is applied, for a batch.
     """
 
-    operator: Any
+    node: Node[BuiltinOp]
     place: int
-    inputs: list[int]
+    inputs: Sequence[Tensor]
     layer: layers.Layer | None = None
     kernel: Kernel | None = None
     images: int = 1
 
     @property
-    def outputs(self) -> list[int]:
-        return list(self.operator.outputs)
+    def name(self) -> str:
+        return self.node.op.name
+
+    @property
+    def outputs(self) -> Sequence[Tensor]:
+        return self.node.outputs
 
 
-def recognize(file: ModelFile) -> list[Operation]:
-    readers = collections.Counter(
-        [*file.main.outputs, *(i for op in file.operators for i in op.inputs)]
-    )
-    paddings = {op.outputs[0]: op for op in file.operators if file.op_name(op) == "PAD"}
+def recognize(graph: BuiltinGraph) -> list[Operation]:
+    readers = collections.Counter([*graph.outputs, *(x for n in graph.nodes() for x in n.inputs)])
     operations, absorbed = [], set()
-    writers: dict[int, Operation] = {}
-    for place, operator in enumerate(file.operators):
-        operations.append(
-            operation := Operation(operator, place, [i for i in operator.inputs if i >= 0])
-        )
-        padding = (
-            paddings.get(operation.inputs[0])
-            if operation.inputs and readers[operation.inputs[0]] == 1
-            else None
-        )
-        found = _Recognizer(file, operator, padding)
+    # The operations whose result has one reader, which may therefore do their work itself.
+    private: dict[Tensor, Operation] = {}
+    for place, node in enumerate(graph.operators()):
+        operations.append(operation := Operation(node, place, node.inputs))
+        before = [private[x] for x in node.inputs if x in private]
+        pads = (each.node for each in before if each.name == "PAD")
+        padding = next((pad for pad in pads if pad.output is node.input), None)
+        found = _Recognizer(node, padding)
         if layer := found.layer():
             operation.inputs, operation.layer, operation.images = found.inputs, layer, found.images
-            absorbed |= {id(padding)} if found.inputs[0] not in operator.inputs else set()
-        elif file.op_name(operator) == "MUL":
-            for gate in (writers[i] for i in operation.inputs if i in writers and readers[i] == 1):
+            if found.inputs[0] not in node.inputs:
+                absorbed.add(padding)
+        elif operation.name == "MUL":
+            for gate in before:
                 if layer := found.gated(gate):
                     operation.inputs, operation.layer = gate.inputs, layer
-                    absorbed.add(id(gate.operator))
-        writers |= dict.fromkeys(operation.outputs, operation)
-    return [operation for operation in operations if id(operation.operator) not in absorbed]
+                    absorbed.add(gate.node)
+        private |= {y: operation for y in node.outputs if readers[y] == 1}
+    return [operation for operation in operations if operation.node not in absorbed]
 
 
 def fused_activation(options: Any) -> str:
@@ -79,20 +81,20 @@ def fused_activation(options: Any) -> str:
 class _Recognizer:
     """Makes a layer of an op. Afterwards `inputs` and `images` are those of its operation."""
 
-    def __init__(self, file: ModelFile, operator: Any, padding: Any) -> None:
-        self._file, self._operator, self._padding = file, operator, padding
-        self._name, self._options = file.op_name(operator), operator.builtinOptions
+    def __init__(self, node: Node[BuiltinOp], padding: Node[BuiltinOp] | None) -> None:
+        self._node, self._padding = node, padding
+        self._name, self._options = node.op.name, node.op.options
         self._activation = fused_activation(self._options)
         first = 2 if self._name == "TRANSPOSE_CONV" else 0
-        self.inputs: list[int] = operator.inputs[first : first + (2 if self._name == "ADD" else 1)]
+        self.inputs = node.inputs[first : first + (2 if self._name == "ADD" else 1)]
         self.images = 1
 
     def layer(self) -> layers.Layer | None:
-        file, name, tensors = self._file, self._name, [*self.inputs, *self._operator.outputs[:1]]
+        name, tensors = self._name, [*self.inputs, *self._node.outputs[:1]]
         if len(tensors) < 2 or self._activation not in ACTIVATION_LIMITS:
             return None
-        dtype, quants = file.dtype(tensors[0]), [q for t in tensors if (q := file.quant(t))]
-        if any(file.dtype(t) != dtype or not file.byte_size(t) for t in tensors):
+        dtype, quants = tensors[0].dtype, [q for t in tensors if (q := t.quant)]
+        if any(t.dtype != dtype or not bytes_of(t) for t in tensors):
             return None
         if dtype not in layers.DTYPES or (dtype != "float32" and len(quants) < len(tensors)):
             return None
@@ -100,11 +102,11 @@ class _Recognizer:
             return self._convolution(dtype, quants)
         if name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
             return self._pooling()
-        if dtype != "int8" or any(file.raw(t) is not None for t in tensors):
+        if dtype != "int8" or any(t.value is not None for t in tensors):
             return None
         if name in ("MEAN", "REDUCE_MAX"):
             return self._reduction(*quants)
-        if name == "ADD" and len({file.shape(t) for t in tensors}) == 1:
+        if name == "ADD" and len({shape_of(t) for t in tensors}) == 1:
             zero_points = quants[0].zero_point, quants[1].zero_point
             factors = fixed_point.addition_factors(*quants)
             addition = layers.Addition(self._elementwise(), zero_points, factors, self._range())
@@ -115,9 +117,9 @@ class _Recognizer:
     def gated(self, gate: Operation) -> layers.Layer | None:
         """Takes the product of `x` and a table of `x`, such as SiLU, as one table."""
         tensors = [*gate.inputs, *gate.outputs]
-        if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._operator.inputs):
+        if not isinstance(gate.layer, layers.Lookup) or set(tensors) != set(self._node.inputs):
             return None
-        x, factor, y = map(self._file.quant, [*tensors, *self._operator.outputs])
+        x, factor, y = (tensor.quant for tensor in (*tensors, self._node.output))
         if not (x and factor and y and y.bits == 8 and self._activation in ACTIVATION_LIMITS):
             return None
         products = (np.arange(-128, 128) - x.zero_point) * (
@@ -129,31 +131,31 @@ class _Recognizer:
         return layers.Lookup(gate.layer.geometry, table)
 
     def _range(self) -> layers.OutputRange:
-        if quant := self._file.quant(self._operator.outputs[0]):
+        if quant := self._node.output.quant:
             limits = fixed_point.limits(self._activation, quant)
             return layers.OutputRange(quant.zero_point, *limits)
         return layers.OutputRange(0, *ACTIVATION_LIMITS[self._activation])
 
     def _elementwise(self) -> layers.Geometry:
-        *positions, channels = self._file.shape(self.inputs[0]) or (1,)
+        *positions, channels = shape_of(self.inputs[0]) or (1,)
         long_axes = [size for size in positions if size > 1]
         width = long_axes[-1] if len(long_axes) > 1 else 1
         return layers.Geometry(*(math.prod(positions) // width, width, channels) * 2)
 
     def _sliding(self, size: tuple[int, ...], may_absorb: bool) -> layers.Geometry:
-        file, options = self._file, self._options
-        before, after = file.shape(self.inputs[0]), file.shape(self._operator.outputs[0])
+        options = self._options
+        before, after = shape_of(self.inputs[0]), shape_of(self._node.output)
         strides = options.strideH, options.strideW
         dilation = [getattr(options, f"dilation{axis}Factor", 1) for axis in "HW"]
         window = Window.of(size, strides, dilation, enums.PADDINGS[options.padding])
         pads, spacing = [front for front, _ in window.pads_for(before) or ()], (1, 1)
-        explicit = file.constant(self._padding.inputs[1]) if may_absorb and self._padding else None
+        explicit = self._padding.inputs[1].value if may_absorb and self._padding else None
         if self._name == "TRANSPOSE_CONV":
             fronts = zip(size, window.pads_for(after) or (), strict=True)
             pads, spacing, strides = [k - 1 - front for k, (front, _) in fronts], strides, spacing
-        elif explicit is not None and not explicit[[0, 3]].any():
-            self.inputs = [self._padding.inputs[0]]
-            before, pads = file.shape(self.inputs[0]), (explicit[1:3, 0] + pads).tolist()
+        elif self._padding and explicit is not None and not explicit[[0, 3]].any():
+            self.inputs = [self._padding.input]
+            before, pads = shape_of(self.inputs[0]), (explicit[1:3, 0] + pads).tolist()
         self.images = before[0]
         # A sequence comes as one long row. Turned on its side, it can be computed in bands.
         down, across = (1, 0) if before[1] == after[1] == size[0] == 1 and not pads[0] else (0, 1)
@@ -170,24 +172,23 @@ class _Recognizer:
             pad_top=pads[down],
             pad_left=pads[across],
             spacing=(spacing[down], spacing[across]),
-            dtype=file.dtype(self.inputs[0]),
+            dtype=self.inputs[0].dtype,
         )
 
     def _convolution(self, dtype: str, quants: list[QuantParams]) -> layers.Layer | None:
-        file, operands = self._file, self._operator.inputs
+        operands = self._node.inputs
         kernel, biases = operands[1], operands[3 if self._name == "TRANSPOSE_CONV" else 2 :]
-        biases = [tensor for tensor in biases if tensor >= 0]
-        weights, bias = file.constant(kernel), file.constant(biases[0]) if biases else 0
+        weights, bias = kernel.value, biases[0].value if biases else 0
         if weights is None or bias is None or weights.dtype != ("int8" if quants else "float32"):
             return None
         multipliers, shifts = np.zeros((2, 1))
         if quants:
-            if not (quant := file.quant(kernel)) or quant.zero_points.any():
+            if not (quant := kernel.quant) or quant.zero_points.any():
                 return None
             multipliers, shifts = fixed_point.channel_factors(quants[0], quant, quants[1])
         if self._name == "FULLY_CONNECTED":
             channels, depth = weights.shape
-            examples = math.prod(file.shape(self.inputs[0])) // depth
+            examples = size_of(self.inputs[0]) // depth
             geometry = layers.Geometry(examples, 1, depth, examples, 1, channels, dtype=dtype)
         else:
             weights = weights.swapaxes(0, 3) if self._name == "DEPTHWISE_CONV_2D" else weights
@@ -197,13 +198,13 @@ class _Recognizer:
         return layers.Convolution(
             geometry,
             weights=weights.reshape(channels, *geometry.size, -1),
-            weight_bits=4 if file.dtype(kernel) == "int4" else 8 * weights.itemsize,
+            weight_bits=4 if kernel.dtype == "int4" else 8 * weights.itemsize,
             input_zero_point=quants[0].zero_point if quants else 0,
             bias=np.full(channels, bias, np.int64 if quants else np.float32),
             multipliers=np.full(channels, multipliers, np.int64),
             shifts=np.full(channels, shifts, np.int64),
             output=self._range(),
-            sum_dtype=fixed_point.sum_dtype(dtype, file.dtype(biases[0]) if biases else None),
+            sum_dtype=fixed_point.sum_dtype(dtype, biases[0].dtype if biases else None),
         )
 
     def _pooling(self) -> layers.Layer:
@@ -217,11 +218,11 @@ class _Recognizer:
 
     def _reduction(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
         """Takes a mean or maximum over all positions, which leaves one pixel."""
-        file, geometry = self._file, self._elementwise()
-        shape, axes = file.shape(self.inputs[0]), file.constant(self._operator.inputs[1])
+        geometry = self._elementwise()
+        shape, axes = shape_of(self.inputs[0]), self._node.inputs[1].value
         if axes is None or not shape or len(shape) - 1 in axes % len(shape):
             return None
-        if file.byte_size(self._operator.outputs[0]) != geometry.in_channels:
+        if bytes_of(self._node.output) != geometry.in_channels:
             return None
         is_max, count = self._name == "REDUCE_MAX", geometry.in_height * geometry.in_width
         factor = None if is_max else fixed_point.mean_factor(source, result, count)

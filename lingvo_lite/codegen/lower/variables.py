@@ -1,13 +1,12 @@
 """Turns a file's resource variables into states that go in and out, like those of a stream."""
 
-import copy
-from typing import Any
+from typing import cast
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 
 # For each op on variables: which of its inputs are handles, and how many outputs it has.
 _OPERANDS: dict[str, tuple[list[bool], int]] = {
@@ -18,67 +17,60 @@ _OPERANDS: dict[str, tuple[list[bool], int]] = {
 OPS = ("CALL_ONCE", *_OPERANDS)
 
 
-def make_states(file: ModelFile) -> list[np.ndarray | None]:
-    """Appends a state to the inputs and outputs for each variable that is read.
-
-    Returns the first value of each, or None where the file sets none.
-    """
-    variables, initial = handles(file), _initial_values(file)
-    first_reads: dict[bytes, int] = {}
-    latest: dict[bytes, int] = {}
-    operators = []
-    for operator in file.operators:
-        name = file.op_name(operator)
+def with_states(graph: BuiltinGraph) -> tuple[BuiltinGraph, dict[Tensor, np.ndarray]]:
+    """Returns a copy that has a state for each variable that is read, and their first values."""
+    variables, initial = handles(graph), _initial_values(graph)
+    twins = {tensor: tensor.blank() for tensor in graph.inputs}
+    twin = BuiltinGraph(graph.name, list(twins.values()))
+    first_reads: dict[bytes, Tensor] = {}
+    latest: dict[bytes, Tensor] = {}
+    for node in graph.nodes():
+        name = node.op.name if isinstance(node.op, BuiltinOp) else None
         if name == "ASSIGN_VARIABLE":
-            latest[variables[operator.inputs[0]]] = operator.inputs[1]
+            latest[variables[node.input]] = twins[node.inputs[1]]
         elif name == "READ_VARIABLE":
-            variable, (result,) = variables[operator.inputs[0]], operator.outputs
+            variable, result = variables[node.input], node.output.blank()
+            twins[node.output] = result
             if variable in latest:
-                operators.append(_alias(file, latest[variable], result))
+                view = BuiltinOp(name="RESHAPE", results=((result.shape, result.dtype),))
+                twin.add_node(view, [latest[variable]], [result], node.origin)
             else:
                 first_reads[variable] = latest[variable] = result
-        elif name not in ("CALL_ONCE", "VAR_HANDLE"):
-            operators.append(operator)
-    file.main.operators = operators
-    file.main.inputs += first_reads.values()
-    file.main.outputs += [latest[variable] for variable in first_reads]
-    return [initial.get(variable) for variable in first_reads]
+        elif name not in OPS:
+            twin.add_copies([node], twins)
+    twin.set_outputs(twins[tensor] for tensor in graph.outputs)
+    twin.states = graph.states
+    for variable, state in first_reads.items():
+        twin.add_state(state, latest[variable])
+    return twin, {state: initial[name] for name, state in first_reads.items() if name in initial}
 
 
-def handles(file: ModelFile) -> dict[int, bytes]:
+def handles(graph: BuiltinGraph) -> dict[Tensor, bytes]:
     """Returns the name of the variable that each handle stands for, or refuses their use."""
-    names: dict[int, bytes] = {}
-    for op in file.operators:
-        name, uses = file.op_name(op), [index in names for index in op.inputs]
-        if (uses, len(op.outputs)) != _OPERANDS.get(name, ([False] * len(uses), len(op.outputs))):
+    names: dict[Tensor, bytes] = {}
+    for node in graph.operators():
+        name, options = node.op.name, node.op.options
+        uses, results = [tensor in names for tensor in node.inputs], len(node.outputs)
+        if (uses, results) != _OPERANDS.get(name, ([False] * len(uses), results)):
             raise UserError(
-                f"{file.source} has an op, {name}, that uses a variable in a way that C cannot "
+                f"{graph.name} has an op, {name}, that uses a variable in a way that C cannot "
                 "follow. If the file is not damaged, run it on TFLite Micro."
             )
         if name == "VAR_HANDLE":
-            options = op.builtinOptions
-            names[op.outputs[0]] = b"%b/%b" % (options.container or b"", options.sharedName or b"")
+            names[node.output] = b"%b/%b" % (options.container or b"", options.sharedName or b"")
     return names
 
 
-def _initial_values(file: ModelFile) -> dict[bytes, np.ndarray]:
+def _initial_values(graph: BuiltinGraph) -> dict[bytes, np.ndarray]:
     values = {}
-    for call in (op for op in file.operators if file.op_name(op) == "CALL_ONCE"):
-        setup = ModelFile.viewing(file.model, call.builtinOptions.initSubgraphIndex, file.source)
+    for call in (node for node in graph.operators() if node.op.name == "CALL_ONCE"):
+        setup = cast(BuiltinGraph, call.op.subgraphs["initSubgraphIndex"])
         variables = handles(setup)
-        for operator in (op for op in setup.operators if setup.op_name(op) != "VAR_HANDLE"):
-            is_assignment = setup.op_name(operator) == "ASSIGN_VARIABLE"
-            if not is_assignment or (value := setup.constant(operator.inputs[1])) is None:
+        for node in (node for node in setup.operators() if node.op.name != "VAR_HANDLE"):
+            if node.op.name != "ASSIGN_VARIABLE" or (value := node.inputs[1].value) is None:
                 raise UserError(
-                    f"{file.source} computes the first values of its variables with "
-                    f"{setup.op_name(operator)}, but C needs constants. Run it on TFLite Micro."
+                    f"{graph.name} computes the first values of its variables with "
+                    f"{node.op.name}, but C needs constants. Run it on TFLite Micro."
                 )
-            values[variables[operator.inputs[0]]] = value
+            values[variables[node.input]] = value
     return values
-
-
-def _alias(file: ModelFile, source: int, result: int) -> Any:
-    code = copy.copy(file.model.operatorCodes[0])
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.RESHAPE
-    file.model.operatorCodes.append(code)
-    return schema.OperatorT(len(file.model.operatorCodes) - 1, [source], [result])

@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.recognize import VIEWS, Operation
+from lingvo_lite.codegen.lower.tensors import bytes_of
 from lingvo_lite.codegen.plan.schedule import Band, bands_of
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.ir.graph import Tensor
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 
 _MOST_BANDS = 12
 
@@ -16,16 +18,16 @@ class Lifetimes:
     """Times are places among the operations. A tensor that only reshapes another shares its root.
 
     Args:
-        file: The model.
+        graph: The model.
         operations: In the order in which they run.
         in_place: The ops on whole tensors whose output may overwrite an input of its size.
     """
 
     def __init__(
-        self, file: ModelFile, operations: Sequence[Operation], in_place: Collection[str]
+        self, graph: BuiltinGraph, operations: Sequence[Operation], in_place: Collection[str]
     ) -> None:
-        self.file, self._operations, self._in_place = file, operations, in_place
-        self.roots = {tensor: tensor for tensor in file.main.inputs}
+        self.graph, self._operations, self._in_place = graph, operations, in_place
+        self.roots = {tensor: tensor for tensor in graph.inputs}
         self.first = dict.fromkeys(self.roots, -1)
         self.last = dict.fromkeys(self.roots, -1)
         for place, operation in enumerate(operations):
@@ -35,14 +37,14 @@ class Lifetimes:
                 continue
             for tensor in operation.outputs:
                 self.roots[tensor], self.first[tensor], self.last[tensor] = tensor, place, place
-        outputs = {self.roots[y] for y in file.main.outputs if y in self.roots}
+        outputs = {self.roots[y] for y in graph.outputs if y in self.roots}
         self.last.update(dict.fromkeys(outputs, len(operations)))
-        self._outside = outputs | set(file.main.inputs)
+        self._outside = outputs | set(graph.inputs)
         # Running sums over the places answer the questions below at once, in a model of any size.
         counts, born, freed = ([0] * (len(operations) + 2) for _ in range(3))
         for tensor, first in self.first.items():
             if first >= 0:
-                size = 0 if tensor in self._outside else file.byte_size(tensor)
+                size = 0 if tensor in self._outside else bytes_of(tensor)
                 counts[first + 1] += 1
                 counts[self.last[tensor] + 1] -= 1
                 born[first + 1] += size
@@ -52,22 +54,22 @@ class Lifetimes:
         )
 
     def is_view(self, operation: Operation) -> bool:
-        return self.file.op_name(operation.operator) in VIEWS and operation.inputs[0] in self.roots
+        return operation.name in VIEWS and operation.inputs[0] in self.roots
 
-    def overwritten(self, place: int) -> int | None:
+    def overwritten(self, place: int) -> Tensor | None:
         """Returns an input that dies at `place`, and whose very place the output may take."""
-        operation, file = self._operations[place], self.file
+        operation = self._operations[place]
         if operation.kernel:
             may = isinstance(operation.kernel.layer, layers.Addition | layers.Lookup)
         else:
-            may = file.op_name(operation.operator) in self._in_place
+            may = operation.name in self._in_place
         for x in self._dying(place) if may else []:
-            facts = {(file.dtype(t), file.byte_size(t)) for t in (x, operation.outputs[0])}
+            facts = {(t.dtype, bytes_of(t)) for t in (x, operation.outputs[0])}
             if len(facts) == 1:
                 return x
         return None
 
-    def overlapped(self, place: int) -> tuple[int, int] | None:
+    def overlapped(self, place: int) -> tuple[Tensor, int] | None:
         """Returns an input that dies band by band at `place`, and the fewest rows in a band."""
         operation, dying = self._operations[place], self._dying(place)
         if not dying or not operation.kernel or operation.images > 1:
@@ -77,7 +79,7 @@ class Lifetimes:
         rows, height = operation.kernel.least_rows, operation.kernel.layer.geometry.out_height
         return dying[0], rows * math.ceil(height / (rows * _MOST_BANDS))
 
-    def _dying(self, place: int) -> list[int]:
+    def _dying(self, place: int) -> list[Tensor]:
         roots = [self.roots[x] for x in self._operations[place].inputs if x in self.roots]
         return [x for x in roots if self.last[x] == place and x not in self._outside]
 
@@ -85,14 +87,14 @@ class Lifetimes:
         """Returns how many computed tensors are alive just before an operation."""
         return self._counts[place]
 
-    def inner(self, start: int, stop: int) -> list[int]:
+    def inner(self, start: int, stop: int) -> list[Tensor]:
         """Returns the tensors that are both written and last read by these operations."""
         written = (y for operation in self._operations[start:stop] for y in operation.outputs)
         return [y for y in written if y in self.first and self.last[y] < stop]
 
-    def whole_bytes(self, start: int, stop: int, inner: Collection[int] = ()) -> int:
+    def whole_bytes(self, start: int, stop: int, inner: Collection[Tensor] = ()) -> int:
         """Returns the size of all other tensors in the arena while these operations run."""
-        return self._born[stop] - self._freed[start] - sum(map(self.file.byte_size, inner))
+        return self._born[stop] - self._freed[start] - sum(map(bytes_of, inner))
 
     def peak_alone(self, place: int) -> int:
         """Returns the RAM that is in use while an operation runs on whole tensors."""
@@ -102,12 +104,12 @@ class Lifetimes:
         )
         if not operation.outputs or operation.outputs[0] in self._outside:
             return total
-        size = self.file.byte_size(operation.outputs[0])
+        size = bytes_of(operation.outputs[0])
         if self.overwritten(place) is not None:
             return total - size
         if overlapped := self.overlapped(place):
             source, (below, above) = (
-                self.file.byte_size(overlapped[0]),
+                bytes_of(overlapped[0]),
                 leads(operation, overlapped[1]),
             )
             return total - source - size + min(max(size, below + source), max(source, above + size))

@@ -4,10 +4,12 @@ import collections
 from collections.abc import Iterator
 
 from lingvo_lite.codegen.lower.recognize import Operation
+from lingvo_lite.codegen.lower.tensors import bytes_of
 from lingvo_lite.codegen.plan import arena
 from lingvo_lite.codegen.plan.arena import Buffer
 from lingvo_lite.codegen.plan.lifetimes import Lifetimes, leads
 from lingvo_lite.codegen.plan.schedule import Call, Cascade, bands_of
+from lingvo_lite.ir.graph import Tensor
 
 
 class Memory:
@@ -23,11 +25,11 @@ class Memory:
     def __init__(
         self, cascades: list[Cascade], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
     ) -> None:
-        self._lifetimes, self._file = lifetimes, lifetimes.file
+        self._lifetimes = lifetimes
         self._operations = [operation for cascade in cascades for operation in cascade.operations]
-        self._roots: dict[int, Buffer] = {}
+        self._roots: dict[Tensor, Buffer] = {}
         self.scratch: dict[Operation, Buffer] = {}
-        self.copies: list[tuple[int, str]] = []
+        self.copies: list[tuple[Tensor, str]] = []
         """The outputs that are copied to their pointers at the end."""
         self._make_buffers(cascades)
         self._point_outside(inputs, outputs)
@@ -58,21 +60,21 @@ class Memory:
         for tensor, first in self._lifetimes.first.items():
             last = min(max(self._lifetimes.last[tensor], 0), len(spans) - 1)
             times = (1 << spans[last][1]) - (1 << spans[max(first, 0)][0])
-            self._roots.setdefault(tensor, Buffer(self._file.byte_size(tensor), times))
+            self._roots.setdefault(tensor, Buffer(bytes_of(tensor), times))
 
     def _point_outside(self, inputs: list[str], outputs: list[str]) -> None:
-        lifetimes, main = self._lifetimes, self._file.main
+        lifetimes, graph = self._lifetimes, self._lifetimes.graph
         busy: dict[str, int] = {}
-        for tensor, pointer in zip(main.inputs, inputs, strict=True):
+        for tensor, pointer in zip(graph.inputs, inputs, strict=True):
             self._roots[tensor].pointer = pointer
             busy[pointer] = self._roots[tensor].times if lifetimes.last[tensor] >= 0 else 0
-        for tensor, pointer in zip(main.outputs, outputs, strict=True):
-            buffer = self._roots.get(lifetimes.roots.get(tensor, -1))
+        for tensor, pointer in zip(graph.outputs, outputs, strict=True):
+            buffer = self._roots.get(lifetimes.roots.get(tensor, tensor))
             if buffer and not buffer.pointer and not busy.get(pointer, 0) & buffer.times:
                 buffer.pointer = pointer
             else:
                 self.copies.append((tensor, pointer))
-        self.copies.sort(key=lambda copy: lifetimes.roots.get(copy[0]) not in main.inputs)
+        self.copies.sort(key=lambda copy: lifetimes.roots.get(copy[0]) not in graph.inputs)
 
     def last_moves(self, sources: list[str]) -> Iterator[tuple[str, str, str, int]]:
         """Yields a C function and its arguments for each of `copies`, whose `sources` are given.
@@ -81,7 +83,7 @@ class Memory:
         their values round in a ring have no such order, and are swapped instead.
         """
         moves = {
-            target: (source, self._file.byte_size(tensor))
+            target: (source, bytes_of(tensor))
             for (tensor, target), source in zip(self.copies, sources, strict=True)
         }
         readers = collections.Counter(s for target, (s, _) in moves.items() if s != target)

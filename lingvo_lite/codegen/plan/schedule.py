@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.recognize import Operation
+from lingvo_lite.ir.graph import Tensor
 
 
 class Band(NamedTuple):
@@ -79,7 +80,7 @@ class Cascade:
 
     operations: list[Operation]
     calls: list[Call] = dataclasses.field(default_factory=list)
-    lines: dict[int, LineBuffer] = dataclasses.field(default_factory=dict)
+    lines: dict[Tensor, LineBuffer] = dataclasses.field(default_factory=dict)
 
     @property
     def is_chain(self) -> bool:
@@ -93,7 +94,9 @@ class Cascade:
         return sum(1 << i for i in own)
 
 
-def chain(operations: list[Operation], roots: Mapping[int, int], inner: Collection[int]) -> Cascade:
+def chain(
+    operations: list[Operation], roots: Mapping[Tensor, Tensor], inner: Collection[Tensor]
+) -> Cascade:
     """Returns the cascade that computes each band only when a later layer needs it.
 
     Args:
@@ -128,7 +131,7 @@ def chain(operations: list[Operation], roots: Mapping[int, int], inner: Collecti
 
 
 def _on_demand(
-    operations: Sequence[Operation], roots: Mapping[int, int], inner: Collection[int]
+    operations: Sequence[Operation], roots: Mapping[Tensor, Tensor], inner: Collection[Tensor]
 ) -> list[Band]:
     kernels = {operation: operation.kernel for operation in operations if operation.kernel}
     heights = {operation: kernel.layer.geometry.out_height for operation, kernel in kernels.items()}
@@ -166,8 +169,8 @@ def _on_demand(
 
 
 def _needed_from(
-    bands: Sequence[Band], roots: Mapping[int, int], inner: Collection[int]
-) -> dict[int, list[int]]:
+    bands: Sequence[Band], roots: Mapping[Tensor, Tensor], inner: Collection[Tensor]
+) -> dict[Tensor, list[int]]:
     """Returns, for each tensor and call, the first byte that this call or a later one reads."""
     nowhere = 1 << 62
     found = {tensor: [nowhere] * (len(bands) + 1) for tensor in inner}

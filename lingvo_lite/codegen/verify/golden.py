@@ -1,17 +1,19 @@
 """Records the golden runs of a file. `generate_c` and the self-test hold its C to them."""
 
-import functools
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 
 from lingvo_lite.codegen.lower.recognize import VIEWS
+from lingvo_lite.codegen.lower.tensors import shape_of
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.hyperparams.checks import is_whole
+from lingvo_lite.ir.graph import Node, Tensor
 from lingvo_lite.runtime.runner import LoadedFile
-from lingvo_lite.tflite.flatbuffer import ModelFile
+from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import count_macs
 
@@ -53,7 +55,7 @@ class Golden:
 
     Args:
         content: The file, with true shapes.
-        source: What messages call it.
+        graph: What it holds.
 
     Attributes:
         runtime: TFLite Micro, or LiteRT if Micro is missing, refuses the file or gets it wrong.
@@ -65,25 +67,25 @@ class Golden:
         limits: For each output, the largest error that rounding explains, in stored values.
     """
 
-    def __init__(self, content: bytes, source: str) -> None:
-        self.source, (self._loaded, self.runtime) = source, _reference(content, source)
-        self._file = file = self._loaded.file
-        self._states = file.metadata.get("stream", {}).get("states", 0)
-        tensors = file.main.inputs[: -self._states or None]
-        self.ranges = [_range(file, tensor) for tensor in tensors]
-        self.inputs: list[Batch] = [[] for _ in range(_steps_to_fill(file) + len(PARTS))]
+    def __init__(self, content: bytes, graph: BuiltinGraph) -> None:
+        self.source, self._graph, self._states = graph.name, graph, graph.states
+        self._loaded, self.runtime = _reference(content, graph)
+        self._quants = [y.quant for node in graph.operators() for y in node.outputs if y.quant]
+        tensors = graph.inputs[: -self._states or None]
+        self.ranges = [_range(graph, tensor) for tensor in tensors]
+        self.inputs: list[Batch] = [[] for _ in range(_steps_to_fill(graph) + len(PARTS))]
         drawn = 0
         for run, batch in enumerate(self.inputs):
             for tensor, (least, width) in zip(tensors, self.ranges, strict=True):
-                shape, dtype = file.shape(tensor), file.dtype(tensor)
+                shape, dtype = shape_of(tensor), tensor.dtype
                 scaled = _noise(run, drawn, math.prod(shape)).reshape(shape) * width
                 values = least + (scaled / 65536 if dtype == "float32" else scaled >> 16)
                 batch.append(np.asarray(values, dtype))
                 drawn += math.prod(shape)
         self.outputs = self._run(self.inputs)
-        self.macs = len(self.inputs) * count_macs(read(file))
-        self.is_exact = self.runtime != "LiteRT" and _is_integer(file)
-        self.limits = list(map(self._least_limit, file.main.outputs, self.outputs))
+        self.macs = len(self.inputs) * count_macs(read(graph))
+        self.is_exact = self.runtime != "LiteRT" and _is_integer(graph)
+        self.limits = list(map(self._least_limit, graph.outputs, self.outputs))
 
     def _run(self, inputs: list[Batch]) -> Batch:
         self._loaded.engine.reset()
@@ -95,16 +97,12 @@ class Golden:
             state = stored[len(stored) - self._states :]
         return [np.stack(each) for each in zip(*results, strict=True)]
 
-    @functools.cached_property
-    def _quants(self) -> list[Any]:
-        return list(filter(None, map(self._file.quant, self._file.result_names())))
-
-    def _least_limit(self, tensor: int, values: np.ndarray) -> float:
+    def _least_limit(self, tensor: Tensor, values: np.ndarray) -> float:
         """Allows two quantization steps, or for floats a ten-thousandth of the largest value."""
         if self.is_exact:
             return 0.0
         if values.dtype.kind != "f":
-            return 2.0 if self._file.quant(tensor) else 0.0
+            return 2.0 if tensor.quant else 0.0
         largest = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
         return max(1e-4 * largest, 2 * self._quants[-1].scale if self._quants else 0)
 
@@ -115,11 +113,11 @@ class Golden:
         agree within the least limit. A nudge is as large as such rounding.
         """
         nudge = max([_FLOAT_ROUNDING, *(2.0**-quant.bits for quant in self._quants)])
-        rng, file = np.random.default_rng(0), self._file
+        rng, graph = np.random.default_rng(0), self._graph
 
-        def nudged(x: np.ndarray, tensor: int, bounds: tuple[int, int]) -> np.ndarray:
-            quant = file.quant(tensor)
-            if not quant and (x.dtype.kind != "f" or _table_size(file, tensor)):
+        def nudged(x: np.ndarray, tensor: Tensor, bounds: tuple[int, int]) -> np.ndarray:
+            quant = tensor.quant
+            if not quant and (x.dtype.kind != "f" or _table_size(graph, tensor)):
                 return x
             least, width = bounds
             moved = x + rng.uniform(-nudge, nudge, x.shape) * width
@@ -127,7 +125,7 @@ class Golden:
             return np.asarray(moved.clip(least), x.dtype)
 
         for _ in range(_NUDGES):
-            runs = [list(map(nudged, x, file.main.inputs, self.ranges)) for x in self.inputs]
+            runs = [list(map(nudged, x, graph.inputs, self.ranges)) for x in self.inputs]
             moved = self._run(runs)
             self.limits = list(map(max, self.limits, (2 * e for e in self.errors(moved))))
 
@@ -139,71 +137,68 @@ class Golden:
         ]
 
 
-def _reference(content: bytes, source: str) -> tuple[LoadedFile, str]:
-    try:
-        micro = LoadedFile(content, source, runtime="micro")
-        if not any(_is_wrong_on_micro(micro.file, op) for op in micro.file.operators):
-            return micro, "TFLite Micro"
-    except UserError:  # Micro is not installed, or refuses the file.
-        pass
-    litert = LoadedFile(content, source, keeps_tensors=True, time_limit="auto", isolation="always")
-    return litert, "LiteRT"
+def _reference(content: bytes, graph: BuiltinGraph) -> tuple[LoadedFile, str]:
+    if not any(map(_is_wrong_on_micro, graph.operators())):
+        with contextlib.suppress(UserError):  # Micro is not installed, or refuses the file.
+            return LoadedFile(content, graph.name, runtime="micro"), "TFLite Micro"
+    options: Any = {"keeps_tensors": True, "time_limit": "auto", "isolation": "always"}
+    return LoadedFile(content, graph.name, **options), "LiteRT"
 
 
-def _is_wrong_on_micro(file: ModelFile, operator: Any) -> bool:
-    name = file.op_name(operator)
-    if not operator.inputs or not (quant := file.quant(operator.inputs[0])):
+def _is_wrong_on_micro(node: Node[BuiltinOp]) -> bool:
+    if not node.inputs or not (quant := node.input.quant):
         return False
-    if name in ("LOGISTIC", "TANH"):  # Micro shifts by a negative count, and saturates.
+    if node.op.name in ("LOGISTIC", "TANH"):  # Micro shifts by a negative count, and saturates.
         return quant.bits == 8 and quant.scale < 2**-28
-    if name == "SPACE_TO_BATCH_ND":  # Micro pads without the zero point.
-        return bool(quant.zero_point and np.any(file.constant(operator.inputs[2])))
-    return name == "RELU6"  # Micro ignores the output's scale.
+    if node.op.name == "SPACE_TO_BATCH_ND":  # Micro pads without the zero point.
+        return bool(quant.zero_point and np.asarray(node.inputs[2].value).any())
+    return node.op.name == "RELU6"  # Micro ignores the output's scale.
 
 
-def _is_integer(file: ModelFile) -> bool:
+def _is_integer(graph: BuiltinGraph) -> bool:
     """Whether floats are at most converted at the ends, which every program rounds alike."""
     return not any(
-        name == "LOG_SOFTMAX" or "float32" in map(file.dtype, op.outputs)
-        for op in file.operators
-        if (name := file.op_name(op)) not in ("DEQUANTIZE", "READ_VARIABLE", *VIEWS)
+        node.op.name == "LOG_SOFTMAX" or any(y.is_float for y in node.outputs)
+        for node in graph.operators()
+        if node.op.name not in ("DEQUANTIZE", "READ_VARIABLE", *VIEWS)
     )
 
 
-def _range(file: ModelFile, tensor: int) -> tuple[int, int]:
+def _range(graph: BuiltinGraph, tensor: Tensor) -> tuple[int, int]:
     """Quantized values fill their type, ids their table, and other integers are 0 or 1."""
-    if file.quant(tensor):
-        stored = np.iinfo(file.dtype(tensor))
+    if tensor.quant:
+        stored = np.iinfo(tensor.dtype)
         return stored.min, min(stored.max - stored.min + 1, 1 << 16)
-    if size := _table_size(file, tensor):  # Larger ones would not be exact in the self-test.
-        return 0, min(size, 1 << 15 if file.dtype(tensor) == "int32" else 128)
-    if file.dtype(tensor) != "float32":
+    if size := _table_size(graph, tensor):  # Larger ones would not be exact in the self-test.
+        return 0, min(size, 1 << 15 if tensor.dtype == "int32" else 128)
+    if not tensor.is_float:
         return 0, 2
-    return (0, 1) if _NEED_POSITIVE_VALUES & set(map(file.op_name, file.operators)) else (-2, 4)
+    names = {node.op.name for node in graph.operators()}
+    return (0, 1) if _NEED_POSITIVE_VALUES & names else (-2, 4)
 
 
-def _table_size(file: ModelFile, tensor: int) -> int:
+def _table_size(graph: BuiltinGraph, tensor: Tensor) -> int:
     """Returns the length of the shortest table for which `tensor` holds the ids, or 0."""
-    copies, signs, sizes = {tensor}, set(), []
-    for op in file.operators:
-        name, first, second = file.op_name(op), *(*op.inputs, -1, -1)[:2]
+    copies, sizes = {tensor}, []
+    signs: set[Tensor] = set()
+    for node in graph.operators():
+        name, first, second = node.op.name, *(*node.inputs, None, None)[:2]
         # An embedding adds its length to negative ids, which leaves the others as they are.
         if (name == "LESS" and first in copies) or (name in ("CAST", "MUL") and first in signs):
-            signs.update(op.outputs)
+            signs.update(node.outputs)
         elif first in copies and (name in ("CAST", *VIEWS) or (name == "ADD" and second in signs)):
-            copies.update(op.outputs)
+            copies.update(node.outputs)
         elif name == "GATHER" and second in copies:
-            sizes.append(file.shape(op.inputs[0])[op.builtinOptions.axis])
-    return min(sizes, default=0) if file.dtype(tensor) != "bool" else 0
+            sizes.append(shape_of(node.input)[node.op.options.axis])
+    return min(sizes, default=0) if tensor.dtype != "bool" else 0
 
 
-def _steps_to_fill(file: ModelFile) -> int:
+def _steps_to_fill(graph: BuiltinGraph) -> int:
     """Returns enough streaming steps for a frame to pass through all the states."""
-    stream = file.metadata.get("stream", {})
-    states = file.main.inputs[len(file.main.inputs) - stream.get("states", 0) :]
+    stream, states = graph.metadata.get("stream", {}), graph.inputs[::-1][: graph.states]
     # A state moves on by at least one frame in each step. Only ours surely have channels last.
-    steps = sum(max(file.shape(state)[:-1]) for state in states)
+    steps = sum(max(shape_of(state)[:-1]) for state in states)
     if is_whole(reach := stream.get("receptive_field"), 1):
         steps = min(steps, math.ceil(reach / stream["frames"]))
-    reads = {op.inputs[0]: op for op in file.operators if file.op_name(op) == "READ_VARIABLE"}
-    return steps + sum(max(file.shape(op.outputs[0]), default=1) for op in reads.values())
+    reads = {n.input: n.output for n in graph.operators() if n.op.name == "READ_VARIABLE"}
+    return steps + sum(max(shape_of(value), default=1) for value in reads.values())

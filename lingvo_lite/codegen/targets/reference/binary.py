@@ -40,7 +40,7 @@ def _combine(op: Emitter, body: str) -> None:
 def _arithmetic(op: Emitter) -> None:
     if op.is_float:
         _combine(op, store(op, _OF_FLOATS[op.name]))
-    elif op.file.dtype(op.output) == "int32" and op.name in _SIGNS and op.activation == "NONE":
+    elif op.output.dtype == "int32" and op.name in _SIGNS and op.activation == "NONE":
         _combine(op, f"$y = (int32_t)((uint32_t)$a {_SIGNS[op.name]} (uint32_t)$b);")
     else:
         _combine(op, _quantized(op))
@@ -74,7 +74,7 @@ def _choose(op: Emitter) -> None:
 @emits(*_COMPARISONS)
 def _compare(op: Emitter) -> None:
     sides = ["$a", "$b"]
-    if op.file.quant(op.input):
+    if op.input.quant:
         sides = [
             rescaled(f"{centered(op, tensor, side)} * 256", multiplier(op.quant(tensor).scale))
             for tensor, side in zip(op.inputs, sides, strict=True)

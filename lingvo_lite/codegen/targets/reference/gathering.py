@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from lingvo_lite.codegen.lower.fixed_point import round_away
+from lingvo_lite.codegen.lower.tensors import shape_of
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.moves import ends
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
@@ -14,12 +15,12 @@ _ONE = 1024  # Integer resizing counts positions in these parts of a pixel.
 
 def _along(op: Emitter, role: str, values: np.ndarray, axis: int) -> View:
     """Returns a table with a value for each position along an axis of the output."""
-    later = len(op.file.shape(op.output)) - axis - 1
+    later = len(shape_of(op.output)) - axis - 1
     return View.holding(op, role, values).reshape(-1, *[1] * later)
 
 
 def _offsets(op: Emitter, role: str, positions: np.ndarray, axis: int) -> View:
-    stride = math.prod(op.file.shape(op.input)[axis + 1 :])
+    stride = math.prod(shape_of(op.input)[axis + 1 :])
     return _along(op, role, positions.astype(np.int32) * np.int32(stride), axis)
 
 
@@ -34,7 +35,7 @@ def _take(op: Emitter, positions: dict[int, np.ndarray]) -> None:
 
 @emits("MIRROR_PAD")
 def _mirror_pad(op: Emitter) -> None:
-    pairs = enumerate(zip(op.file.shape(op.input), op.constant(1), strict=True))
+    pairs = enumerate(zip(shape_of(op.input), op.constant(1), strict=True))
     positions = {
         axis: np.pad(np.arange(size), pads, "symmetric" if op.options.mode else "reflect")
         for axis, (size, pads) in pairs
@@ -74,7 +75,7 @@ def _gather_nd(op: Emitter) -> None:
 
 def _sizes(op: Emitter, axis: int) -> tuple[int, int, np.ndarray]:
     """Returns two lengths that correspond in input and output, and the output's positions."""
-    before, after = op.file.shape(op.input)[axis], op.file.shape(op.output)[axis]
+    before, after = shape_of(op.input)[axis], shape_of(op.output)[axis]
     lost = int(op.options.alignCorners and after > 1)
     return before - lost, after - lost, np.arange(after)
 
@@ -86,14 +87,14 @@ def _resize_nearest(op: Emitter) -> None:
         before, after, places = _sizes(op, axis)
         real = (places.astype(np.float32) + half) * (np.float32(before) / np.float32(after))
         nearest = round_away(real) if op.options.alignCorners else np.floor(real)
-        positions[axis] = nearest.clip(0, op.file.shape(op.input)[axis] - 1)
+        positions[axis] = nearest.clip(0, shape_of(op.input)[axis] - 1)
     _take(op, positions)
 
 
 def _neighbours(op: Emitter, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the input positions on both sides of each output, and the second one's weight."""
     (before, after, places), is_centered = _sizes(op, axis), op.options.halfPixelCenters
-    last = op.file.shape(op.input)[axis] - 1
+    last = shape_of(op.input)[axis] - 1
     if op.is_float:
         half = np.float32(0.5 * is_centered)
         real = (places.astype(np.float32) + half) * (np.float32(before) / np.float32(after)) - half

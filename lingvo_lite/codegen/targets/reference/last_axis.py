@@ -4,13 +4,14 @@ import numpy as np
 
 from lingvo_lite.codegen.lower import lookup_tables
 from lingvo_lite.codegen.lower.fixed_point import multiplier
+from lingvo_lite.codegen.lower.tensors import shape_of, size_of
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
 def _rows(op: Emitter) -> tuple[str, int, int]:
     """Returns the input, the number of its rows, and their length."""
-    count = op.file.shape(op.input)[-1]
-    return op.program.pointer(op.input), op.count(op.input) // count, count
+    count = shape_of(op.input)[-1]
+    return op.program.pointer(op.input), size_of(op.input) // count, count
 
 
 @emits("SOFTMAX", in_place=True)
@@ -19,7 +20,7 @@ def _softmax(op: Emitter) -> None:
         op.run("softmax_float", *_rows(op), op.options.beta)
         return
     scale = op.options.beta * op.quant(op.input).scale
-    if op.file.dtype(op.input) == "int8":
+    if op.input.dtype == "int8":
         table = op.array("softmax_table", lookup_tables.softmax_exponentials(scale))
         op.run("softmax_int8", *_rows(op), table, T=op.c_type(op.output))
         return

@@ -10,7 +10,9 @@ import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.c_text import wrapped
+from lingvo_lite.codegen.lower.tensors import shape_of
 from lingvo_lite.codegen.targets.reference.program import Emitter
+from lingvo_lite.ir.graph import Tensor
 
 # The functions that a loop's body may call, and the files in `arithmetic/` that hold them.
 _HELPERS = {
@@ -44,8 +46,8 @@ class View:
         return cls(pointer, dtype, whole, whole)
 
     @classmethod
-    def of(cls, op: Emitter, tensor: int) -> "View":
-        return cls.at(op.program.pointer(tensor), op.file.dtype(tensor), op.file.shape(tensor))
+    def of(cls, op: Emitter, tensor: Tensor) -> "View":
+        return cls.at(op.program.pointer(tensor), tensor.dtype, shape_of(tensor))
 
     @classmethod
     def holding(cls, op: Emitter, role: str, values: np.ndarray) -> "View":

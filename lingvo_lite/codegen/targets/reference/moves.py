@@ -2,15 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
 
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.lower.recognize import VIEWS
+from lingvo_lite.codegen.lower.tensors import shape_of, size_of
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
+from lingvo_lite.ir.graph import Tensor
 
 _SHORTEST_MEMCPY = 8
 
@@ -37,15 +39,17 @@ def _copy(op: Emitter, x: View, y: View) -> None:
 def _fill(op: Emitter, value: float | None = None) -> None:
     """Sets all of the output to a stored value, or else to a real 0."""
     if value is None:
-        value = quant.zero_point if (quant := op.file.quant(op.output)) else 0
+        value = quant.zero_point if (quant := op.output.quant) else 0
     loop(op, f"$y = {c_text.number(value + 0)};", {"y": View.of(op, op.output)})
 
 
-def _pieces(op: Emitter, whole: int, parts: list[int], axis: int) -> Iterator[tuple[View, View]]:
+def _pieces(
+    op: Emitter, whole: Tensor, parts: Sequence[Tensor], axis: int
+) -> Iterator[tuple[View, View]]:
     """Yields each part with its place in the whole. A part may lack the axis, as in a stack."""
     joined, start = View.of(op, whole), 0
     axis %= len(joined.shape)
-    for tensor in filter(op.count, parts):
+    for tensor in filter(size_of, parts):
         op.require_same_scale(tensor, whole)
         part = View.of(op, tensor)
         if len(part.shape) < len(joined.shape):
@@ -63,7 +67,7 @@ def _reshape(op: Emitter) -> None:
 
 @emits("SHAPE")
 def _shape(op: Emitter) -> None:
-    sizes = np.array(op.file.shape(op.input), np.int32)
+    sizes = np.array(shape_of(op.input), np.int32)
     op.program.statement(f"(void)({op.program.pointer(op.input)});")
     _copy(op, View.holding(op, "shape", sizes), View.of(op, op.output))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.lower.fixed_point import channel_factors, sum_dtype
+from lingvo_lite.codegen.lower.tensors import shape_of, size_of
 from lingvo_lite.codegen.targets.reference.expressions import centered, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
@@ -12,10 +13,10 @@ from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 @emits("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "MAX_POOL_2D", "AVERAGE_POOL_2D")
 def _refuse_window(op: Emitter) -> None:
     """These ops run only as layers, so this says what kept one from being a layer."""
-    if not op.count(op.output):
+    if not size_of(op.output):
         return
     op.limits()
-    weights = [op.constant(i) for i, x in enumerate(op.inputs) if i and x not in (op.input, -1)]
+    weights = [op.constant(i) for i, x in enumerate(op.inputs) if i and x is not op.input]
     if op.is_float and weights and weights[0].dtype != np.float32:
         op.refuse_dynamic_range()
     op.refuse("it needs one type for its input and output, and symmetric weights of 8 or 4 bits")
@@ -25,13 +26,13 @@ def _refuse_window(op: Emitter) -> None:
 def _dense(op: Emitter) -> None:
     """Takes what is no layer, such as one with computed weights."""
     kernel = op.inputs[1]
-    units, depth = op.file.shape(kernel)
-    if op.file.dtype(kernel) == "int4":
+    units, depth = shape_of(kernel)
+    if kernel.dtype == "int4":
         _refuse_window(op)
     views = {"a": View.of(op, op.input).reshape(-1, 1, depth), "b": View.of(op, kernel)}
     if (bias := op.optional_input(2)) is not None:
         views["bias"] = View.of(op, bias).reshape(units, 1)
-    sums = sum_dtype(op.file.dtype(op.output), views["bias"].dtype if "bias" in views else None)
+    sums = sum_dtype(op.output.dtype, views["bias"].dtype if "bias" in views else None)
     _multiply(op, views, View.of(op, op.output).reshape(-1, units, 1), sums)
 
 

@@ -1,7 +1,6 @@
 """Collects the C for a model, one op after the other."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,11 +10,11 @@ from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.c_text import braced, wrapped
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import fixed_point
-from lingvo_lite.codegen.lower.recognize import fused_activation
+from lingvo_lite.codegen.lower.recognize import Operation, fused_activation
 from lingvo_lite.codegen.plan.memory import Memory
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.ir.quant_params import QuantParams
-from lingvo_lite.tflite.flatbuffer import ModelFile
 
 _BYTES_A_STATEMENT = 40
 _DATA_POSITIONS = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
@@ -42,22 +41,22 @@ def prefix_of(place: int, layer: str) -> str:
 
 @dataclasses.dataclass
 class Program:
-    file: ModelFile
+    source: str
+    """What messages call the model."""
     memory: Memory
     section: Section = dataclasses.field(default_factory=Section)
     statements: list[str] = dataclasses.field(default_factory=list)
-    _constants: dict[int, str] = dataclasses.field(default_factory=dict)
+    _constants: dict[Tensor, str] = dataclasses.field(default_factory=dict)
 
-    def pointer(self, tensor: int) -> str:
+    def pointer(self, tensor: Tensor) -> str:
         buffer = self.memory.buffers.get(tensor)
         if buffer is None:
             if tensor not in self._constants:
-                values = self.file.constant(tensor)
-                self._constants[tensor] = self.array(f"constant_{tensor}", values)
+                self._constants[tensor] = self.array("constant", np.asarray(tensor.value))
             return self._constants[tensor]
         if buffer.pointer:
             return buffer.pointer
-        dtype = self.file.dtype(tensor)
+        dtype = tensor.dtype
         if dtype == "float32":
             return f"arena.tensors.floats + {buffer.offset // 4}"
         if dtype == "int8":
@@ -78,47 +77,41 @@ class Program:
 class Emitter:
     """One op of the file, with the means to write it. `input` is the tensor that it works on."""
 
-    def __init__(self, program: Program, operator: Any, place: int, layer: str) -> None:
-        self.program, self.file, self._layer = program, program.file, layer
-        self.name, self.options = self.file.op_name(operator), operator.builtinOptions
-        self.inputs: list[int] = operator.inputs
-        self.outputs: list[int] = operator.outputs
+    def __init__(self, program: Program, operation: Operation, layer: str) -> None:
+        self.program, self._layer = program, layer
+        self.name, self.options = operation.name, operation.node.op.options
+        self.inputs, self.outputs = operation.inputs, operation.outputs
         self.input, self.output = self.inputs[_DATA_POSITIONS.get(self.name, 0)], self.outputs[0]
-        self.is_float = self.file.dtype(self.input) == "float32"
+        self.is_float = self.input.is_float
         self.activation = fused_activation(self.options)
-        self._prefix = prefix_of(place, layer)
+        self._prefix = prefix_of(operation.place, layer)
 
     def refuse(
         self, reason: str, remedy: str = "Change that layer, or run the file on TFLite Micro"
     ) -> NoReturn:
         raise UserError(
-            f"{self.file.source}: {self.name} in layer {self._layer!r} cannot be written as C: "
+            f"{self.program.source}: {self.name} in layer {self._layer!r} cannot be written as C: "
             f"{reason}. {remedy}."
         )
 
     def refuse_dynamic_range(self) -> NoReturn:
         self.refuse("only its weights are quantized", "Export as int8, int16x8 or float32")
 
-    def count(self, tensor: int) -> int:
-        return math.prod(self.file.shape(tensor))
+    def c_type(self, tensor: Tensor) -> str:
+        return c_text.TYPES[tensor.dtype]
 
-    def c_type(self, tensor: int) -> str:
-        return c_text.TYPES[self.file.dtype(tensor)]
+    def quant(self, tensor: Tensor) -> QuantParams:
+        return tensor.quant or self.refuse("one of its integer tensors has no scale")
 
-    def quant(self, tensor: int) -> QuantParams:
-        return self.file.quant(tensor) or self.refuse("one of its integer tensors has no scale")
-
-    def require_same_scale(self, first: int, second: int) -> None:
-        if (quant := self.file.quant(first)) and quant != self.quant(second):
+    def require_same_scale(self, first: Tensor, second: Tensor) -> None:
+        if (quant := first.quant) and quant != self.quant(second):
             self.refuse("its input and output differ in scale")
 
-    def optional_input(self, position: int) -> int | None:
-        is_given = position < len(self.inputs) and self.inputs[position] >= 0
-        return self.inputs[position] if is_given else None
+    def optional_input(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
 
     def constant(self, position: int) -> Any:
-        tensor = self.inputs[position]
-        value = self.file.constant(tensor) if self.count(tensor) else np.zeros(0, np.int32)
+        value = self.inputs[position].value
         return self.refuse(f"its input {position} is no constant") if value is None else value
 
     def array(self, role: str, values: np.ndarray) -> str:
@@ -128,7 +121,7 @@ class Emitter:
         """Returns the least and the greatest value to store, behind the fused activation."""
         if self.activation not in fixed_point.ACTIVATION_LIMITS:
             self.refuse("its fused activation is no ReLU")
-        dtype = self.file.dtype(self.output)
+        dtype = self.output.dtype
         if dtype == "float32":
             return fixed_point.ACTIVATION_LIMITS[self.activation]
         if self.activation == "NONE":

@@ -3,13 +3,14 @@
 import numpy as np
 
 from lingvo_lite.codegen.lower.fixed_point import mean_factor
+from lingvo_lite.codegen.lower.tensors import shape_of, size_of
 from lingvo_lite.codegen.targets.reference.expressions import centered, rescaled, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
 
 
 def _axes(op: Emitter) -> list[int]:
-    rank = len(op.file.shape(op.input))
+    rank = len(shape_of(op.input))
     return sorted({int(axis) % rank for axis in op.constant(1).ravel()})
 
 
@@ -22,7 +23,7 @@ def _reduce(op: Emitter, before: str, body: str, after: str) -> None:
 
 @emits("MEAN", "SUM")
 def _sum(op: Emitter) -> None:
-    count = op.count(op.input) // op.count(op.output) if op.name == "MEAN" else 1
+    count = size_of(op.input) // size_of(op.output) if op.name == "MEAN" else 1
     if op.is_float:
         _reduce(op, "float sum = 0;", "sum += $x;", f"$y = sum / {count}.0f;")
         return

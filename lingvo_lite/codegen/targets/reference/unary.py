@@ -98,7 +98,7 @@ def _dequantize(op: Emitter) -> None:
 
 @emits("CAST", in_place=True)
 def _cast(op: Emitter) -> None:
-    is_test = op.file.dtype(op.output) == "bool"
+    is_test = op.output.dtype == "bool"
     _map(op, "$y = $x != 0;" if is_test else f"$y = ({op.c_type(op.output)})$x;")
 
 

@@ -1,4 +1,4 @@
-"""Finds the true shapes of a file's tensors, which C relies on."""
+"""Finds the true shapes of a file's tensors, for a user such as C that cannot work them out."""
 
 import math
 
