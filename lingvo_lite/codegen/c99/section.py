@@ -75,6 +75,7 @@ class Section:
     def count(self, text: str, size: int) -> None:
         """Adds `size` bytes of code, and the library functions that `text` is first to call."""
         needed = {word for word in _LIBRARY_BYTES if re.search(rf"\b{word}\b", text)}
+        needed -= self.parent._linked if self.parent else set()
         self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
         self._linked |= needed
 

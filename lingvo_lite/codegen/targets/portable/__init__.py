@@ -11,4 +11,4 @@ FALLBACKS: tuple[type[Kernel], ...] = (
     pooling.PoolGlobally,
 )
 """They take every layer, within the scratch memory of any other kernel for it."""
-FAMILIES = (depthwise.ConvolveDepthwise, convolution.Convolve, *FALLBACKS)
+FAMILIES: tuple[type[Kernel], ...] = (depthwise.ConvolveDepthwise, convolution.Convolve, *FALLBACKS)

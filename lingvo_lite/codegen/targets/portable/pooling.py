@@ -22,7 +22,7 @@ class Pool(Kernel[layers.Pooling]):
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
-        section.include("targets/portable/pool")
+        section.include("targets/portable/window")
         section.include(f"targets/arithmetic/{'clamp' if g.dtype == 'float32' else 'clip'}")
         tiles, kind = _all_channels(g.in_channels, self._tile), c_text.TYPES[g.dtype]
         count = "" if layer.is_max else "    const int32_t count = rows.count * columns.count;\n"
