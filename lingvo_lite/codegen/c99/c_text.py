@@ -58,20 +58,15 @@ def _lines(values: np.ndarray) -> str:
     return "".join(f"  {row},\n" for row in rows)
 
 
-def braced(value: Any) -> str:
-    """Returns a C initializer for numbers, and for sequences and dicts of them."""
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'.{key}={braced(item)}' for key, item in value.items())}}}"
-    if isinstance(value, list | tuple):
-        return f"{{{', '.join(map(braced, value))}}}"
-    return value if isinstance(value, str) else number(value)
+def call(function: str, *arguments: str | float) -> str:
+    """Returns a statement. An argument is C already, or a number."""
+    words = (each if isinstance(each, str) else number(each) for each in arguments)
+    return f"{function}({', '.join(words)});"
 
 
 def wrapped(text: str, indent: str = "") -> str:
-    """Breaks a long line at its spaces, but not inside a compound literal."""
+    """Breaks a long line at its spaces."""
     options: Any = {"break_long_words": False, "break_on_hyphens": False}
-    text = re.sub(r"\(struct [^}]*}", lambda literal: literal[0].replace(" ", "\0"), text)
-    lines = textwrap.fill(
+    return textwrap.fill(
         text, 100, initial_indent=indent, subsequent_indent=indent + "    ", **options
     )
-    return lines.replace("\0", " ")

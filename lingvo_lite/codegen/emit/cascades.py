@@ -31,22 +31,20 @@ def write_cascade(
         definition, count * len(call_fields(cascade, cascade.calls[0])) * field_bytes
     )
     if not cascade.is_chain:
-        operation = cascade.operations[0]
-        program.call("run_bands", names[operation], table, count, *_pointers(program, operation))
+        op = cascade.operations[0]
+        program.call("run_bands", names[op], table, count, *_pointers(program, op))
         return
     program.statements.append(
         f"  for (const struct call *c = {table}; c < {table} + {count}; c++) {{"
     )
-    for layer, operation in enumerate(cascade.operations):
-        if operation.kernel:
-            arguments = ", ".join([names[operation], "c", "1", *_pointers(program, operation)])
+    for layer, op in enumerate(cascade.operations):
+        if op.kernel:
+            arguments = ", ".join([names[op], "c", "1", *_pointers(program, op)])
             program.statement(f"if (c->layer == {layer}) run_bands({arguments});", indent=4)
     program.statements.append("  }")
 
 
-def _pointers(program: Program, operation: Operation) -> list[str]:
-    scratch = program.memory.scratch.get(operation)
-    tensors = map(
-        program.pointer, (operation.inputs[0], operation.inputs[-1], operation.outputs[0])
-    )
+def _pointers(program: Program, op: Operation) -> list[str]:
+    scratch = program.memory.scratch.get(op)
+    tensors = map(program.pointer, (op.inputs[0], op.inputs[-1], op.outputs[0]))
     return [*tensors, f"arena.tensors.words + {scratch.offset // 4}" if scratch else "NULL"]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.c99.c_text import braced, wrapped
+from lingvo_lite.codegen.c99.c_text import wrapped
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.emit.cascades import call_fields, write_cascade
 from lingvo_lite.codegen.emit.header import Header
@@ -119,21 +119,19 @@ class Source:
         )
         operations = recognize(graph)
         self._trimmed = drop_constant_channels(graph, operations)
-        for operation in operations:
-            if operation.layer:
-                operation.kernel = choose_kernel(operation.layer, core.families, is_frugal)
+        for op in operations:
+            if op.layer:
+                op.kernel = choose_kernel(op.layer, core.families, is_frugal)
         self._lifetimes = Lifetimes(graph, operations, IN_PLACE)
         self.cascades = (
-            fuse(operations, self._lifetimes) if is_frugal else [Cascade([t]) for t in operations]
+            fuse(operations, self._lifetimes) if is_frugal else [Cascade([op]) for op in operations]
         )
         self._program = Program(graph.name, Memory(self.cascades, self._lifetimes, inputs, outputs))
         names = {x: port.name for x, port in zip(graph.inputs, header.summary.inputs, strict=False)}
         self._layers = {x: x.name or "inputs" for x in graph.inputs} | names | layer_names(graph)
         self._stems = file_stems(list(self._layers.values()))
-        self._kernels = {
-            operation: operation.kernel for operation in operations if operation.kernel
-        }
-        self._names = {t: prefix_of(t.place, self._layers[t.outputs[0]]) for t in self._kernels}
+        self._kernels = {op: op.kernel for op in operations if op.kernel}
+        self._names = {op: prefix_of(op.place, self._layers[op.outputs[0]]) for op in self._kernels}
         self._tuned = Section(self._program.section)
         fields = (call_fields(cascade, call) for cascade in self.cascades for call in cascade.calls)
         self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
@@ -174,30 +172,30 @@ class Source:
 
     def _write(self, cascade: Cascade) -> None:
         program = self._program
-        layers = [self._layers[operation.node.output] for operation in cascade.operations]
+        layers = [self._layers[op.node.output] for op in cascade.operations]
         program.statements.append("")
-        for operation, layer in zip(cascade.operations, layers, strict=True):
-            label = f"{operation.name}: {layer:.70}"
+        for op, layer in zip(cascade.operations, layers, strict=True):
+            label = f"{op.name}: {layer:.70}"
             program.statements.append(f"  {c_text.comment(label)}")
         if cascade.calls:
             program.section.include("emit/band")
             write_cascade(program, cascade, self._names, self._field_bytes)
         else:
-            (operation,) = cascade.operations
-            EMITTERS[operation.name](Emitter(program, operation, layers[0]))
+            (op,) = cascade.operations
+            EMITTERS[op.name](Emitter(program, op, layers[0]))
         program.statements.append(f"  {self.header.name.upper()}_MARK();")
-        for tensor in (tensor for operation in cascade.operations for tensor in operation.outputs):
+        for tensor in (tensor for op in cascade.operations for tensor in op.outputs):
             if self._lifetimes.roots[tensor] not in cascade.lines and tensor not in self._trimmed:
                 self._dump(tensor)
 
     def _kernel_parts(self) -> list[str]:
         """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
         plain = Section(self._program.section)
-        for operation, kernel in self._kernels.items():
-            kernel.emit(self._tuned, self._names[operation])
+        for op, kernel in self._kernels.items():
+            kernel.emit(self._tuned, self._names[op])
             if self._core.condition:
                 choose_kernel(kernel.layer, FALLBACKS, kernel.is_frugal).emit(
-                    plain, self._names[operation]
+                    plain, self._names[op]
                 )
         if not self._core.condition or not self._kernels:
             return self._tuned.parts()
@@ -210,14 +208,14 @@ class Source:
 
     def _dump(self, tensor: Tensor) -> None:
         shape, quant = shape_of(tensor), tensor.quant
-        sizes = [1, 1, math.prod(shape), 1]
+        sizes = [1, 1, size_of(tensor), 1]
         if len(shape) > 2:
             sizes = [shape[0], math.prod(shape[1:-2]), *shape[-2:]]
         letter = f"'{np.dtype(tensor.dtype).char}'"
         scale = (letter, quant.scale, quant.zero_point) if quant else (letter, 1, 0)
         path = f'"{self._stems[self._layers[tensor]]}.txt"'
-        arguments = ", ".join(map(braced, (path, self._program.pointer(tensor), *scale, *sizes)))
-        self._program.statements.append(wrapped(f"DUMP({arguments});", "  "))
+        call = c_text.call("DUMP", path, self._program.pointer(tensor), *scale, *sizes)
+        self._program.statements.append(wrapped(call, "  "))
 
     def _members(self) -> list[tuple[str, str, int]]:
         """Returns the name, type and length of each array beside the tensors, the widest first."""
@@ -234,10 +232,8 @@ class Source:
         for first, *others in (cascade.operations for cascade in self.cascades):
             layer, op = self._layers[first.outputs[0]], first.name
             if others:
-                layer, op = (
-                    f"{layer} to {self._layers[others[-1].outputs[0]]}",
-                    f"{len(others) + 1} ops",
-                )
+                layer += f" to {self._layers[others[-1].outputs[0]]}"
+                op = f"{len(others) + 1} ops"
             names.append((layer, op))
         return names
 
@@ -289,16 +285,13 @@ class Source:
     def _reset(self) -> str:
         lines = []
         for index, tensor in enumerate(self._state_tensors):
-            state, first, quant = (
-                f"arena.state{index}",
-                self._first_states.get(tensor),
-                tensor.quant,
-            )
+            state, first = f"arena.state{index}", self._first_states.get(tensor)
             if first is None or (first.itemsize == 1 and (first == first.flat[0]).all()):
-                byte = (quant.zero_point if quant else 0) if first is None else first.flat[0]
+                zero = tensor.quant.zero_point if tensor.quant else 0
+                byte = zero if first is None else first.flat[0]
                 lines.append(f"  memset({state}, {byte}, sizeof {state});\n")
             else:
-                values = self._program.array(f"first_state{index}", first)
+                values = self._program.section.array(f"first_state{index}", first)
                 lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
         self._program.section.count("".join(lines), 24 * len(lines))
         lines += ["  arena.has_started = 1;\n"] * bool(lines)

@@ -27,11 +27,11 @@ def drop_constant_channels(graph: BuiltinGraph, operations: Sequence[Operation])
     """Changes the layers and the graph's shapes. Returns the tensors that lost channels."""
     bounds: dict[Tensor, Bounds] = {}
     readers = collections.defaultdict(list)
-    for operation in operations:
-        for tensor in operation.inputs:
-            readers[tensor].append(operation)
-        if (found := _bounds(operation, bounds)) is not None:
-            bounds[operation.outputs[0]] = found
+    for op in operations:
+        for tensor in op.inputs:
+            readers[tensor].append(op)
+        if (found := _bounds(op, bounds)) is not None:
+            bounds[op.outputs[0]] = found
     trimmed: set[Tensor] = set()
     # Going backwards, a layer that has lost outputs may stop reading some of its inputs.
     for source in filter(_mixes_channels, reversed(operations)):
@@ -60,42 +60,39 @@ def drop_constant_channels(graph: BuiltinGraph, operations: Sequence[Operation])
     return trimmed
 
 
-def _layer(operation: Operation) -> layers.Convolution:
-    if not isinstance(operation.layer, layers.Convolution):
-        raise TypeError(f"Op {operation.place} is no convolution.")
-    return operation.layer
+def _layer(op: Operation) -> layers.Convolution:
+    if not isinstance(op.layer, layers.Convolution):
+        raise TypeError(f"Op {op.place} is no convolution.")
+    return op.layer
 
 
-def _mixes_channels(operation: Operation) -> bool:
-    layer = operation.layer
+def _mixes_channels(op: Operation) -> bool:
+    layer = op.layer
     is_int8 = layer is not None and layer.geometry.dtype == "int8"
     return is_int8 and isinstance(layer, layers.Convolution) and layer.groups == 1
 
 
-def _keeps_channels(operation: Operation) -> bool:
+def _keeps_channels(op: Operation) -> bool:
     """Whether each output channel depends on the input channel of the same number alone."""
-    layer = operation.layer
-    if (
-        not operation.outputs
-        or shape_of(operation.inputs[0])[-1:] != shape_of(operation.outputs[0])[-1:]
-    ):
+    layer = op.layer
+    if not op.outputs or shape_of(op.inputs[0])[-1:] != shape_of(op.outputs[0])[-1:]:
         return False
     if isinstance(layer, layers.Convolution):
         return layer.is_depthwise
     if layer is None:
-        return operation.name in VIEWS
+        return op.name in VIEWS
     return not isinstance(layer, layers.Addition)
 
 
-def _bounds(operation: Operation, known: dict[Tensor, Bounds]) -> Bounds | None:
-    layer = operation.layer
+def _bounds(op: Operation, known: dict[Tensor, Bounds]) -> Bounds | None:
+    layer = op.layer
     if layer and layer.geometry.dtype != "int8":
         return None
-    if not isinstance(layer, layers.Convolution) and not _keeps_channels(operation):
+    if not isinstance(layer, layers.Convolution) and not _keeps_channels(op):
         return None
-    channels = layer.geometry.in_channels if layer else (shape_of(operation.inputs[0]) or (1,))[-1]
+    channels = layer.geometry.in_channels if layer else (shape_of(op.inputs[0]) or (1,))[-1]
     anything = np.repeat([[-128], [127]], channels, 1)
-    x = known.get(operation.inputs[0], anything)
+    x = known.get(op.inputs[0], anything)
     x = x if x.shape == anything.shape else anything
     if isinstance(layer, layers.Convolution):
         return _convolved(layer, x)

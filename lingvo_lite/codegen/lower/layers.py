@@ -40,16 +40,12 @@ class Geometry:
         return height, width
 
     @property
-    def item_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
-
-    @property
     def in_pixel_bytes(self) -> int:
-        return self.in_channels * self.item_bytes
+        return self.in_channels * np.dtype(self.dtype).itemsize
 
     @property
     def out_pixel_bytes(self) -> int:
-        return self.out_channels * self.item_bytes
+        return self.out_channels * np.dtype(self.dtype).itemsize
 
     @property
     def in_row_bytes(self) -> int:

@@ -55,10 +55,10 @@ class _Chains:
         operations, lifetimes = self._operations, self._lifetimes
         if not operations[start].kernel or lifetimes.count_before(start) > 1:
             return
-        for stop, operation in enumerate(operations[start : start + _LONGEST_CHAIN], start + 1):
-            if operation.images > 1 or not (operation.kernel or lifetimes.is_view(operation)):
+        for stop, op in enumerate(operations[start : start + _LONGEST_CHAIN], start + 1):
+            if op.images > 1 or not (op.kernel or lifetimes.is_view(op)):
                 return
-            if stop > start + 1 and operation.kernel and lifetimes.count_before(stop) <= 1:
+            if stop > start + 1 and op.kernel and lifetimes.count_before(stop) <= 1:
                 yield stop
 
     def cascade(self, start: int, stop: int) -> Cascade:

@@ -30,12 +30,12 @@ class Lifetimes:
         self.roots = {tensor: tensor for tensor in graph.inputs}
         self.first = dict.fromkeys(self.roots, -1)
         self.last = dict.fromkeys(self.roots, -1)
-        for place, operation in enumerate(operations):
-            self.last.update((self.roots[x], place) for x in operation.inputs if x in self.roots)
-            if self.is_view(operation):
-                self.roots[operation.outputs[0]] = self.roots[operation.inputs[0]]
+        for place, op in enumerate(operations):
+            self.last.update((self.roots[x], place) for x in op.inputs if x in self.roots)
+            if self.is_view(op):
+                self.roots[op.outputs[0]] = self.roots[op.inputs[0]]
                 continue
-            for tensor in operation.outputs:
+            for tensor in op.outputs:
                 self.roots[tensor], self.first[tensor], self.last[tensor] = tensor, place, place
         outputs = {self.roots[y] for y in graph.outputs if y in self.roots}
         self.last.update(dict.fromkeys(outputs, len(operations)))
@@ -53,30 +53,30 @@ class Lifetimes:
             list(itertools.accumulate(changes)) for changes in (counts, born, freed)
         )
 
-    def is_view(self, operation: Operation) -> bool:
-        return operation.name in VIEWS and operation.inputs[0] in self.roots
+    def is_view(self, op: Operation) -> bool:
+        return op.name in VIEWS and op.inputs[0] in self.roots
 
     def overwritten(self, place: int) -> Tensor | None:
         """Returns an input that dies at `place`, and whose very place the output may take."""
-        operation = self._operations[place]
-        if operation.kernel:
-            may = isinstance(operation.kernel.layer, layers.Addition | layers.Lookup)
+        op = self._operations[place]
+        if op.kernel:
+            may = isinstance(op.kernel.layer, layers.Addition | layers.Lookup)
         else:
-            may = operation.name in self._in_place
+            may = op.name in self._in_place
         for x in self._dying(place) if may else []:
-            facts = {(t.dtype, bytes_of(t)) for t in (x, operation.outputs[0])}
+            facts = {(t.dtype, bytes_of(t)) for t in (x, op.outputs[0])}
             if len(facts) == 1:
                 return x
         return None
 
     def overlapped(self, place: int) -> tuple[Tensor, int] | None:
         """Returns an input that dies band by band at `place`, and the fewest rows in a band."""
-        operation, dying = self._operations[place], self._dying(place)
-        if not dying or not operation.kernel or operation.images > 1:
+        op, dying = self._operations[place], self._dying(place)
+        if not dying or not op.kernel or op.images > 1:
             return None
-        if not isinstance(operation.kernel.layer, layers.Convolution | layers.Pooling):
+        if not isinstance(op.kernel.layer, layers.Convolution | layers.Pooling):
             return None
-        rows, height = operation.kernel.least_rows, operation.kernel.layer.geometry.out_height
+        rows, height = op.kernel.least_rows, op.kernel.layer.geometry.out_height
         return dying[0], rows * math.ceil(height / (rows * _MOST_BANDS))
 
     def _dying(self, place: int) -> list[Tensor]:
@@ -89,7 +89,7 @@ class Lifetimes:
 
     def inner(self, start: int, stop: int) -> list[Tensor]:
         """Returns the tensors that are both written and last read by these operations."""
-        written = (y for operation in self._operations[start:stop] for y in operation.outputs)
+        written = (y for op in self._operations[start:stop] for y in op.outputs)
         return [y for y in written if y in self.first and self.last[y] < stop]
 
     def whole_bytes(self, start: int, stop: int, inner: Collection[Tensor] = ()) -> int:
@@ -98,29 +98,24 @@ class Lifetimes:
 
     def peak_alone(self, place: int) -> int:
         """Returns the RAM that is in use while an operation runs on whole tensors."""
-        operation = self._operations[place]
-        total = self.whole_bytes(place, place + 1) + (
-            operation.kernel.scratch_bytes if operation.kernel else 0
-        )
-        if not operation.outputs or operation.outputs[0] in self._outside:
+        op = self._operations[place]
+        total = self.whole_bytes(place, place + 1) + (op.kernel.scratch_bytes if op.kernel else 0)
+        if not op.outputs or op.outputs[0] in self._outside:
             return total
-        size = bytes_of(operation.outputs[0])
+        size = bytes_of(op.outputs[0])
         if self.overwritten(place) is not None:
             return total - size
         if overlapped := self.overlapped(place):
-            source, (below, above) = (
-                bytes_of(overlapped[0]),
-                leads(operation, overlapped[1]),
-            )
+            source, (below, above) = (bytes_of(overlapped[0]), leads(op, overlapped[1]))
             return total - source - size + min(max(size, below + source), max(source, above + size))
         return total
 
 
-def leads(operation: Operation, rows: int) -> tuple[int, int]:
+def leads(op: Operation, rows: int) -> tuple[int, int]:
     """Returns how far below, or else above, the start of its input an output must start.
 
     Below, the bands run from the first to the last. Above, they run from the last to the first.
     """
-    bands: list[Band] = bands_of(operation, rows)
+    bands: list[Band] = bands_of(op, rows)
     below = max(band.written.stop - band.read.start for band in bands)
     return below, max(band.read.stop - band.written.start for band in bands)

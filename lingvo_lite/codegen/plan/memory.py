@@ -26,7 +26,7 @@ class Memory:
         self, cascades: list[Cascade], lifetimes: Lifetimes, inputs: list[str], outputs: list[str]
     ) -> None:
         self._lifetimes = lifetimes
-        self._operations = [operation for cascade in cascades for operation in cascade.operations]
+        self._operations = [op for cascade in cascades for op in cascade.operations]
         self._roots: dict[Tensor, Buffer] = {}
         self.scratch: dict[Operation, Buffer] = {}
         self.copies: list[tuple[Tensor, str]] = []
@@ -34,9 +34,9 @@ class Memory:
         self._make_buffers(cascades)
         self._point_outside(inputs, outputs)
         alone = {cascade.operations[0] for cascade in cascades if not cascade.is_chain}
-        for place, operation in enumerate(self._operations):
-            if operation in alone:
-                self._reuse_input(place, operation)
+        for place, op in enumerate(self._operations):
+            if op in alone:
+                self._reuse_input(place, op)
         self.buffers = {tensor: self._roots[root] for tensor, root in lifetimes.roots.items()}
         inside = dict.fromkeys(buffer for buffer in self._roots.values() if not buffer.pointer)
         self.arena_bytes = arena.pack(list(inside), list(self.scratch.values()))
@@ -52,10 +52,10 @@ class Memory:
             spans += [(start, start + max(1, len(cascade.calls)))] * len(cascade.operations)
             for tensor, line in cascade.lines.items():
                 self._roots[tensor] = Buffer(line.size, line.calls << start)
-            for operation in cascade.operations:
-                if operation.kernel and operation.kernel.scratch_bytes:
-                    times = cascade.scratch_calls(operation) if cascade.is_chain else 1
-                    self.scratch[operation] = Buffer(operation.kernel.scratch_bytes, times << start)
+            for op in cascade.operations:
+                if op.kernel and op.kernel.scratch_bytes:
+                    times = cascade.scratch_calls(op) if cascade.is_chain else 1
+                    self.scratch[op] = Buffer(op.kernel.scratch_bytes, times << start)
         spans = spans or [(0, 1)]
         for tensor, first in self._lifetimes.first.items():
             last = min(max(self._lifetimes.last[tensor], 0), len(spans) - 1)
@@ -101,28 +101,28 @@ class Memory:
                     yield "swap", target, source, size
                 target = source
 
-    def _reuse_input(self, place: int, operation: Operation) -> None:
-        output = self._roots.get(operation.outputs[0]) if operation.outputs else None
+    def _reuse_input(self, place: int, op: Operation) -> None:
+        output = self._roots.get(op.outputs[0]) if op.outputs else None
         if output is None or output.pointer:
             return
         if (source := self._lifetimes.overwritten(place)) is not None:
             self._roots[source].times |= output.times
-            self._roots[operation.outputs[0]] = self._roots[source]
+            self._roots[op.outputs[0]] = self._roots[source]
         elif overlapped := self._lifetimes.overlapped(place):
-            output.leads[self._roots[overlapped[0]]] = leads(operation, overlapped[1])
+            output.leads[self._roots[overlapped[0]]] = leads(op, overlapped[1])
 
-    def _calls(self, operation: Operation) -> list[Call]:
+    def _calls(self, op: Operation) -> list[Call]:
         """Returns the largest bands that overwrite no row of the input before it is read."""
-        bands = bands_of(operation)
-        if operation.kernel and (output := self.buffers[operation.outputs[0]]).leads:
-            source, rows = self.buffers[operation.inputs[0]], operation.kernel.least_rows
+        bands = bands_of(op)
+        if op.kernel and (output := self.buffers[op.outputs[0]]).leads:
+            source, rows = self.buffers[op.inputs[0]], op.kernel.least_rows
             if source in output.leads:
-                height = operation.kernel.layer.geometry.out_height
+                height = op.kernel.layer.geometry.out_height
                 for count in reversed(range(rows, height + rows, rows)):
-                    below, above = leads(operation, count)
+                    below, above = leads(op, count)
                     if output.offset <= source.offset - below:
-                        return list(map(Call.on_whole_tensors, bands_of(operation, count)))
+                        return list(map(Call.on_whole_tensors, bands_of(op, count)))
                     if output.offset >= source.offset + above:
-                        return list(map(Call.on_whole_tensors, bands_of(operation, count)[::-1]))
-                raise RuntimeError(f"Op {operation.place} would overwrite its input too early.")
+                        return list(map(Call.on_whole_tensors, bands_of(op, count)[::-1]))
+                raise RuntimeError(f"Op {op.place} would overwrite its input too early.")
         return list(map(Call.on_whole_tensors, bands))

@@ -39,14 +39,14 @@ class Band(NamedTuple):
         return range((above + self.first) * g.out_row_bytes, (above + stop) * g.out_row_bytes)
 
 
-def bands_of(operation: Operation, rows: int | None = None) -> list[Band]:
+def bands_of(op: Operation, rows: int | None = None) -> list[Band]:
     """Cuts an operation into bands of `rows` output rows, or into whole images."""
-    if operation.kernel is None:
+    if op.kernel is None:
         return []
-    height = operation.kernel.layer.geometry.out_height
+    height = op.kernel.layer.geometry.out_height
     return [
-        Band(operation, operation.kernel, first, min(rows or height, height - first), image)
-        for image in range(operation.images)
+        Band(op, op.kernel, first, min(rows or height, height - first), image)
+        for image in range(op.images)
         for first in range(0, height, rows or height)
     ]
 
@@ -86,10 +86,10 @@ class Cascade:
     def is_chain(self) -> bool:
         return len(self.operations) > 1
 
-    def scratch_calls(self, operation: Operation) -> int:
-        """Returns, as bits, the calls during which `operation` needs its scratch memory."""
-        own = [i for i, call in enumerate(self.calls) if call.band.operation is operation]
-        if own and operation.kernel and isinstance(operation.kernel.layer, layers.GlobalPooling):
+    def scratch_calls(self, op: Operation) -> int:
+        """Returns, as bits, the calls during which `op` needs its scratch memory."""
+        own = [i for i, call in enumerate(self.calls) if call.band.operation is op]
+        if own and op.kernel and isinstance(op.kernel.layer, layers.GlobalPooling):
             own = list(range(own[0], own[-1] + 1))
         return sum(1 << i for i in own)
 
@@ -104,7 +104,7 @@ def chain(
         roots: For each tensor, the one whose memory it shares.
         inner: The roots that nothing outside `operations` reads. They get line buffers.
     """
-    working = [operation for operation in operations if operation.kernel]
+    working = [op for op in operations if op.kernel]
     bands = _on_demand(working, roots, inner)
     cascade = Cascade(operations, [], {tensor: LineBuffer() for tensor in inner})
     needed_from = _needed_from(bands, roots, inner)
@@ -133,38 +133,30 @@ def chain(
 def _on_demand(
     operations: Sequence[Operation], roots: Mapping[Tensor, Tensor], inner: Collection[Tensor]
 ) -> list[Band]:
-    kernels = {operation: operation.kernel for operation in operations if operation.kernel}
-    heights = {operation: kernel.layer.geometry.out_height for operation, kernel in kernels.items()}
-    makers = {operation.outputs[0]: operation for operation in operations}
+    kernels = {op: op.kernel for op in operations if op.kernel}
+    heights = {op: kernel.layer.geometry.out_height for op, kernel in kernels.items()}
+    makers = {op.outputs[0]: op for op in operations}
     done, ready = dict.fromkeys(operations, 0), dict.fromkeys(makers, 0)
     order: list[Band] = []
 
-    def compute_next(operation: Operation, wanted_bytes: float = math.inf) -> None:
-        kernel = kernels[operation]
-        band = Band(
-            operation,
-            kernel,
-            done[operation],
-            min(kernel.least_rows, heights[operation] - done[operation]),
-        )
+    def compute_next(op: Operation, wanted_bytes: float = math.inf) -> None:
+        kernel = kernels[op]
+        band = Band(op, kernel, done[op], min(kernel.least_rows, heights[op] - done[op]))
         # Stopping at the last row that is wanted keeps the bands of all layers in step.
         while band.count_rows > 1:
             shorter = band._replace(count_rows=band.count_rows - 1)
             if shorter.written.stop < wanted_bytes:
                 break
             band = shorter
-        for tensor in (roots.get(x, x) for x in operation.inputs if roots.get(x, x) in makers):
+        for tensor in (roots.get(x, x) for x in op.inputs if roots.get(x, x) in makers):
             while ready[tensor] < band.read.stop:
                 compute_next(makers[tensor], band.read.stop)
         order.append(band)
-        done[operation], ready[operation.outputs[0]] = (
-            done[operation] + band.count_rows,
-            band.written.stop,
-        )
+        done[op], ready[op.outputs[0]] = (done[op] + band.count_rows, band.written.stop)
 
-    ends = [operation for operation in operations if operation.outputs[0] not in inner]
-    while unfinished := [operation for operation in ends if done[operation] < heights[operation]]:
-        compute_next(min(unfinished, key=lambda operation: done[operation] / heights[operation]))
+    ends = [op for op in operations if op.outputs[0] not in inner]
+    while unfinished := [op for op in ends if done[op] < heights[op]]:
+        compute_next(min(unfinished, key=lambda op: done[op] / heights[op]))
     return order
 
 

@@ -14,7 +14,6 @@ from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.ir.graph import Node, Tensor
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
-from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import count_macs
 
 # The runs take these parts of an input's range in turn, since noise of one size alone gives a deep
@@ -83,7 +82,7 @@ class Golden:
                 batch.append(np.asarray(values, dtype))
                 drawn += math.prod(shape)
         self.outputs = self._run(self.inputs)
-        self.macs = len(self.inputs) * count_macs(read(graph))
+        self.macs = len(self.inputs) * count_macs(graph)
         self.is_exact = self.runtime != "LiteRT" and _is_integer(graph)
         self.limits = list(map(self._least_limit, graph.outputs, self.outputs))
 

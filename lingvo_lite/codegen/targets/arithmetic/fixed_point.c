@@ -9,13 +9,3 @@ static inline int32_t rescale(int32_t x, int32_t multiplier, int shift) {
   const int64_t half = ((int64_t)1 << right) >> 1;
   return (int32_t)((high + half - (high < 0 && right)) >> right);
 }
-
-/* The output's zero point, and its limits after a fused activation. */
-struct output_range {
-  int zero_point, low, high;
-};
-
-static inline int8_t saturate(int32_t steps, struct output_range range) {
-  const int32_t low = range.low - range.zero_point, high = range.high - range.zero_point;
-  return (int8_t)((steps < low ? low : steps > high ? high : steps) + range.zero_point);
-}

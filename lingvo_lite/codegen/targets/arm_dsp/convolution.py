@@ -15,9 +15,7 @@ class Convolve(convolution.Convolve):
     stack_bytes = 88 + tile.STACK_BYTES
 
     def applies(self) -> bool:
-        # Four-bit weights count at least 16 times their value, and the sum must not wrap.
-        sums_fit = self.layer.weight_bits == 8 or self.layer.weights[0].size < 2**17
-        return sums_fit and not self.layer.is_depthwise
+        return super().applies() and not self.layer.is_depthwise
 
     @functools.cached_property
     def _pairs(self) -> FilterPairs:

@@ -12,6 +12,7 @@ import numpy as np
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.arm_dsp.requantize import Requantizer
+from lingvo_lite.codegen.targets.drivers.sliding import each_window
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 OFFSETS, X, STREAM, Y = "r0", "r1", "r2", "r3"
@@ -60,19 +61,11 @@ class Depthwise(ConvolutionKernel):
         calls = self._calls(section, name)
         border = self._border(section, name, inner) if g.reads_padding else ""
         body = f"""\
-  int8_t *y = band->y;
-  for (int32_t row = 0; row < band->out_rows; row++) {{
-    const int32_t top = row * {g.strides[0]} - band->pad_top;
-    for (int32_t column = 0; column < {g.out_width}; column++, y += {g.out_channels}) {{
-      const int32_t left = column * {g.strides[1]} - {g.pad_left};
       uintptr_t x = (uintptr_t)band->x + (top * {g.in_width} + left) * {g.in_channels};
       const int32_t *offsets = {inner};
-{border}{"".join(calls)}    }}
-  }}
-"""
-        section.code(
-            function(name, body), 90 + 170 * self.layer.geometry.reads_padding + 28 * len(calls)
-        )
+{border}{"".join(calls)}"""
+        size = 90 + 170 * g.reads_padding + 28 * len(calls)
+        section.code(function(name, each_window(g, body)), size)
 
     def _border(self, section: Section, name: str, inner: str) -> str:
         g, zero_point = self.layer.geometry, self.layer.input_zero_point
@@ -95,11 +88,8 @@ class Depthwise(ConvolutionKernel):
 
     def _calls(self, section: Section, name: str) -> list[str]:
         """Returns the C that computes one pixel. A last, partial group overlaps the one before."""
-        channels, lanes, multiplier = (
-            self.layer.geometry.in_channels,
-            self._lanes,
-            self.layer.depth_multiplier,
-        )
+        channels, lanes = self.layer.geometry.in_channels, self._lanes
+        multiplier = self.layer.depth_multiplier
         parameters = "const int32_t *offsets", "uintptr_t x", "const int32_t *stream", "int8_t *y"
         pixel = self._pixel().share(section, "depthwise_pixel", *parameters, "uintptr_t end")
         runs = [(0, channels - channels % lanes)]

@@ -6,6 +6,7 @@ import textwrap
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import Kernel, function
 from lingvo_lite.codegen.lower.layers import GlobalPooling, OutputRange, Pooling
+from lingvo_lite.codegen.targets.drivers.sliding import each_window
 from lingvo_lite.codegen.targets.portable.pooling import pooled
 
 LANES = 4
@@ -71,16 +72,7 @@ class Pool(Kernel[Pooling]):
 """
         else:
             pixel = f"      {whole}(image + (top * {g.in_width} + left) * {g.in_channels}, y);\n"
-        body = f"""\
-  const int8_t *image = band->x;
-  int8_t *y = band->y;
-  for (int32_t row = 0; row < band->out_rows; row++) {{
-    const int32_t top = row * {g.strides[0]} - band->pad_top;
-    for (int32_t column = 0; column < {g.out_width}; column++, y += {g.in_channels}) {{
-      const int32_t left = column * {g.strides[1]} - {g.pad_left};
-{pixel}    }}
-  }}
-"""
+        body = "  const int8_t *image = band->x;\n" + each_window(g, pixel)
         section.code(function(name, body), 190 if g.reads_padding else 80)
 
     def _whole_window(self, section: Section) -> str:

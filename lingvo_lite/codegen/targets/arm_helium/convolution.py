@@ -9,14 +9,8 @@ from lingvo_lite.codegen.targets.arm_helium.vectors import VECTOR_BYTES
 from lingvo_lite.codegen.targets.drivers import convolution
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
-# The sums of int4 weights are 16 times too large, and would overflow from this many products on.
-_DEEPEST_INT4 = 2**17
-
 
 class Convolve(convolution.Convolve):
-    def applies(self) -> bool:
-        return self.layer.weight_bits == 8 or self.layer.weights[0].size < _DEEPEST_INT4
-
     @property
     def stack_bytes(self) -> int:
         return 152 if self.layer.geometry.is_pointwise else 288

@@ -11,6 +11,12 @@ class Convolve(ConvolutionKernel):
     The methods that return C get `x`, `y`, `corner` and `patch` as pointers to bytes.
     """
 
+    def applies(self) -> bool:
+        """Padding is filled a byte at a time. An int4 weight may count 16 times its value."""
+        layer = self.layer
+        can_pad = layer.geometry.dtype == "int8" or layer.input_zero_point == 0
+        return can_pad and (layer.weight_bits != 4 or layer.weights[0].size < 2**17)
+
     def multiply(self, section: Section, name: str, pixel_step: int) -> str:
         """Returns C that computes the filters of `group` for `pixels` pixels, and stores them.
 

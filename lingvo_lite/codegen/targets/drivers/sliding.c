@@ -37,8 +37,8 @@ SPECIALIZED void fill_bytes(int8_t *to, int32_t value, int32_t count) {
                    : "+&r"(to) : "r"(value), "r"(count) : "lr", "q0", "memory");
 }
 #else
-#define copy_bytes memcpy
-#define fill_bytes memset
+SPECIALIZED void copy_bytes(int8_t *to, const int8_t *from, size_t size) { memcpy(to, from, size); }
+SPECIALIZED void fill_bytes(int8_t *to, int value, size_t size) { memset(to, value, size); }
 #endif
 
 /* Returns how many output pixels in a line, from this one on, have a window free of padding.

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import function
 from lingvo_lite.codegen.lower.layers import Geometry
@@ -78,3 +79,17 @@ static inline void {name}_line(
 """
         body = self.declaration(section) + f"  slide(&sliding, band, {name}_line);\n"
         section.code(line + function(name, body), self.code_bytes)
+
+
+def each_window(g: Geometry, body: str) -> str:
+    """Returns C that runs `body` for each output pixel `y`, with its window at `top` and `left`."""
+    kind = c_text.TYPES[g.dtype]
+    return f"""\
+  {kind} *y = ({kind} *)band->y;
+  for (int32_t row = 0; row < band->out_rows; row++) {{
+    const int32_t top = row * {g.strides[0]} - band->pad_top;
+    for (int32_t column = 0; column < {g.out_width}; column++, y += {g.out_channels}) {{
+      const int32_t left = column * {g.strides[1]} - {g.pad_left};
+{body}    }}
+  }}
+"""

@@ -24,7 +24,7 @@ class Convolve(convolution.Convolve):
     stack_bytes = 224
 
     def applies(self) -> bool:
-        return requantizing.fits_filter_table(self.channels)
+        return super().applies() and requantizing.fits_filter_table(self.channels)
 
     @functools.cached_property
     def _places(self) -> np.ndarray:

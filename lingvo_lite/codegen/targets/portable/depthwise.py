@@ -4,10 +4,13 @@ A table holds a pointer to the input pixel under each tap of the window. Taps in
 to a pixel of zero points, so borders, strides and dilation all take the same loop.
 """
 
+import textwrap
+
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
+from lingvo_lite.codegen.targets.drivers.sliding import each_window
 from lingvo_lite.codegen.targets.portable import requantizing, weights
 
 _TILE_SUMS = 8
@@ -73,20 +76,22 @@ class ConvolveDepthwise(ConvolutionKernel):
 """
         if left_over:
             all_channels += tile(left_over, " " * 4)
-        body = f"""\
-  const int8_t *taps[{self._taps}];
-  int32_t sums[{_TILE_SUMS}];
-  int8_t *y = band->y;
-  memset(band->scratch, {layer.input_zero_point}, {g.in_channels});
-  for (int32_t pixel = 0; pixel < band->out_rows * {g.out_width}; pixel++, y += {g.out_channels}) {{
-    const int8_t *w = {all_weights};
+        pixel = f"""\
+    const int8_t *w = {all_weights}, **tap = taps;
     const struct filter *filter = {filters};
     int32_t channel = 0;
-    {self._find_taps_function(section)}(band, pixel, taps);
-{all_channels}\
-  }}
-"""
-        section.code(function(name, body), 140 + 32 * bool(whole_tiles and left_over))
+    for (int32_t i = top; i < top + {g.spans[0]}; i += {g.dilation[0]}) {{
+      const uint32_t width = i >= 0 && i < band->in_rows ? {g.in_width} : 0;
+      for (int32_t j = left; j < left + {g.spans[1]}; j += {g.dilation[1]})
+        *tap++ = (uint32_t)j < width ? x + (i * {g.in_width} + j) * {g.in_channels} : padding;
+    }}
+{all_channels}"""
+        body = f"""\
+  const int8_t *taps[{self._taps}], *x = band->x, *padding = (const int8_t *)band->scratch;
+  int32_t sums[{_TILE_SUMS}];
+  memset(band->scratch, {layer.input_zero_point}, {g.in_channels});
+{each_window(g, textwrap.indent(pixel, "  "))}"""
+        section.code(function(name, body), 280 + 32 * bool(whole_tiles and left_over))
 
     def _multiply_function(self, section: Section, filters: int) -> str:
         loops = "".join(
@@ -120,22 +125,3 @@ static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int
 {stores}\
   }}
 """
-
-    def _find_taps_function(self, section: Section) -> str:
-        g = self.layer.geometry
-        text = f"""\
-static NOINLINE void $NAME(const struct band *band, int32_t pixel, const int8_t **taps) {{
-  const int8_t *x = band->x, *padding = (const int8_t *)band->scratch;
-  const int32_t left = pixel % {g.out_width} * {g.strides[1]} - {g.pad_left};
-  int32_t row = pixel / {g.out_width} * {g.strides[0]} - band->pad_top;
-  for (int down = 0; down < {g.size[0]}; down++, row += {g.dilation[0]}) {{
-    const int32_t columns = row >= 0 && row < band->in_rows ? {g.in_width} : 0;
-    for (int32_t across = 0; across < {g.size[1]}; across++) {{
-      const int32_t column = left + across * {g.dilation[1]};
-      const int is_inside = (uint32_t)column < (uint32_t)columns;
-      *taps++ = is_inside ? x + (row * {g.in_width} + column) * {g.in_channels} : padding;
-    }}
-  }}
-}}
-"""
-        return section.shared("find_taps", text, 140)

@@ -8,6 +8,7 @@ from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, Kernel, function
+from lingvo_lite.codegen.targets.portable.requantizing import stored
 
 
 class Convolve(ConvolutionKernel):
@@ -27,9 +28,9 @@ class Convolve(ConvolutionKernel):
             words = {"FACTORS": "", "SUM": "float", "RESULT": f"clamp(sum + bias[f], {limits})"}
         else:
             is_one_factor = not np.ptp(layer.multipliers) and not np.ptp(layer.shifts)
-            stored = slice(1 if is_one_factor else None)
-            arrays["multipliers"] = layer.multipliers[stored].astype(np.int32)
-            arrays["shifts"] = layer.shifts[stored].astype(np.int8)
+            kept = slice(1 if is_one_factor else None)
+            arrays["multipliers"] = layer.multipliers[kept].astype(np.int32)
+            arrays["shifts"] = layer.shifts[kept].astype(np.int8)
             words = self._integer_words(section, "0" if is_one_factor else "f")
         for key in ("size", "strides", "dilation", "spacing"):
             words |= {f"{key.upper()}{axis}": size for axis, size in enumerate(getattr(g, key))}
@@ -44,24 +45,22 @@ class Convolve(ConvolutionKernel):
         }
         kernel = section.instantiate("targets/portable/convolve", words)
         names = (section.array(f"{name}_{role}", values) for role, values in arrays.items())
-        call = c_text.wrapped(f"{kernel}(band, {', '.join(names)});", "  ")
+        call = c_text.wrapped(c_text.call(kernel, "band", *names), "  ")
         section.code(function(name, f"{call}\n"), 44)
 
     def _integer_words(self, section: Section, factor: str) -> dict[str, str]:
-        layer, output, dtype = self.layer, self.layer.output, self.layer.geometry.dtype
-        is_wide = layer.sum_dtype == "int64"
-        section.include("targets/arithmetic/clip")
-        section.include(f"targets/arithmetic/{'rescale_wide' if is_wide else 'fixed_point'}")
-        rescale = "rescale_wide(" if is_wide else "rescale((int32_t)"
-        steps = f"{rescale}((int64_t)sum + bias[f]), multipliers[{factor}], shifts[{factor}])"
-        limits = f"{output.low - output.zero_point}, {output.high - output.zero_point}"
+        layer, dtype = self.layer, self.layer.geometry.dtype
+        call = "rescale((int32_t)"
+        if layer.sum_dtype == "int64":
+            call = section.include("targets/arithmetic/rescale_wide") + "("
+        steps = f"{call}((int64_t)sum + bias[f]), multipliers[{factor}], shifts[{factor}])"
         # Products are added in 32 bits, which is faster, wherever no input can overflow that.
         largest_input = abs(layer.input_zero_point) - np.iinfo(dtype).min
         reach = int(np.abs(layer.weights.astype(np.int16)).sum((1, 2, 3)).max()) * largest_input
         return {
             "FACTORS": ",\n    const int32_t *multipliers, const int8_t *shifts",
             "SUM": "int32_t" if reach < 2**31 else "int64_t",
-            "RESULT": f"({c_text.TYPES[dtype]})(clip({steps}, {limits}) + {output.zero_point})",
+            "RESULT": f"({c_text.TYPES[dtype]}){stored(section, steps, layer.output)}",
         }
 
 

@@ -10,7 +10,8 @@ from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import layers
 from lingvo_lite.codegen.lower.fixed_point import LARGEST
 from lingvo_lite.codegen.lower.kernel import Kernel, function
-from lingvo_lite.codegen.targets.portable.requantizing import output_range
+from lingvo_lite.codegen.targets.drivers.sliding import each_window
+from lingvo_lite.codegen.targets.portable.requantizing import stored
 
 _TILE_CHANNELS = 4
 
@@ -25,19 +26,15 @@ class Pool(Kernel[layers.Pooling]):
         section.include("targets/portable/window")
         section.include(f"targets/arithmetic/{'clamp' if g.dtype == 'float32' else 'clip'}")
         tiles, kind = _all_channels(g.in_channels, self._tile), c_text.TYPES[g.dtype]
-        count = "" if layer.is_max else "    const int32_t count = rows.count * columns.count;\n"
-        body = f"""\
-  const {kind} *x = (const {kind} *)band->x;
-  {kind} *y = ({kind} *)band->y;
-  for (int32_t pixel = 0; pixel < band->out_rows * {g.out_width}; pixel++, y += {g.out_channels}) {{
-    const int32_t top = pixel / {g.out_width} * {g.strides[0]} - band->pad_top;
-    const int32_t left = pixel % {g.out_width} * {g.strides[1]} - {g.pad_left};
-    const struct extent rows = part_inside(top, {g.size[0]}, band->in_rows);
-    const struct extent columns = part_inside(left, {g.size[1]}, {g.in_width});
-    const {kind} *corner = x + (rows.first * {g.in_width} + columns.first) * {g.in_channels};
-{count}{textwrap.indent(tiles, "    ")}\
-  }}
-"""
+        count = "" if layer.is_max else "const int32_t count = rows.count * columns.count;\n"
+        pixel = f"""\
+const struct extent rows = taps_inside(top, {g.size[0]}, 1, 1, band->in_rows);
+const struct extent columns = taps_inside(left, {g.size[1]}, 1, 1, {g.in_width});
+const int32_t first = (top + rows.first) * {g.in_width} + left + columns.first;
+const {kind} *corner = x + first * {g.in_channels};
+{count}{tiles}"""
+        body = f"  const {kind} *x = (const {kind} *)band->x;\n"
+        body += each_window(g, textwrap.indent(pixel, " " * 6))
         channel_bytes = 40 if layer.is_max else 64
         section.code(function(name, body), 220 + channel_bytes * _unrolled(g.in_channels))
 
@@ -59,9 +56,9 @@ class Pool(Kernel[layers.Pooling]):
             stores += f"y[c + {i}] = ({kind}){result};\n"
         return f"""\
 {total} {", ".join(f"t{i} = {start}" for i in channels)};
-for (int32_t row = 0; row < rows.count; row++)
-  for (int32_t column = 0; column < columns.count; column++) {{
-    const {kind} *in = corner + (row * {g.in_width} + column) * {g.in_channels} + c;
+for (int32_t i = 0; i < rows.count; i++)
+  for (int32_t j = 0; j < columns.count; j++) {{
+    const {kind} *in = corner + (i * {g.in_width} + j) * {g.in_channels} + c;
 {textwrap.indent(_steps(channels, layer.is_max), "    ")}\
   }}
 {stores}"""
@@ -103,7 +100,6 @@ for (int32_t pixel = 0; pixel < pixels; pixel++) {{
 
 def pooled(section: Section, layer: layers.GlobalPooling, total: str) -> str:
     """Returns C for the output, from the maximum or sum of a channel."""
-    section.include("targets/arithmetic/fixed_point")
     count = layer.geometry.in_height * layer.geometry.in_width
     if layer.mean_factor:
         multiplier, shift = layer.mean_factor
@@ -111,7 +107,7 @@ def pooled(section: Section, layer: layers.GlobalPooling, total: str) -> str:
     else:
         mean = f"({total} > 0 ? {total} + {count // 2} : {total} - {count // 2}) / {count}"
         steps = f"{total if layer.is_max else mean} - ({layer.output.zero_point})"
-    return f"saturate({steps}, {output_range(layer.output)})"
+    return f"(int8_t){stored(section, steps, layer.output)}"
 
 
 def _steps(channels: range, is_max: bool) -> str:

@@ -11,8 +11,12 @@ LONGEST_SHIFT = 21
 _FILTER_BYTES = 12
 
 
-def output_range(output: OutputRange) -> str:
-    return f"(struct output_range){{{output.zero_point}, {output.low}, {output.high}}}"
+def stored(section: Section, steps: str, output: OutputRange) -> str:
+    """Returns C for the stored value, from C for its steps from the zero point."""
+    section.include("targets/arithmetic/clip")
+    section.include("targets/arithmetic/fixed_point")
+    low, high = output.low - output.zero_point, output.high - output.zero_point
+    return f"(clip({steps}, {low}, {high}) + {output.zero_point})"
 
 
 def fits_filter_table(channels: Channels) -> bool:
@@ -59,7 +63,7 @@ def store_function(section: Section, pixels: int, output: OutputRange) -> str:
         f"""\
 static NOINLINE void $NAME(int32_t sum, const struct filter *filter, int8_t *y) {{
   const int32_t total = (int32_t)((uint32_t)sum + (uint32_t)filter->bias);
-  *y = saturate(rescale(total, filter->multiplier, filter->shift), {output_range(output)});
+  *y = (int8_t){stored(section, "rescale(total, filter->multiplier, filter->shift)", output)};
 }}
 """,
         190,

@@ -4,13 +4,6 @@ struct extent {
   int32_t first, count;
 };
 
-/* Returns the part of a window that lies on an axis of `length` pixels. */
-static inline struct extent part_inside(int32_t start, int32_t size, int32_t length) {
-  const int32_t first = start < 0 ? 0 : start, stop = start + size > length ? length : start + size;
-  const struct extent part = {first, stop - first};
-  return part;
-}
-
 /* Returns the taps of a window from the first that meets a pixel to the last before the end. The
    taps are `dilation` apart, and the `length` pixels `spacing`. */
 static inline struct extent taps_inside(int32_t start, int32_t size, int32_t dilation,

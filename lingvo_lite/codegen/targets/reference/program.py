@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
-from lingvo_lite.codegen.c99.c_text import braced, wrapped
+from lingvo_lite.codegen.c99.c_text import wrapped
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower import fixed_point
 from lingvo_lite.codegen.lower.recognize import Operation, fused_activation
@@ -52,7 +52,7 @@ class Program:
         buffer = self.memory.buffers.get(tensor)
         if buffer is None:
             if tensor not in self._constants:
-                self._constants[tensor] = self.array("constant", np.asarray(tensor.value))
+                self._constants[tensor] = self.section.array("constant", np.asarray(tensor.value))
             return self._constants[tensor]
         if buffer.pointer:
             return buffer.pointer
@@ -63,15 +63,12 @@ class Program:
             return f"arena.tensors.bytes + {buffer.offset}"
         return f"({c_text.TYPES[dtype]} *)(arena.tensors.words + {buffer.offset // 4})"
 
-    def array(self, name: str, values: np.ndarray) -> str:
-        return self.section.array(name, values)
-
     def statement(self, text: str, indent: int = 2) -> None:
         self.statements.append(wrapped(text, " " * indent))
         self.section.count(text, _BYTES_A_STATEMENT)
 
     def call(self, function: str, *arguments: Any) -> None:
-        self.statement(f"{function}({', '.join(map(braced, arguments))});")
+        self.statement(c_text.call(function, *arguments))
 
 
 class Emitter:
@@ -115,7 +112,7 @@ class Emitter:
         return self.refuse(f"its input {position} is no constant") if value is None else value
 
     def array(self, role: str, values: np.ndarray) -> str:
-        return self.program.array(f"{self._prefix}_{role}", values)
+        return self.program.section.array(f"{self._prefix}_{role}", values)
 
     def limits(self) -> tuple[float, float]:
         """Returns the least and the greatest value to store, behind the fused activation."""
