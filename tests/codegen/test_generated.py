@@ -137,7 +137,7 @@ def test_memory_is_reused(path, tmp_path):
     steps = [step for _ in range(3) for step in (layers.Conv2D(8, 1), layers.Activation("tanh"))]
     ll.export(chain((10, 10, 8), *steps), path)
     generated = ll.generate_c(path, tmp_path)
-    assert generated.ram_bytes - generated.stack_bytes == 2 * 4 * 800
+    assert generated.ram_bytes - generated.stack_bytes < 1.5 * 4 * 800
 
 
 def test_a_loop_is_refused_with_its_layer(path, tmp_path):

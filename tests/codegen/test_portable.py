@@ -41,8 +41,8 @@ def test_every_kind_of_layer_has_a_fast_kernel_with_defined_behaviour(tmp_path):
     (tmp_path / "model.tflite").write_bytes(file.content(outputs))
     ll.generate_c(tmp_path / "model.tflite", tmp_path)
     source = (tmp_path / "net.c").read_text()
-    assert "plain_" not in source
-    for sign in ("multiply_4x2", "find_taps", "scale_finely(a + b", "part_inside"):
+    assert "void convolve" not in source
+    for sign in ("multiply_4x2", "multiply_8_channels", "scale_finely(a + b", "taps_inside(top"):
         assert sign in source
     subprocess.run(SANITIZED, shell=True, check=True, cwd=tmp_path)
 
@@ -70,7 +70,7 @@ def test_depthwise_layers_beyond_the_tile_and_the_table_of_taps(tmp_path):
         name = "DEPTHWISE_CONV_2D"
         outputs.append(file.convolve(name, x, window, shape, 3, depthMultiplier=multiplier))
     assert_equals_micro(file.content(outputs), "cortex-m3", tmp_path)
-    assert "plain_" not in (tmp_path / "net.c").read_text()
+    assert "void convolve" not in (tmp_path / "net.c").read_text()
 
 
 @needs_tools

@@ -1,4 +1,4 @@
-/* Flash: 440 bytes. */
+/* Flash: 520 bytes. */
 #include "window.c"
 
 /* The weights are [out, height, width, depth]. */
