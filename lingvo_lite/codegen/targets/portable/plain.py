@@ -16,7 +16,6 @@ class Convolve(ConvolutionKernel):
 
     dtypes = layers.DTYPES
     takes_spacing = True
-    frugal_pixels = 1
 
     def emit(self, section: Section, name: str) -> None:
         layer, g = self.layer, self.layer.geometry
