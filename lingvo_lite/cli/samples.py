@@ -10,6 +10,7 @@ import numpy as np
 
 from lingvo_lite.cli import output, pixels
 from lingvo_lite.common import overwriting
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.data.files import csv_table, listing, pictures, sensor_logs
 from lingvo_lite.importers import model_files
@@ -95,16 +96,10 @@ def read(args: argparse.Namespace, model: Any) -> np.ndarray | dict[str, np.ndar
     shape = tuple(specs[0].shape)[1:]
     most = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // int(np.prod(shape))))
     if images := [file for file in found if file.suffix.lower() in pictures.SUFFIXES]:
-        return _pictures(args, _evenly(images, most), shape, model)
+        return _pictures(args, spread(images, most), shape, model)
     return _windows(
         args, [file for file in found if file.name != sensor_logs.COLUMNS_FILE], shape, most
     )
-
-
-def _evenly(items: Sequence[T], most: int) -> list[T]:
-    """Takes items from all over, because they are often sorted by class."""
-    count = min(most, len(items))
-    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _readable(paths: Sequence[Path], read: Callable[[Path], T]) -> Iterator[T]:
@@ -167,7 +162,7 @@ def _windows(
         else "as they are. --columns chooses and scales them"
     )
     windows: list[np.ndarray] = []
-    paths = _evenly(paths, most)
+    paths = spread(paths, most)
     for table in _readable(paths, csv_table.read):
         if not columns:
             is_plain = not table.has_header and len(table.names) == width
@@ -181,7 +176,7 @@ def _windows(
         values = (table.numbers(columns.names) - columns.mean) / columns.std
         runs = [is_whole or None for is_whole in ~np.isnan(values).any(1)]
         starts = sensor_logs.window_starts(runs, window, max(1, window // 2))
-        windows += [values[i : i + window].copy() for i in _evenly(starts, most // len(paths))]
+        windows += [values[i : i + window].copy() for i in spread(starts, most // len(paths))]
     if not (windows and columns):
         raise UserError(
             f"--samples '{args.samples}' has no {window} complete rows in a run, which the model "

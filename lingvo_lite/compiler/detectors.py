@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import agree, noise
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface
 from lingvo_lite.compiler import passes
@@ -66,11 +67,10 @@ class _Decoder(NamedTuple):
         part.set_outputs(outputs)
         with passes.watching(None):
             part = legalize(part, recipe.in_float(), "litert")
-        rng = np.random.default_rng(0)
-        noise = [rng.uniform(-1, 1, [n or 2 for n in x.shape]).astype("float32") for x in inputs]
-        noise[1] += max(self.least_score, 0)
+        offsets, scores = (2 * x - 1 for x in noise([x.shape for x in inputs], is_positive=True))
+        tried = [offsets, scores + max(self.least_score, 0)]
         file = LoadedFile(write(to_builtins(part)), f"layer {node.name!r}", time_limit="auto")
-        self.require_equal(file.engine(noise)[0], np.asarray(self.layer(noise)))
+        self.require_equal(file.engine(tried)[0], np.asarray(self.layer(tried)))
         return part
 
     def require_equal(self, got: np.ndarray, want: np.ndarray) -> None:
@@ -184,7 +184,7 @@ class Detectors:
                 found[name] = match(np.concatenate(got), decoder.run(wanted), decoder.least_score)
                 continue
             for y, outputs in zip(got, undecoded, strict=True):
-                if not np.allclose(y, outputs[position], _ROUNDING, _ROUNDING, equal_nan=True):
+                if not agree(y, outputs[position], _ROUNDING):
                     raise UserError(
                         f"Output {name!r} changes on LiteRT when the detections are decoded. No "
                         "file was written. Load the net with only one of the two in `outputs`."

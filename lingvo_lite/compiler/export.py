@@ -16,7 +16,8 @@ from lingvo_lite.compiler.apps.normalization import Normalizations, by_input, co
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
 from lingvo_lite.compiler.compile import compile
 from lingvo_lite.compiler.detectors import Detectors
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.placement.float_layers import require_layers
 from lingvo_lite.compiler.placement.weight_bits import require_kernels
 from lingvo_lite.compiler.recipe import Goal, Recipe, WeightBits

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import rich.console
 
+from lingvo_lite.common.arrays import differing
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
 from lingvo_lite.common.tables import facts_table, table
@@ -125,12 +126,8 @@ class Check:
         return folders.restored(values, shape, self.layout)
 
     def _is_wrong(self, name: str, got: np.ndarray, want: np.ndarray) -> np.ndarray:
-        peak = np.abs(want).max(initial=0, where=np.abs(want) < 1e38)
-        limit = max(
-            self.tolerance * peak + _LAST_DECIMAL,
-            _MOST_QUANTIZATION_STEPS * self.reference.scales.get(name, 0),
-        )
-        return np.asarray(~np.isclose(got, want, 0, limit, equal_nan=True))
+        steps = _MOST_QUANTIZATION_STEPS * self.reference.scales.get(name, 0)
+        return differing(got, want, self.tolerance, _LAST_DECIMAL) & differing(got, want, 0, steps)
 
     def _judge(self, findings: Findings, name: str, got: np.ndarray, wanted: Arrays) -> None:
         names = list(wanted)

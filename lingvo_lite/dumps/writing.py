@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lingvo_lite.common import files, overwriting
+from lingvo_lite.common.arrays import noise
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import file_stems
 from lingvo_lite.common.nests import conform
@@ -21,11 +22,8 @@ def first_batch(reference: Reference, samples: Any) -> list[np.ndarray]:
         return [x[: spec.shape[0] or 1] for x, spec in zip(arrays, reference.inputs, strict=True)]
     if any(None in spec.shape[1:] for spec in reference.inputs):
         raise UserError("The model leaves the size of its input open. Give --samples.")
-    rng = np.random.default_rng(0)
-    return [
-        rng.uniform(-1, 1, [size or 1 for size in spec.shape]).astype(spec.dtype)
-        for spec in reference.inputs
-    ]
+    shapes = [tuple(size or 1 for size in spec.shape) for spec in reference.inputs]
+    return noise(shapes, [spec.dtype for spec in reference.inputs])
 
 
 def dump(

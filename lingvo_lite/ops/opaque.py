@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common import nests
+from lingvo_lite.common.arrays import agree, noise
 from lingvo_lite.ir import time_use
 from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.ir.stage import Stage
@@ -80,15 +81,15 @@ class Opaque(ops.Op):
     def in_time(self, shapes: Sequence[ops.Shape], moving: Sequence[bool]) -> time_use.TimeUse:
         """Tries whether the layer gives the same result on a clip as on its two halves."""
         slots = [x for _, x in nests.leaves(self.arguments) if isinstance(x, _Slot)]
-        rng = np.random.default_rng(0)
+        sizes = [(1, 7, *shape[2:]) for shape in shapes]
         clips = [
-            tf.cast(2 * rng.random([1, 7, *(size or 8 for size in shape[2:])]), slot.dtype)
-            for shape, slot in zip(shapes, slots, strict=True)
+            tf.cast(2 * clip, slot.dtype)
+            for clip, slot in zip(noise(sizes, open_size=8, is_positive=True), slots, strict=True)
         ]
         try:
             halves = [self(*(clip[:, cut] for clip in clips)) for cut in (slice(3), slice(3, 7))]
             is_framewise = all(moving) and all(
-                y.shape[1] == 7 and np.allclose(np.concatenate(pieces, 1), y, 1e-4, 1e-5)
+                y.shape[1] == 7 and agree(np.concatenate(pieces, 1), y, 1e-4)
                 for y, *pieces in zip(self(*clips), *halves, strict=True)
             )
         except (ValueError, IndexError, tf.errors.OpError):

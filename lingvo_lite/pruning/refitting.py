@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import drawn
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.patches import patches
 from lingvo_lite.compiler.evaluate.in_float import Sweep
@@ -87,9 +88,7 @@ def _predicting(inputs: np.ndarray, before: _Values, after: _Values) -> np.ndarr
 
 
 def _sampled_rows(batches: _Values, columns: int) -> list[np.ndarray]:
-    rng = np.random.default_rng(0)
-    share = min(_MOST_ROWS, _MOST_VALUES // columns) / sum(map(len, batches))
-    return [rng.permutation(len(x))[: int(np.ceil(share * len(x)))] for x in batches]
+    return drawn([len(x) for x in batches], min(_MOST_ROWS, _MOST_VALUES // columns))
 
 
 def _ridge(x: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ import keras
 
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler import passes
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
 from lingvo_lite.compiler.rewrites.cancel_slices import cancel_slices
 from lingvo_lite.compiler.tracing import masks, tracer

@@ -9,7 +9,8 @@ from lingvo_lite.common import nests
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.compiler import passes
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.integer_rules import interpolates
 from lingvo_lite.compiler.rewrites.stage import simplifying
 from lingvo_lite.compiler.tracing import tracer

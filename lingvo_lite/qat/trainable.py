@@ -10,7 +10,8 @@ from lingvo_lite import hyperparams, layers, ops
 from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.calibrate import ranges
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.integer_rules import interpolates, shared_inputs
 from lingvo_lite.compiler.placement import raw_inputs, scale_groups
 from lingvo_lite.compiler.placement.float_layers import belongs_to, require_layers

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from lingvo_lite.common.arrays import agree
 from lingvo_lite.common.nests import Batch
 
 
@@ -17,12 +18,7 @@ def are_independent(run: Callable[[Batch], Batch], batch: Batch, outputs: Batch)
     new_examples = [_another_example(x) for x in batch]
     pairs = zip(new_examples, batch, strict=True)
     pushed = run([np.concatenate([new, x[:-1]]) for new, x in pairs])
-    for before, after in zip(outputs, pushed, strict=True):
-        before, after = before[:-1].astype(np.float64), after[1:].astype(np.float64)
-        limit = 1e-4 * np.abs(before).max(initial=0, where=np.isfinite(before))
-        if before.shape != after.shape or not np.allclose(before, after, 0, limit, equal_nan=True):
-            return False
-    return True
+    return all(agree(new[1:], old[:-1], 1e-4) for old, new in zip(outputs, pushed, strict=True))
 
 
 def _another_example(x: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lingvo_lite.common import files
+from lingvo_lite.common.arrays import noise
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.hyperparams.checks import is_whole
@@ -154,12 +155,8 @@ class LoadedFile:
 
     def noise(self) -> Batch:
         """Returns seeded inputs of the shapes that the file was written with."""
-        rng = np.random.default_rng(0)
         shapes = map(self.file.shape, self.file.main.inputs)
-        return [
-            np.asarray(rng.random(shape), port.dtype)
-            for port, shape in zip(self.inputs, shapes, strict=True)
-        ]
+        return noise(shapes, [port.dtype for port in self.inputs], is_positive=True)
 
     def _has_independent_examples(self) -> bool:
         if "independent_rows" in self.file.metadata:

@@ -10,7 +10,8 @@ from keras import layers
 
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
 from lingvo_lite.compiler.evaluate import sampling
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.tracing import tracer
 from tests.helpers import chain, noise
 

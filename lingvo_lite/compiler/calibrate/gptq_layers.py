@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from lingvo_lite import ops
 from lingvo_lite.common import progress
+from lingvo_lite.common.arrays import drawn, spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.gptq import KernelInputs, Moments
 from lingvo_lite.compiler.calibrate.patches import patches
@@ -95,12 +96,6 @@ def weights_key(op: ops.Linear) -> bytes:
     return hashlib.sha256(shape.tobytes() + op.kernel.tobytes() + op.bias.tobytes()).digest()
 
 
-def spread(batches: Sequence[Batch], count: int) -> list[Batch]:
-    """Returns at most `count` batches from all over, and at least one."""
-    picks = np.linspace(0, len(batches) - 1, min(max(count, 1), len(batches))).astype(int)
-    return [batches[index] for index in picks]
-
-
 def _affordable(graph: Graph, batches: Sequence[Batch]) -> list[Batch]:
     sizes = [1]
 
@@ -117,11 +112,5 @@ def _sampled(op: ops.Conv | ops.Dense, batches: Sequence[np.ndarray]) -> np.ndar
     """Returns patches from all batches. Inputs of the same shapes give the same positions."""
     counts = [math.prod(n or 0 for n in op.output_shape(tuple(x.shape))[:-1]) for x in batches]
     width = math.prod(op.kernel.shape[:-2]) * batches[0].shape[-1]
-    share = min(_MOST_ROWS, _MOST_PATCH_VALUES // width, sum(counts)) / sum(counts)
-    rng = np.random.default_rng(0)
-    return np.concatenate(
-        [
-            patches(op, x, np.sort(rng.permutation(count)[: math.ceil(count * share)]))
-            for x, count in zip(batches, counts, strict=True)
-        ]
-    )
+    places = drawn(counts, min(_MOST_ROWS, _MOST_PATCH_VALUES // width))
+    return np.concatenate([patches(op, x, at) for x, at in zip(batches, places, strict=True)])

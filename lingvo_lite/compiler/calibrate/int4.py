@@ -7,12 +7,12 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import progress
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate.gptq_layers import (
     KernelNode,
     round_each_alone,
     round_in_turn,
-    spread,
     weights_key,
 )
 from lingvo_lite.compiler.calibrate.trial_file import TrialFile

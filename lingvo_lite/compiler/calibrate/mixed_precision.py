@@ -12,9 +12,9 @@ import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import progress
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.calibrate import ranges
-from lingvo_lite.compiler.calibrate.gptq_layers import spread
 from lingvo_lite.compiler.calibrate.precision_plans import Plan, Planner
 from lingvo_lite.compiler.calibrate.trial_file import TrialFile
 from lingvo_lite.compiler.evaluate.samples import Samples

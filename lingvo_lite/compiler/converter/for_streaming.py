@@ -1,8 +1,7 @@
 """Replaces an unknown layer that looks back in time by primitive ops, which can be streamed."""
 
-import numpy as np
-
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import agree, noise
 from lingvo_lite.compiler.converter import convert_unknown_layers
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.expansion import Expansion
@@ -92,8 +91,7 @@ def _in_time(part: Node, inputs: list[Tensor]) -> ops.Op:
 
 
 def _require_same(inner: Graph, node: Node[Opaque]) -> None:
-    rng = np.random.default_rng(0)
-    clips = [rng.standard_normal(shape, np.float32) for shape in _shapes(node, 2, _LENGTHS[1])]
+    clips = noise(_shapes(node, 2, _LENGTHS[1]))
     with rounding(False):
         wanted = node.op(*clips)
     unfit = _Unfit("its ops depend on the clip's length, or move time to another axis")
@@ -101,6 +99,5 @@ def _require_same(inner: Graph, node: Node[Opaque]) -> None:
         got = in_float.run(inner, clips)
     except Exception:  # TensorFlow reports shapes that do not fit in several ways.
         raise unfit from None
-    for a, b in zip(got, wanted, strict=True):
-        if a.shape != b.shape or not np.allclose(a, b, 0, 1e-4 * np.abs(b).max()):
-            raise unfit
+    if not all(agree(a, b, 1e-4) for a, b in zip(got, wanted, strict=True)):
+        raise unfit

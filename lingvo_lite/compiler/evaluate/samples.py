@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import noise, spread
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, conform
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.sampling import MAX_EXAMPLES, can_be_split, join
-from lingvo_lite.compiler.evaluate.sampling import gather as gather
 from lingvo_lite.ir.graph import Graph, Tensor
 from lingvo_lite.ops.fake_quant import Value
 
@@ -111,7 +111,7 @@ class Samples:
 
     def few(self) -> list[Batch]:
         """Returns batches for a quick test: the most extreme examples, and others from all over."""
-        runs = self._runs[:: -(-len(self._runs) // _FEWEST)]
+        runs = spread(self._runs, _FEWEST)
         chosen = copy.copy(self)
         chosen._runs = []
         for run in runs:
@@ -128,30 +128,22 @@ class Samples:
 def random_batch(
     graph: Graph, shapes: Sequence[ops.Shape], open_size: int = 64, positive: bool = False
 ) -> Batch:
-    """Returns seeded noise, with 2 for an open batch size and `open_size` for other open sizes."""
-    rng = np.random.default_rng(0)
-    batch = []
-    for tensor, shape in zip(graph.inputs, shapes, strict=True):
-        sizes = [size or (open_size if axis else 2) for axis, size in enumerate(shape)]
-        noise = rng.standard_normal(sizes) if tensor.is_float else rng.integers(0, 2, sizes)
-        batch.append(np.asarray(abs(noise) if positive else noise, tensor.dtype))
-    return batch
+    return noise(shapes, [x.dtype for x in graph.inputs], open_size, positive)
 
 
 def values_on_noise(graph: Graph) -> dict[Tensor, Value]:
     """Returns every tensor's value on noise, or an empty dict if the graph does not run on it."""
-    noise = random_batch(graph, [tensor.shape for tensor in graph.inputs])
     try:
-        return in_float.values(graph, noise)
+        return in_float.values(graph, random_batch(graph, [x.shape for x in graph.inputs]))
     except (ValueError, tf.errors.OpError):
         return {}
 
 
 def _thinned(arrays: Batch) -> Batch:
-    """Picks at most MAX_EXAMPLES at even distances, since data is often sorted by class."""
+    """Picks at most MAX_EXAMPLES."""
     if not can_be_split(arrays) or len(arrays[0]) <= MAX_EXAMPLES:
         return arrays
-    picked = np.linspace(0, len(arrays[0]) - 1, MAX_EXAMPLES).astype(int)
+    picked = spread(range(len(arrays[0])), MAX_EXAMPLES)
     return [x[picked] for x in arrays]
 
 
@@ -162,8 +154,7 @@ def _telling(arrays: Batch, count: int) -> np.ndarray:
         return np.arange(total)
     rows = [x.reshape(total, -1) for x in arrays if x.dtype.kind == "f"]
     widest = [np.ptp(x, axis=1).argmax() for x in rows]
-    spread = np.linspace(0, total - 1, max(1, count - len(widest))).astype(int)
-    return np.unique([*widest, *spread])
+    return np.unique([*widest, *spread(range(total), count - len(widest))])
 
 
 def _examples(x: np.ndarray, start: int, count: int) -> np.ndarray:

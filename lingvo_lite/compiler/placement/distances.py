@@ -5,9 +5,8 @@ samples would clip the very scores that matter, so these tensors are never round
 """
 
 from lingvo_lite import ops
-from lingvo_lite.compiler.placement.opaque_contents import contents
+from lingvo_lite.compiler.placement.opaque_contents import contents, is_kernel
 from lingvo_lite.ir.graph import Graph, Node, Tensor
-from lingvo_lite.ops.opaque import Opaque
 
 # Both TensorFlow's and TFLite's names, since a layer may or may not have been converted yet.
 _DIFFERENCES = {"Sub", "SquaredDifference", "ADD", "SUB", "SQUARED_DIFFERENCE"}
@@ -42,7 +41,7 @@ def _distance(tensor: Tensor, is_summed: bool = False, depth: int = 0) -> list[T
     node = tensor.producer
     if not node or tensor.quant or not tensor.is_float or _is_kernel(node):
         return []
-    types, sources = _types(node), _computed_inputs(node)
+    types, sources = contents(node).op_types, _computed_inputs(node)
     if not sources or types & _BOUNDING or depth > _LONGEST_TAIL:
         return []
     is_summed |= bool(types & _SUMS) and tensor.shape[-1:] != node.input.shape[-1:]
@@ -51,7 +50,7 @@ def _distance(tensor: Tensor, is_summed: bool = False, depth: int = 0) -> list[T
         before = node.input.producer
         if types & _DIFFERENCES:
             return [tensor]
-        if before and not node.input.quant and _types(before) & _DIFFERENCES:
+        if before and not node.input.quant and contents(before).op_types & _DIFFERENCES:
             return [tensor, node.input]
         return [tensor] if is_summed else []
     # Distances may be added up or joined, but anything else beside them makes the result none.
@@ -64,13 +63,7 @@ def _distance(tensor: Tensor, is_summed: bool = False, depth: int = 0) -> list[T
 
 
 def _is_kernel(node: Node) -> bool:
-    hides_kernels = isinstance(node.op, Opaque) and node.op.hides_kernels
-    return hides_kernels or isinstance(node.op, ops.Conv | ops.Dense | ops.Deconv | ops.Composite)
-
-
-def _types(node: Node) -> frozenset[str]:
-    unknown = node.as_a(Opaque)
-    return contents(unknown).op_types if unknown else frozenset([node.op.builtin or ""])
+    return is_kernel(node) or isinstance(node.op, ops.Composite)
 
 
 def _computed_inputs(node: Node | None) -> list[Tensor]:

@@ -6,24 +6,28 @@ from collections.abc import Callable, Sequence
 from lingvo_lite import ops
 from lingvo_lite.compiler.integer_rules import shared_inputs
 from lingvo_lite.compiler.placement.distances import distance_tensors
-from lingvo_lite.compiler.placement.opaque_contents import Contents, contents
+from lingvo_lite.compiler.placement.opaque_contents import (
+    Contents,
+    contents,
+    hides_kernels,
+    is_kernel,
+)
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.precision import Reason
-from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 
 _Inspect = Callable[[Node], Contents]
 
 
 def keep_indices_exact(graph: Graph) -> set[Tensor]:
     """Returns the tensors that hold indices or distances, and leaves their ops in float."""
-    nodes, inspect = graph.nodes(), functools.cache(_inspect)
+    nodes, inspect = graph.nodes(), functools.cache(contents)
     exact, users = _becoming_integers(nodes, inspect)
     exact |= _leaving_as_floats(graph, nodes, inspect) | distance_tensors(graph)
     for node in nodes:
         # Other columns are cut out in float too, so that the indices do not widen their range.
         is_beside = node not in users and exact.intersection(shared_inputs(node))
         makes_indices = node.inputs and exact.intersection(node.outputs)
-        if is_beside or (makes_indices and not _hides_kernels(node)):
+        if is_beside or (makes_indices and not hides_kernels(node)):
             node.set_precision("float32", Reason.EXACT)
     for tensor in filter(exact.__contains__, graph.tensors()):
         others = [r for r in tensor.readers if not r.stays_float and r not in users]
@@ -38,22 +42,12 @@ def copy_for(graph: Graph, tensor: Tensor, readers: Sequence[Node]) -> None:
         copy.set_precision("float32", Reason.EXACT)
 
 
-def _inspect(node: Node) -> Contents:
-    unknown = None if node.as_a(TrainingOnly) else node.as_a(Opaque)
-    return contents(unknown) if unknown else Contents()
-
-
-def _hides_kernels(node: Node) -> bool:
-    return isinstance(node.op, Opaque) and node.op.hides_kernels
-
-
 def _becoming_integers(nodes: list[Node], inspect: _Inspect) -> tuple[set[Tensor], set[Node]]:
     """Returns the tensors on the way to a cast to integers, and the nodes that cast."""
     # What a kernel has computed, or training has rounded, is an estimate and not an index.
     estimates: set[Tensor] = set()
     for node in nodes:
-        is_kernel = isinstance(node.op, ops.Conv | ops.Dense | ops.Deconv) or _hides_kernels(node)
-        if is_kernel or any(x.quant or x in estimates for x in node.inputs):
+        if is_kernel(node) or any(x.quant or x in estimates for x in node.inputs):
             estimates.update(tensor for tensor in node.outputs if tensor.is_float)
     exact: set[Tensor] = set()
     users: set[Node] = set()

@@ -8,13 +8,17 @@ from collections.abc import Iterable
 
 from lingvo_lite import ops
 from lingvo_lite.compiler.placement.indices import copy_for
-from lingvo_lite.compiler.placement.opaque_contents import Contents, contents
+from lingvo_lite.compiler.placement.opaque_contents import (
+    Contents,
+    contents,
+    hides_kernels,
+    is_kernel,
+)
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.precision import Reason
-from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
-_KERNELS = ops.Conv | ops.Deconv | ops.Dense | ops.Composite | ops.Lookup
+_SOFTMAXES = {"Softmax", "LogSoftmax", "Exp", "SOFTMAX", "LOG_SOFTMAX", "EXP"}
 # A kernel's bias may be as large as a small mask without being one.
 _MASKING_BIAS = -9000
 
@@ -22,23 +26,21 @@ _MASKING_BIAS = -9000
 def keep_masks_exact(graph: Graph) -> set[Tensor]:
     """Returns the tensors between a mask and its softmax, and leaves their ops in float."""
     nodes = graph.nodes()
-    inside: dict[Node, Contents] = {
-        n: contents(n) for n in graph.each(Opaque) if not n.as_a(TrainingOnly)
-    }
-    softmaxes = {node for node in nodes if _is_softmax(node, inside.get(node, Contents()))}
+    inside = {node: contents(node) for node in nodes}
+    softmaxes = {node for node in nodes if inside[node].op_types & _SOFTMAXES}
     carriers = {node for node in nodes if node not in softmaxes and _carries(node)}
     scores = _behind(nodes, (x for n in softmaxes for x in n.inputs), carriers)
     masked = {x for x in graph.inputs if x in scores and _is_added_mask(x, scores)}
     for node in nodes:
         is_passed_on = node in carriers and masked.intersection(node.inputs)
-        if is_passed_on or (node not in softmaxes and _holds_mask(node, inside.get(node))):
+        if is_passed_on or (node not in softmaxes and _holds_mask(node, inside[node])):
             masked |= scores.intersection(node.outputs)
     # In `(1 - mask) * -1e9`, the least rounding error of the first factor would hide everything.
-    products = [n for n in carriers if n.output in masked and _may_scale(n, inside.get(n))]
+    products = [n for n in carriers if n.output in masked and _may_scale(n, inside[n])]
     factors = {x for node in products for x in node.inputs} - _computed_by_kernels(nodes)
     exact = masked | _behind(nodes, factors, carriers)
     for node in nodes:
-        if node.inputs and exact.intersection(node.outputs) and not _hides_kernels(node):
+        if node.inputs and exact.intersection(node.outputs) and not hides_kernels(node):
             node.set_precision("float32", Reason.EXACT)
         elif node not in softmaxes and not node.stays_float:
             for x in [x for x in dict.fromkeys(node.inputs) if x in exact]:
@@ -46,18 +48,9 @@ def keep_masks_exact(graph: Graph) -> set[Tensor]:
     return exact
 
 
-def _is_softmax(node: Node, inside: Contents) -> bool:
-    is_inside = not inside.op_types.isdisjoint(("Softmax", "LogSoftmax", "Exp"))
-    return is_inside or node.op.builtin in ("SOFTMAX", "LOG_SOFTMAX", "EXP")
-
-
-def _hides_kernels(node: Node) -> bool:
-    return isinstance(node.op, Opaque) and node.op.hides_kernels
-
-
 def _is_kernel(node: Node) -> bool:
-    is_product = isinstance(node.op, _KERNELS) or node.op.builtin == "BATCH_MATMUL"
-    return is_product or _hides_kernels(node)
+    is_product = node.op.builtin == "BATCH_MATMUL"
+    return is_product or is_kernel(node) or isinstance(node.op, ops.Composite | ops.Lookup)
 
 
 def _carries(node: Node) -> bool:
@@ -75,7 +68,7 @@ def _behind(nodes: list[Node], ends: Iterable[Tensor], carriers: set[Node]) -> s
     return found
 
 
-def _holds_mask(node: Node, inside: Contents | None) -> bool:
+def _holds_mask(node: Node, inside: Contents) -> bool:
     op = node.op
     if isinstance(op, ops.Constant):
         return ops.is_masking(op.value)
@@ -83,7 +76,7 @@ def _holds_mask(node: Node, inside: Contents | None) -> bool:
         return ops.is_masking(op.kernel) or ops.is_masking(op.bias)
     if isinstance(op, ops.Linear):
         return bool(op.bias.min() < _MASKING_BIAS) and op.activation == "NONE"
-    return bool(inside and inside.has_masking_constant)
+    return inside.has_masking_constant
 
 
 def _is_added_mask(x: Tensor, scores: set[Tensor]) -> bool:
@@ -99,11 +92,11 @@ def _is_added_mask(x: Tensor, scores: set[Tensor]) -> bool:
     return bool(x.readers) and all(map(is_added, x.readers))
 
 
-def _may_scale(node: Node, inside: Contents | None) -> bool:
+def _may_scale(node: Node, inside: Contents) -> bool:
     """Whether the node may multiply an input by a mask's constant."""
     if isinstance(node.op, ops.ChannelScale):
         return ops.is_masking(node.op.kernel)
-    return "Mul" in inside.op_types if inside else node.op.builtin == "MUL"
+    return bool(inside.op_types & {"Mul", "MUL"})
 
 
 def _computed_by_kernels(nodes: list[Node]) -> set[Tensor]:

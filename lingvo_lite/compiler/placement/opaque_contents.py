@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.ir.graph import Node
 from lingvo_lite.ops.fake_quant import rounding
-from lingvo_lite.ops.opaque import Opaque
+from lingvo_lite.ops.opaque import Opaque, TrainingOnly
 
 _MOVES = {
     "BroadcastTo", "ConcatV2", "ExpandDims", "GatherV2", "Identity", "Pack", "Pad", "Reshape",
@@ -30,7 +30,18 @@ class Contents(NamedTuple):
     """Whether it holds a constant such as -1e9."""
 
 
-def contents(node: Node[Opaque]) -> Contents:
+def hides_kernels(node: Node) -> bool:
+    return isinstance(node.op, Opaque) and node.op.hides_kernels
+
+
+def is_kernel(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv | ops.Dense | ops.Deconv) or hides_kernels(node)
+
+
+def contents(node: Node) -> Contents:
+    """Of a known op it tells only the type, which is then TFLite's name and not TensorFlow's."""
+    if not isinstance(node.op, Opaque) or isinstance(node.op, TrainingOnly):
+        return Contents(frozenset([node.op.builtin or ""]))
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in node.inputs]
     try:
         with rounding(False):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.evaluate.samples import Samples
@@ -18,7 +19,7 @@ from lingvo_lite.compiler.placement.opaque_contents import contents
 from lingvo_lite.ir.graph import Graph, Node, Tensor, ancestors
 from lingvo_lite.ir.origin import Origin
 from lingvo_lite.ir.precision import Reason
-from lingvo_lite.ops.opaque import Opaque, TrainingOnly
+from lingvo_lite.ops.opaque import Opaque
 
 # Both TensorFlow's and TFLite's names, since a layer may or may not have been converted yet.
 _FOURIER = {"RFFT", "RFFT2D", "FFT", "FFT2D"}
@@ -64,8 +65,7 @@ def _front(graph: Graph) -> dict[Node, frozenset[str]]:
     for node in nodes:
         if _ends_front(node) or any(x.producer and x.producer not in front for x in node.inputs):
             continue
-        unknown = None if node.as_a(TrainingOnly) else node.as_a(Opaque)
-        types = contents(unknown).op_types if unknown else frozenset([node.op.builtin or ""])
+        types = contents(node).op_types
         if types & _FOURIER or not types & _SQUASHING:
             front[node] = types
     # Only what feeds the rest of the model is a preparation of its inputs.
@@ -132,7 +132,7 @@ def _values(graph: Graph, nodes: list[Node], batches: Sequence[Batch]) -> dict[T
     count = min(_MOST_BATCHES, 1 + _MOST_VALUES // sum(x.size for x in batches[0]))
     tensors = [*graph.inputs, *(tensor for node in nodes for tensor in node.outputs)]
     try:
-        runs = [in_float.run(graph, x, tensors=tensors) for x in alike[:: -(-len(alike) // count)]]
+        runs = [in_float.run(graph, x, tensors=tensors) for x in spread(alike, count)]
     except tf.errors.InvalidArgumentError:  # Calibration reports that, with the cause.
         return {}
     return {

@@ -7,6 +7,7 @@ import keras
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.placement.float_layers import layer_of, names_of, require_layers
+from lingvo_lite.compiler.placement.opaque_contents import hides_kernels
 from lingvo_lite.compiler.recipe import WeightBits
 from lingvo_lite.ir.graph import Graph, Node
 from lingvo_lite.ir.precision import Reason
@@ -48,11 +49,7 @@ def require_kernels(weight_bits: WeightBits, graph: Graph, model: keras.Model) -
     if not isinstance(weight_bits, Mapping):
         return
     require_layers(weight_bits, graph, model, "weight_bits")
-    nodes = [
-        node
-        for node in graph.nodes()
-        if can_be_int4(node) or (isinstance(node.op, Opaque) and node.op.hides_kernels)
-    ]
+    nodes = [node for node in graph.nodes() if can_be_int4(node) or hides_kernels(node)]
     possible = {name for node in nodes for name in names_of(node)}
     for name, bits in weight_bits.items():
         if bits == 4 and layer_of(name) not in possible:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.calibrate import ranges
@@ -52,7 +53,7 @@ def calibrate_step(
     steps = sum(clip[0].shape[1] // frames for clip in clips)
 
     def values() -> Iterator[tuple[Tensor, np.ndarray]]:
-        for clip in clips[:: 1 + steps // _MOST_CALIBRATED_STEPS]:
+        for clip in spread(clips, len(clips) * _MOST_CALIBRATED_STEPS // max(steps, 1)):
             state = [np.zeros([size or 1 for size in t.shape], t.dtype) for t in states]
             for start in range(0, clip[0].shape[1], frames):
                 new = [x.take(range(start, start + frames), 1, mode="wrap") for x in clip]

@@ -4,6 +4,7 @@ import collections
 import inspect
 import traceback
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -179,10 +180,11 @@ def _require_same_in_training(
 
 def _outline(opened: Opened) -> list[tuple[type, list[str]]]:
     """Returns the kind and the constant arguments of each call."""
-    return [
-        (type(call.operation), [repr(x) for x in call.args if not isinstance(x, keras.KerasTensor)])
-        for call in opened.calls
-    ]
+    return [(type(call.operation), list(_constants(call))) for call in opened.calls]
+
+
+def _constants(call: Call) -> Iterator[str]:
+    return (repr(x) for _, x in nests.leaves(call.args) if not isinstance(x, keras.KerasTensor))
 
 
 def _name_ops(name: str, opened: Opened) -> None:

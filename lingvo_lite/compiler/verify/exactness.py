@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import differing, peak
 from lingvo_lite.compiler.compile import Compiled
 from lingvo_lite.compiler.legalize.composites import is_approximated
 from lingvo_lite.compiler.legalize.stage import legalize
@@ -56,13 +57,11 @@ class FloatLimit:
             return np.inf
         # The converter writes the lowest float for minus infinity.
         got, want = (np.nan_to_num(np.ravel(y), nan=np.nan) * np.float64(1) for y in (got, want))
-        sizes = np.abs(want)
-        peak = sizes.max(initial=0, where=sizes < -ops.LOWEST / 2)
-        is_wrong = ~np.isclose(got, want, self.share * 1e-2, self.share * peak, equal_nan=True)
+        is_wrong = differing(got, want, self.share)
         if is_wrong.sum() <= (self.places and max(self.places * want.size, want.size > 16)):
             return 0.0
         gap = np.nan_to_num(np.abs(got[is_wrong] - want[is_wrong]), nan=np.inf).max()
-        return float(gap / (peak or 1))
+        return float(gap / (peak(want) or 1))
 
     def largest_excess(self, got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> float:
         return max(map(self.excess, map(np.asarray, got), map(np.asarray, want)))

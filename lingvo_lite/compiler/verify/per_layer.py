@@ -14,7 +14,8 @@ from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.calibrate import equalization
 from lingvo_lite.compiler.detectors import Detectors
 from lingvo_lite.compiler.evaluate import in_float
-from lingvo_lite.compiler.evaluate.samples import Samples, gather
+from lingvo_lite.compiler.evaluate.samples import Samples
+from lingvo_lite.compiler.evaluate.sampling import gather
 from lingvo_lite.compiler.legalize.lift_sequences import lift_sequences
 from lingvo_lite.compiler.rewrites.cancel_layouts import cancel_layouts
 from lingvo_lite.compiler.rewrites.stage import simplifying

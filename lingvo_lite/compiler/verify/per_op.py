@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.common.arrays import differing, peak
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.evaluate import in_float
@@ -84,9 +85,9 @@ class PerOpCheck:
                 if steps > _allowed_steps(node, quant.bits):
                     self._refuse(node, f"is off by up to {steps:.3g} quantization steps")
             else:
-                limit = _FLOAT_SHARE * _peak(want) + _float_noise(node, meaning.op, inputs)
-                if not np.allclose(got, want, 1e-6, limit, equal_nan=True):
-                    share = np.nanmax(np.abs(got - want)) / (_peak(want) or 1)
+                noise = _float_noise(node, meaning.op, inputs)
+                if differing(got, want, _FLOAT_SHARE, noise).any():
+                    share = np.nanmax(np.abs(got - want)) / (peak(want) or 1)
                     self._refuse(node, f"is off by {share:.3g} of its largest result")
 
     def _require_same_output(self, tensor: Tensor, got: np.ndarray, tapped: np.ndarray) -> None:
@@ -94,7 +95,7 @@ class PerOpCheck:
         if tensor.producer and tapped.dtype == np.float32 and got.size:
             gaps = np.abs(got - tapped, where=np.isfinite(tapped), out=np.zeros_like(got))
             step = tensor.quant.scale if tensor.quant else 0
-            if not gaps.mean() <= 0.01 * _peak(tapped) + step:
+            if not gaps.mean() <= 0.01 * peak(tapped) + step:
                 self._refuse(tensor.producer, "changes its result when no op before it is watched")
 
     def _refuse(self, node: Node, fault: str) -> NoReturn:
@@ -115,12 +116,6 @@ def _constant(tensor: Tensor) -> np.ndarray:
     return np.asarray(tensor.producer and tensor.producer.input.value, np.float32)
 
 
-def _peak(values: np.ndarray) -> float:
-    """Returns the largest magnitude, leaving out what stands for infinity."""
-    sizes = np.abs(values)
-    return float(sizes.max(initial=0, where=sizes < -ops.LOWEST / 2))
-
-
 def _allowed_steps(node: Node, bits: int) -> float:
     approximation = rule.approximation if (rule := rule_of(node)) else 0
     return _STEPS[bits] + approximation * 2 ** (bits - 8)
@@ -128,11 +123,11 @@ def _allowed_steps(node: Node, bits: int) -> float:
 
 def _float_noise(node: Node, op: ops.Op, inputs: list[np.ndarray]) -> float:
     """Returns the error that may come from the size of the terms, however small their sum is."""
-    peak = max((_peak(x) for x in inputs if x.dtype.kind == "f"), default=0)
+    largest = max((peak(x) for x in inputs if x.dtype.kind == "f"), default=0)
     if not isinstance(op, ops.Linear):
-        return _CANCELLATION_SHARE * peak
+        return _CANCELLATION_SHARE * largest
     gain = float(np.abs(op.kernel).reshape(-1, op.channels).sum(0).max())
-    noise = _CANCELLATION_SHARE * (peak * gain + _peak(op.bias))
+    noise = _CANCELLATION_SHARE * (largest * gain + peak(op.bias))
     if node.output.is_float and any(x.quant for x in node.inputs):
-        noise += gain * peak / 254  # A dynamic kernel rounds its input to 8 bits as it runs.
+        noise += gain * largest / 254  # A dynamic kernel rounds its input to 8 bits as it runs.
     return noise

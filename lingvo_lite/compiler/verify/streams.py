@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.streaming.timeline import Timeline, Timing
@@ -64,7 +65,7 @@ class StreamReference:
             inputs = [x[:, start : start + self._frames] for x in clip] + states
             steps.append((inputs, outputs := loaded.run_once(inputs)))
             states = outputs[len(outputs) - len(states) :]
-        return steps[:: -max(1, len(steps) // count)][:count]
+        return spread(steps[::-1], count)
 
     def results(self, loaded: LoadedFile) -> tuple[list[Batch], list[Batch]]:
         """Returns the outputs of the stream and those that it should have, clip by clip."""
