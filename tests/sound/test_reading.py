@@ -46,6 +46,23 @@ def test_a_file_without_usable_sound_is_named(tmp_path, samples, rate, cause):
         sounds.read(write(tmp_path / "odd.wav", samples, rate, "FLOAT"), RATE)
 
 
+@pytest.mark.parametrize("suffix", ["wav", "rf64", "aiff", "flac", "mp3"])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, suffix):
+    path = write(tmp_path / f"cut.{suffix}", hiss(5))
+    assert len(sounds.read(path, RATE)) == 5 * RATE
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UnreadableError, match="not decodable" if suffix == "flac" else "cut short"):
+        sounds.read(path, RATE)
+
+
+@pytest.mark.parametrize("size", [0x7FFFF000, 0xFFFFFFFF])
+def test_a_recording_from_a_pipe_promises_no_length(tmp_path, size):
+    path = write(tmp_path / "piped.wav", hiss(1))
+    content = path.read_bytes()
+    path.write_bytes(content[:40] + size.to_bytes(4, "little") + content[44:])
+    assert len(sounds.read(path, RATE)) == RATE
+
+
 @pytest.mark.parametrize("start", [0, 3000, 20_000, 38_400])
 def test_a_long_clip_keeps_its_whole_word(start):
     word, samples = glide(300, 900), hiss(5, 1e-4) + 0.3
