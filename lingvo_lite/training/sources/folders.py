@@ -144,14 +144,21 @@ class Folder(FolderData):
         raise NotImplementedError
 
     def _divide_files(
-        self, found: Layout, digests: Sequence[int], validation_share: float
+        self,
+        found: Layout,
+        digests: Sequence[int],
+        validation_share: float,
+        regrouped: Sequence[LabelledFile] = (),
     ) -> np.ndarray:
-        """Returns the split of each file, given a digest of what it decodes to."""
+        """Returns the split of each file, given a digest of what it decodes to.
+
+        `regrouped` has the same files with other labels, of each of which a share is held out.
+        """
         paths = [file.path.relative_to(self._root) for file in found.files]
         classes = [[file.label] for file in found.files]
         who = subjects.in_paths(paths, classes, self._NAMES_TELL_SUBJECTS)
         copies = division.copy_groups(digests, [file.label for file in found.files])
-        return self._divide(found, found.files, copies, who, validation_share)
+        return self._divide(found, regrouped or found.files, copies, who, validation_share)
 
 
 class ImageFolder(Folder):

@@ -40,6 +40,7 @@ class Splits:
         notes: Sentences on how the data was read.
         normalization: The `(mean, std)` by which an app turns pixels into inputs, for pictures.
         run_files: Text that a run writes beside the model, by file name.
+        is_balanced: Whether `train` draws rare classes more often than `counts` says.
     """
 
     train: tf.data.Dataset
@@ -54,6 +55,7 @@ class Splits:
     notes: Sequence[str] = ()
     normalization: tuple[float, float] | None = None
     run_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_balanced: bool = False
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:

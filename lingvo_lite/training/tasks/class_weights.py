@@ -24,7 +24,7 @@ def resolve(given: Any, splits: Splits) -> np.ndarray | None:
     if splits.task == "values":
         fail("needs classes, but the data has task='values'. Leave it out.")
     if isinstance(given, str) and given == "balanced":
-        return _balanced(splits)
+        return None if splits.is_balanced else _balanced(splits)
     if not isinstance(given, dict):
         fail(f"must be 'balanced', or a dict such as {{{splits.classes[0]!r}: 2.0}}.")
     weights = np.ones(len(splits.classes), np.float32)
