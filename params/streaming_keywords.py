@@ -24,7 +24,9 @@ def model(mel_bins: int, channels: int = 64) -> ll.Params:
 
 
 def experiment() -> ll.Params:
-    p = whole_clips().Set(epochs=70, batch_size=64, learning_rate=0.01)
-    p.data.Set(gain_db=12, speed_change=0.12)
-    p.qat.epochs = 5
+    p = whole_clips().Set(
+        epochs=75, batch_size=64, learning_rate=0.01, weight_decay=0.1, keep_best=False
+    )
+    p.data.Set(mel_bins=32, test_share=0.1, speed_change=0.15, tempo_change=0.25, stress_db=8)
+    p.qat.epochs = 3
     return p.Set(model=model(p.data.mel_bins), target="micro", stream_frames=1)

@@ -1,37 +1,44 @@
-"""What a keyword spotter hears in a stream, as a part of the report."""
+"""What a keyword spotter hears in streams of the test sound, as a part of the report."""
 
 import functools
 from typing import Any
 
 from lingvo_lite.common import tables
 from lingvo_lite.report.sections import Section
-from lingvo_lite.sound.trial import SNR_DB, Trial
+from lingvo_lite.sound.trial import ROOM_SNR_DB, SNR_DB, THRESHOLDS, Hearing, WordTrial
 
 
-def section(test: Trial, validation: Trial | None, threshold: float) -> Section:
-    tally, seconds = test.tally(threshold), test.turn_seconds
-    noise = "held-out noise" if test.has_own_noise else "white noise"
-    choice = f"chosen on a stream of {validation.words:,} validation words" if validation else None
+def section(test: Hearing, threshold: float, choice: str) -> Section:
+    """`choice` says how the threshold was chosen."""
+    words, passages = test.words, test.passages
+    noise = "held-out noise" if words.has_own_noise else "white noise"
     facts = {
-        "Stream": f"{test.words:,} test words, one every {seconds} s, over {noise} "
+        "Threshold": f"{threshold:g}, {choice}",
+        "Stream": f"{words.words:,} test words, one every {words.turn_seconds} s, over {noise} "
         f"{SNR_DB[0]} to {SNR_DB[1]} dB below them",
-        "Threshold": f"{threshold:g}, {choice or 'the default, for want of validation keywords'}",
-        "Hits": f"{tally.hits:,} of {test.keywords:,} keywords ({tally.hits / test.keywords:.1%})",
-        "False accepts": f"{tally.false_accepts:,} in {test.hours * 60:.1f} minutes, "
-        f"or {tally.false_accepts / test.hours:,.1f} an hour",
+        "Hits": _hits(words, threshold, "keywords"),
+        "In rooms": f"{_hits(test.in_rooms, threshold, 'plays of those keywords')}, with simulated "
+        f"echo and noise {ROOM_SNR_DB[0]} to {ROOM_SNR_DB[1]} dB below them",
+        "False accepts": f"among those words, {words.rate(threshold)}",
+        "": f"in long recordings, {passages.rate(threshold)}"
+        if passages
+        else "in talk and music, unknown: the test split has no long recordings",
     }
-    trials = {"test": test} | ({"validation": validation} if validation else {})
-    draw = functools.partial(_draw, trials, threshold)
+    draw = functools.partial(_draw, test, threshold)
     return Section("Listening", [tables.facts_table(facts.items())], draw)
 
 
-def _draw(trials: dict[str, Trial], threshold: float, figure: Any) -> None:
-    axes = figure.subplots()
-    for name, trial in trials.items():
-        tallies = [*trial.sweep, trial.tally(threshold)]
-        rates = [tally.false_accepts / trial.hours for tally in tallies]
-        shares = [100 * tally.hits / trial.keywords for tally in tallies]
-        (line,) = axes.plot(rates[:-1], shares[:-1], marker=".", label=f"{name} stream")
+def _hits(trial: WordTrial, threshold: float, noun: str) -> str:
+    hits = trial.tally(threshold).hits
+    return f"{hits:,} of {trial.keywords:,} {noun} ({hits / trial.keywords:.1%})"
+
+
+def _draw(test: Hearing, threshold: float, figure: Any) -> None:
+    axes, thresholds = figure.subplots(), [*THRESHOLDS, threshold]
+    rates = [test.rate(each).an_hour for each in thresholds]
+    for name, trial in {"as recorded": test.words, "in rooms": test.in_rooms}.items():
+        shares = [100 * trial.tally(each).hits / trial.keywords for each in thresholds]
+        (line,) = axes.plot(rates[:-1], shares[:-1], marker=".", label=name)
         ring = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
         axes.plot(rates[-1], shares[-1], color=line.get_color(), **ring)
     axes.plot([], [], color="gray", label=f"threshold {threshold:g}", **ring)

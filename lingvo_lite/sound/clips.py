@@ -38,6 +38,11 @@ class Clip:
     def samples(self) -> np.ndarray:
         return self._read(0, self.length)
 
+    def without_offset(self) -> np.ndarray:
+        """Returns samples whose mean is 0, so that no click sounds where silence joins them."""
+        samples = self.samples()
+        return np.asarray(samples - samples.mean())
+
     def excerpt(self, length: int, rng: np.random.Generator) -> np.ndarray:
         """Returns `length` samples from anywhere in the clip, which repeats if it is shorter."""
         if length < self.length:
@@ -50,7 +55,7 @@ class Clip:
 
 
 def rms(samples: np.ndarray) -> float:
-    return float(np.sqrt(samples @ samples / len(samples)))
+    return float(np.sqrt(np.square(samples).mean()))
 
 
 def at_level(samples: np.ndarray, level: float) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Turns a model's outputs, run after run, into the moments at which a keyword is heard."""
 
 import dataclasses
+import itertools
 import math
 
 import numpy as np
+import scipy
 
+_RUNS_A_CLIP = 10
 DEFAULT_THRESHOLD = 0.8
 RELEASE = 0.5
 """A keyword can be heard again once its score has fallen below this share of the threshold."""
@@ -31,11 +34,15 @@ class Detector:
     takes_probabilities: bool = False
 
     @classmethod
-    def for_clips(cls, keywords: tuple[int, ...], frames: int, frames_per_run: int) -> "Detector":
+    def for_clips(
+        cls, keywords: tuple[int, ...], frames: int, stream_frames: int | None = None
+    ) -> "Detector":
         """Returns a detector whose timing follows from the length of a training clip.
 
         With clips of a second, a score follows in an eighth of a second, and the pause is 0.3 s.
+        A streaming model runs at every streaming step, and any other ten times a second.
         """
+        frames_per_run = int(stream_frames or max(1, round(frames / _RUNS_A_CLIP)))
         runs = frames / frames_per_run
         smoothing = round(-math.expm1(-8 / runs), 4)
         return cls(keywords, frames_per_run, smoothing, DEFAULT_THRESHOLD, round(0.3 * runs))
@@ -47,25 +54,30 @@ class Detector:
         else:
             exponentials = np.exp(outputs - outputs.max(-1, keepdims=True), dtype=np.float32)
             scores = exponentials / exponentials.sum(-1, keepdims=True)
-        score = np.zeros(scores.shape[1], np.float32)
-        for row in scores:
-            score += np.float32(self.smoothing) * (row - score)
-            row[:] = score
-        return scores
+        if not len(scores):
+            return scores
+        smoothed = scipy.signal.lfilter([self.smoothing], [1, self.smoothing - 1], scores, 0)
+        return np.asarray(smoothed, np.float32)
 
     def detections(self, scores: np.ndarray) -> list[tuple[int, int]]:
         """Returns the run and the class of each detection."""
-        leaders = np.array(self.keywords)[scores[:, self.keywords].argmax(-1)]
-        is_high = scores[np.arange(len(scores)), leaders] >= self.threshold
-        found, held, pause = [], None, 0
-        for run, (leader, passes) in enumerate(
-            zip(leaders.tolist(), is_high.tolist(), strict=True)
-        ):
-            if held is not None and scores[run, held] < RELEASE * self.threshold:
+        of_keywords = scores[:, self.keywords]
+        found: list[tuple[int, int]] = []
+        held, checked = None, 0
+        for run in np.flatnonzero(of_keywords.max(-1) >= self.threshold).tolist():
+            if held is not None and scores[checked : run + 1, held].min() < self._release:
                 held = None
-            if pause:
-                pause -= 1
-            elif passes and leader != held:
+            leader, checked = self.keywords[of_keywords[run].argmax()], run + 1
+            if leader != held and not (found and run - found[-1][0] <= self.pause_runs):
                 found.append((run, leader))
-                held, pause = leader, self.pause_runs
+                held = leader
         return found
+
+    def peak(self, scores: np.ndarray, run: int, label: int) -> float:
+        """Returns the highest score of a keyword that was heard in `run`, before it fell again."""
+        later = scores[run:, label]
+        return float(max(itertools.takewhile(lambda score: score >= self._release, later)))
+
+    @property
+    def _release(self) -> float:
+        return RELEASE * self.threshold

@@ -1,16 +1,20 @@
-"""The log mel spectra that a sound model takes, in training and on a device."""
+"""The mel spectra that a sound model takes, in training and on a device."""
 
 import dataclasses
 import functools
+import math
+from typing import ClassVar
 
 import numpy as np
+import scipy
 
 LOWEST_HZ = 20
-POWER_FLOOR = 1e-6
 PCM_SCALE = 32768
 """A 16-bit sample is divided by this."""
-SILENT = -1.0
-"""The value of every feature when all samples are zero."""
+PCEN_EXPONENT = 0.98
+PCEN_BIAS = 2.0
+PCEN_SECONDS = 0.8
+"""The time in which a band's running mean follows its energy."""
 
 
 def to_pcm(samples: np.ndarray) -> np.ndarray:
@@ -27,11 +31,18 @@ def _mels(hertz: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class LogMel:
-    """`log10(mel power + 1e-6) / 4 + 0.5` of Hann-windowed frames. Lengths are in samples.
+class MelFeatures:
+    """The compressed mel energies of Hann-windowed frames. Lengths are in samples.
 
-    A frame depends on its own samples alone, and its Fourier transform is not padded.
+    A frame's Fourier transform is not padded.
     """
+
+    floor: ClassVar[float]
+    """The energy that is added before a logarithm or a division."""
+    silent: ClassVar[float]
+    """The value of every feature when all samples are zero."""
+    lead_in: ClassVar[int] = 0
+    """How many earlier frames `in_mid_stream` needs."""
 
     sample_rate: int
     frame_length: int
@@ -53,14 +64,83 @@ class LogMel:
         edges, width = np.linspace(low, high, self.mel_bins + 2, retstep=True)
         return np.maximum(0, 1 - np.abs(bins - edges[1:-1]) / width).astype(np.float32)
 
+    @functools.cached_property
+    def _bands(self) -> "scipy.sparse.csr_array":
+        """A dense product would wake the threads of BLAS, whose spinning doubles the CPU time."""
+        return scipy.sparse.csr_array(self.mel_weights.T)
+
     def samples_in(self, frames: int) -> int:
         return (frames - 1) * self.frame_step + self.frame_length
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """Returns `[..., frames, mel_bins]` for `[..., samples]` in the range -1..1."""
-        if samples.shape[-1] < self.frame_length:
-            return np.zeros((*samples.shape[:-1], 0, self.mel_bins), np.float32)
-        frames = np.lib.stride_tricks.sliding_window_view(samples, self.frame_length, -1)
-        spectra = np.fft.rfft(frames[..., :: self.frame_step, :] * self.window)
-        power = spectra.real**2 + spectra.imag**2
-        return np.log10(power @ self.mel_weights + POWER_FLOOR).astype(np.float32) / 4 + 0.5
+        """Returns `[frames, mel_bins]` for samples in the range -1..1 that follow silence."""
+        return self.compress(self.energies(samples), np.zeros(self.mel_bins))[0]
+
+    def in_mid_stream(self, energies: np.ndarray) -> np.ndarray:
+        """Drops `lead_in` frames, and gives the rest as if sound like those had long gone on."""
+        earlier = energies[: self.lead_in].sum(0) / max(1, self.lead_in)
+        return self.compress(energies, earlier)[0][self.lead_in :]
+
+    def energies(self, samples: np.ndarray, starts: np.ndarray | None = None) -> np.ndarray:
+        """Returns `[frames, mel_bins]`. By default, a frame starts every `frame_step` samples."""
+        if len(samples) < self.frame_length:
+            return np.zeros((0, self.mel_bins), np.float32)
+        frames = np.lib.stride_tricks.sliding_window_view(samples, self.frame_length)
+        frames = frames[:: self.frame_step] if starts is None else frames[starts]
+        spectra = scipy.fft.rfft(frames * self.window)
+        return np.asarray(self._bands @ (spectra.real**2 + spectra.imag**2).T).T
+
+    def compress(self, energies: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Takes each band's running mean before these frames. Returns features, and it after."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class LogMel(MelFeatures):
+    """`log10(energy + 1e-6) / 4 + 0.5`. A frame depends on its own samples alone."""
+
+    floor = 1e-6
+    silent = -1.0
+
+    def compress(self, energies: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log10(energies + self.floor).astype(np.float32) / 4 + 0.5, means
+
+
+@dataclasses.dataclass(frozen=True)
+class Pcen(MelFeatures):
+    """Per-channel energy normalization: `sqrt(energy / (1e-8 + mean) ** 0.98 + 2) - sqrt(2)`.
+
+    Dividing each band by its running mean takes out the distance, the microphone's response and
+    steady noise (arXiv 1607.05666).
+
+    Attributes:
+        pcen_step: The share of the way that a mean moves toward its energy in each frame.
+    """
+
+    floor = 1e-8
+    silent = 0.0
+    lead_in = 15
+
+    pcen_step: float
+
+    @classmethod
+    def of(cls, sample_rate: int, frame_length: int, frame_step: int, mel_bins: int) -> "Pcen":
+        """Returns features with the usual time constant, and a frame of even length."""
+        pcen_step = min(1.0, frame_step / sample_rate / PCEN_SECONDS)
+        even_length = frame_length + frame_length % 2
+        return cls(sample_rate, even_length, frame_step, mel_bins, round(pcen_step, 6))
+
+    @functools.cached_property
+    def mel_weights(self) -> np.ndarray:
+        """Leaves out the two lowest bins, which get all of a constant offset in an even frame."""
+        weights = super().mel_weights.copy()
+        weights[:2] = 0
+        return weights
+
+    def compress(self, energies: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not len(energies):
+            return energies, means
+        step, kept = self.pcen_step, 1 - self.pcen_step
+        means = scipy.signal.lfilter([step], [1, -kept], energies, 0, kept * means[None])[0]
+        ratios = energies / (self.floor + means).astype(np.float32) ** PCEN_EXPONENT
+        return (np.sqrt(ratios + PCEN_BIAS) - math.sqrt(PCEN_BIAS)).astype(np.float32), means[-1]

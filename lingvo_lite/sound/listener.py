@@ -7,17 +7,18 @@ import numpy as np
 
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.streams import Stepper
-from lingvo_lite.sound.features import SILENT, from_pcm
+from lingvo_lite.sound.features import from_pcm
 from lingvo_lite.sound.record import SoundRecord
 
 _CHUNK_SAMPLES = 1 << 18
 
 
 class Detection(NamedTuple):
-    """A class, and how many samples had arrived when it was heard."""
+    """A class, how many samples had arrived when it was heard, and the score that it rose to."""
 
     samples: int
     label: int
+    score: float
 
 
 class Listener:
@@ -33,8 +34,11 @@ class Listener:
         """Returns what is heard in one recording of 16-bit samples, from a fresh start."""
         chunks = np.split(pcm, range(_CHUNK_SAMPLES, len(pcm), _CHUNK_SAMPLES))
         detector = self.record.detector
-        found = detector.detections(detector.scores(self.logits(chunks)))
-        return [Detection(self.samples_until(run), label) for run, label in found]
+        scores = detector.scores(self.logits(chunks))
+        return [
+            Detection(self.samples_until(run), label, detector.peak(scores, run, label))
+            for run, label in detector.detections(scores)
+        ]
 
     def samples_until(self, run: int) -> int:
         """Returns how many samples have arrived when a run takes place. The first run is 0."""
@@ -50,9 +54,10 @@ class Listener:
 
     def _frames(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         features, waiting, start = self.record.features, np.zeros(0, np.float32), 0
+        means = np.zeros(features.mel_bins)
         for chunk in chunks:
             waiting = np.concatenate([waiting, from_pcm(chunk)])
-            frames = features(waiting[start:])
+            frames, means = features.compress(features.energies(waiting[start:]), means)
             yield frames
             # Where frames have gaps between them, the next one can start beyond this chunk.
             start += len(frames) * features.frame_step
@@ -78,4 +83,5 @@ class Listener:
             history, end = history[-length:], end - (len(history) - length)
 
     def _silence(self, frames: int) -> np.ndarray:
-        return np.full((frames, self.record.features.mel_bins), SILENT, np.float32)
+        features = self.record.features
+        return np.full((frames, features.mel_bins), features.silent, np.float32)

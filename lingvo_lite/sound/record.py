@@ -7,7 +7,7 @@ from typing import Any
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.hyperparams.checks import is_whole
 from lingvo_lite.sound.detector import Detector
-from lingvo_lite.sound.features import LogMel
+from lingvo_lite.sound.features import LogMel, MelFeatures, Pcen
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import ports
 
@@ -31,7 +31,7 @@ class SoundRecord:
     of silence, so that a word at the very start is heard too.
     """
 
-    features: LogMel
+    features: MelFeatures
     frames: int
     labels: tuple[str, ...]
     detector: Detector
@@ -41,7 +41,9 @@ class SoundRecord:
         for key, (low, high) in _RANGES.items():
             holds = is_whole(values[key], low) and values[key] <= high
             _require(holds, key, values, f"a whole number from {low:,} to {high:,}")
-        for key in ("smoothing", "threshold"):
+        is_pcen = isinstance(self.features, Pcen)
+        _require(not (is_pcen and values["frame_length"] % 2), "frame_length", values, "even")
+        for key in ("smoothing", "threshold", *["pcen_step"] * is_pcen):
             holds = type(values[key]) in (int, float) and 0 < values[key] <= 1
             _require(holds, key, values, "a number above 0, and at most 1")
         holds = isinstance(self.detector.takes_probabilities, bool)
@@ -63,6 +65,27 @@ class SoundRecord:
         return {KEY: dataclasses.asdict(self)}
 
     @classmethod
+    def from_dict(cls, stored: Any) -> "SoundRecord":
+        fields = _with_tuples(stored)
+        kind = Pcen if "pcen_step" in fields["features"] else LogMel
+        fields["features"] = kind(**fields["features"])
+        fields["detector"] = Detector(**_with_tuples(fields["detector"]))
+        return cls(**fields)
+
+    def with_detector(self, **changes: Any) -> "SoundRecord":
+        return dataclasses.replace(self, detector=dataclasses.replace(self.detector, **changes))
+
+    def running_every(self, stream_frames: int | None) -> "SoundRecord":
+        """Returns the record for a file that streams these frames, or that takes whole clips."""
+        old = self.detector
+        timed = Detector.for_clips(old.keywords, self.frames, stream_frames)
+        return self.with_detector(
+            frames_per_run=timed.frames_per_run,
+            smoothing=timed.smoothing,
+            pause_runs=timed.pause_runs,
+        )
+
+    @classmethod
     def of(cls, file: ModelFile) -> "SoundRecord | None":
         """Returns the file's record, or None if it has none.
 
@@ -72,10 +95,7 @@ class SoundRecord:
         if KEY not in file.metadata:
             return None
         try:
-            fields = _with_tuples(file.metadata[KEY])
-            fields["features"] = LogMel(**fields["features"])
-            fields["detector"] = Detector(**_with_tuples(fields["detector"]))
-            record = cls(**fields)
+            record = cls.from_dict(file.metadata[KEY])
             record._require_fit(file)
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error

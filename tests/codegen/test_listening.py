@@ -10,15 +10,19 @@ import subprocess
 import keras
 import numpy as np
 import pytest
+import scipy
 from scipy.io import wavfile
 
 import lingvo_lite as ll
 from lingvo_lite.codegen import emulation
+from lingvo_lite.codegen.emulation import running
 from lingvo_lite.codegen.keywords.listen import QUEUE_LENGTH, added_bytes
 from lingvo_lite.codegen.profiling import profile
+from lingvo_lite.compiler.export import export_with
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.sound.detector import Detector
-from lingvo_lite.sound.features import LogMel
+from lingvo_lite.sound.features import LogMel, Pcen
 from lingvo_lite.sound.listener import Listener
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
@@ -31,6 +35,7 @@ from tests.helpers import chain
 
 LABELS = ("_silence_", 'say "low" \\', "*/ ??/ $NAME %s\n1", "höch 高")
 RECORD = SoundRecord(LogMel(8000, 256, 160, 20), 6, LABELS, Detector((1, 2, 3), 2, 0.5, 0.6, 3))
+PCEN = Pcen.of(8000, 256, 160, 20)
 KINDS = {
     "float clips": {"precision": "float32"},
     "int8 clips": {"precision": "int8"},
@@ -158,13 +163,61 @@ def test_the_features_are_those_of_training(contents, tmp_path, rate, length, st
         assert feature_error(got, listener.record, np.roll(pcm, 1)) > 1e-3
 
 
+@pytest.mark.parametrize("length, step, hop", [(256, 160, 2), (705, 441, 2), (256, 160, 7)])
+def test_pcen_is_that_of_training_with_or_without_an_offset(contents, tmp_path, length, step, hop):
+    features = Pcen.of(8000, length, step, 20)
+    path, _ = write_file(contents["float clips"], tmp_path, features, hop)
+    ll.generate_c(path, tmp_path, "ear")
+    pcm = tones() // 16
+    want = features(pcm / 32768)[hop - 1 :: hop]
+    # An offset raises the rounding errors, which count where all else is silent.
+    for offset, most_error in (0, 1e-3), (1000, 1e-2):
+        # The second pass shows that a reset forgets the means.
+        got = probe(tmp_path, pcm + offset, 997, 160)[1].reshape(len(want), -1)
+        assert np.abs(got[:, -20 - len(LABELS) : -len(LABELS)] - want).max() < most_error
+
+
+CONTROL = """
+#include <stdio.h>
+#include "net.h"
+int main(void) {
+  static int16_t pcm[1 << 16];
+  const int total = (int)fread(pcm, 2, 1 << 16, stdin);
+  const float thresholds[] = {0.3f, 0.9f, 0};
+  for (int i = 0; i < 3; i++) {
+    int heard = 0;
+    net_set_threshold(thresholds[i]);
+    net_reset();
+    if (net_score(3) || net_score(-1) || net_score(NET_LABEL_COUNT)) return 1;
+    for (int done = 0; done < total; done++) heard += net_listen(pcm + done, 1) >= 0;
+    printf("%d ", heard);
+  }
+  printf("%f %f", (double)NET_THRESHOLD, (double)net_score(3));
+}
+"""
+
+
+def test_firmware_sets_the_threshold_and_reads_the_score(contents, tmp_path):
+    path, listener = write_file(contents["float clips"], tmp_path)
+    ll.generate_c(path, tmp_path)
+    (tmp_path / "main.c").write_text(CONTROL)
+    program = build(tmp_path, "gcc", *WARNINGS, *SANITIZERS, "main.c", "net.c")
+    pcm, record, want = tones(count=8)[:-1000], listener.record, []
+    scores = record.detector.scores(listener.logits([pcm]))
+    for threshold in 0.3, 0.9, 0.6:
+        want.append(len(record.with_detector(threshold=threshold).detector.detections(scores)))
+    assert want[1] < want[2] and scores[-1, 3] > 0.1
+    printed = subprocess.check_output([program], input=pcm.tobytes(), cwd=tmp_path).split()
+    assert list(map(float, printed)) == pytest.approx([*want, 0.6, scores[-1, 3]], abs=1e-4)
+
+
 @pytest.mark.parametrize("kind, hop", [*((kind, 2) for kind in KINDS), ("int8 clips", 7)])
 def test_chunks_of_any_length_give_the_detections_of_python(contents, tmp_path, kind, hop):
     path, listener = write_file(contents[kind], tmp_path, frames_per_run=hop)
     options = {"cpu": "cortex-m55", "optimize": "ram"} if hop == 7 else {}
     ll.generate_c(path, tmp_path, "ear", **options)
     pcm = tones(count=50 if hop == 7 else 24)
-    want = listener.listen(pcm)
+    want = [found[:2] for found in listener.listen(pcm)]
     assert len(want) > QUEUE_LENGTH and {label for _, label in want} == {1, 2, 3}
     (one_by_one, *chunked, at_once), runs = probe(tmp_path, pcm, 1, 160, 997, 24000, len(pcm))
     assert one_by_one == want
@@ -187,7 +240,7 @@ def example(contents, tmp_path_factory):
     wavfile.write(wav, 8000, pcm)
     heard = listener.listen(np.pad(pcm, (0, 8000)))
     assert len(heard) == 3 and heard[-1].samples > len(pcm)
-    lines = [f"{-(-samples // 80) / 100:.2f} s: {LABELS[label]}\n" for samples, label in heard]
+    lines = [f"{-(-samples // 80) / 100:.2f} s: {LABELS[label]}\n" for samples, label, _ in heard]
     return folder, wav.getvalue(), "".join(lines)
 
 
@@ -259,10 +312,35 @@ def test_the_example_hears_the_same_on_a_cortex_m4(example):
 
 
 @needs_tools
-@pytest.mark.parametrize("cpu, length", [("cortex-m4", 256), ("cortex-m3", 400)])
-def test_the_sizes_hold_and_a_second_is_counted(contents, tmp_path, cpu, length):
-    path, listener = write_file(contents["int8 stream"], tmp_path, LogMel(8000, length, 160, 20))
-    tuned_for = cpu if cpu == "cortex-m4" else None
+@pytest.mark.parametrize("features", [Pcen.of(8000, 256, 160, 21), LogMel(16000, 512, 320, 40)])
+def test_helium_computes_the_features_of_training_in_far_fewer_instructions(tmp_path, features):
+    """The model passes its frame on, so the scores of a softmax tell all of the features."""
+    bins, step = features.mel_bins, features.frame_step
+    record = SoundRecord(features, 1, tuple(map(str, range(bins))), Detector((0,), 1, 1, 0.5, 0))
+    model, path = chain((1, bins), keras.layers.Flatten()), tmp_path / "model.tflite"
+    export_with(model, path, None, Recipe("float32"), "litert", metadata=record.to_metadata())
+    stated = ll.generate_c(path, tmp_path, cpu="cortex-m55")
+    pcm = np.random.default_rng(0).normal(0, np.geomspace(3, 9000, 8 * step)).astype(np.int16)
+    call = f"net_listen({{0}}, {step}); for (int i = 0; i < {bins}; i++) "
+    call += "((float *){1})[i] = net_score(i)"
+    runs, outputs = [[chunk] for chunk in pcm.reshape(8, -1)], [np.zeros(bins, np.float32)]
+    vector, scalar = (
+        running.run(tmp_path, cpu, runs, outputs, call=call) for cpu in ("cortex-m55", "cortex-m4")
+    )
+    want = scipy.special.softmax(features(pcm / 32768), -1)
+    np.testing.assert_allclose(np.concatenate(vector.outputs[1:]), want, rtol=1e-4)
+    assert vector.instructions < scalar.instructions / 2
+    assert vector.flash_bytes <= stated.flash_bytes
+    assert vector.static_bytes + vector.stack_bytes <= stated.ram_bytes
+
+
+@needs_tools
+@pytest.mark.parametrize(
+    "cpu, features", [("cortex-m4", PCEN), ("cortex-m3", LogMel(8000, 400, 160, 20))]
+)
+def test_the_sizes_hold_and_a_second_is_counted(contents, tmp_path, cpu, features):
+    path, listener = write_file(contents["int8 stream"], tmp_path, features)
+    tuned_for, length = cpu if cpu == "cortex-m4" else None, features.frame_length
     stated, measured = ll.generate_c(path, tmp_path, cpu=tuned_for), profile(path, cpu, "speed")
     assert 0.7 * stated.flash_bytes < measured.flash_bytes <= stated.flash_bytes
     assert stated.ram_bytes - stated.stack_bytes < measured.ram_bytes <= stated.ram_bytes

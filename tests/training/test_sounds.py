@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
+from lingvo_lite.sound import threshold
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from lingvo_lite.training.tasks import keywords
+from lingvo_lite.training.tasks import class_weights, keywords
 from tests.sound.words import GLIDES, RATE, fill, glide, hiss, write
 
 
@@ -40,7 +41,7 @@ def test_sounds_are_labelled_by_name_and_split_by_pattern(tmp_path):
     x, y = arrays(splits.test)
     loudest_band = x[:, 5, :, 0].argmax(1)
     assert loudest_band[y == 0] > 15 and loudest_band[y == 1] < 4
-    assert np.allclose(x[:, -1], -1)  # Silence fills the rest.
+    assert np.allclose(x[:, -1], 0, atol=1e-4)  # Silence fills the rest.
     assert "no _background_noise_ folder" in str(splits) and "no _unknown_ folder" in str(splits)
     read = source(tmp_path).Instantiate().read(tmp_path / "all/low_0.flac")
     np.testing.assert_array_equal(x[y == 1][0], read)
@@ -53,7 +54,8 @@ def test_speech_commands_lists_choose_the_splits_and_noise_supplies_silence(tmp_
     splits = load(tmp_path)
     assert splits.classes == ["_silence_", "_unknown_", "down", "up"]
     assert splits.counts == {"train": [3, 5, 3, 3], "validation": [1] * 4, "test": [2, 0, 2, 2]}
-    assert splits.record.detector.keywords == (2, 3) and not splits.notes
+    assert splits.record.detector.keywords == (2, 3)
+    assert ["no long recordings" in note for note in splits.notes] == [True]
     # The splits share out the noise, so that none hears another's.
     noises = [splits.corpora[split].noises[0].samples() for split in splits.counts]
     np.testing.assert_allclose(np.concatenate(noises), hiss(10), atol=1e-4)
@@ -84,15 +86,57 @@ def test_only_training_clips_vary_and_the_seed_decides_how(tmp_path):
     fill(tmp_path, 5)
     splits, plain = load(tmp_path), load(tmp_path, vary=False)
     first, second = arrays(splits.train)[0], arrays(splits.train)[0]
-    assert not set(first.sum((1, 2, 3))) & set(second.sum((1, 2, 3))) - {-400}
+    assert not set(first.sum((1, 2, 3))) & set(second.sum((1, 2, 3))) - {0}
     np.testing.assert_array_equal(arrays(load(tmp_path).train)[0], first)
     np.testing.assert_array_equal(arrays(splits.test)[0], arrays(plain.test)[0])
     assert len({np.sort(arrays(plain.train)[0], None).tobytes() for _ in range(2)}) == 1
 
 
+def test_one_long_recording_is_shared_out_by_time(tmp_path):
+    fill(tmp_path, 10)
+    talk = hiss(70, 0.1)
+    write(tmp_path / "_unknown_/talk.wav", talk)
+    write(tmp_path / "_unknown_/padded.wav", np.pad(glide(900, 900), 5000))
+    splits = load(tmp_path, 0.2)
+    passages = [[x.clip.samples() for x in corpus.passages] for corpus in splits.corpora.values()]
+    assert [len(each) for each in passages] == [13, 4, 4]
+    assert "test split has the ends of long recordings" in str(splits)
+    # The held-out splits have the end, and the padded word is no long recording.
+    heard = [*passages[0], *passages[1][::-1], *passages[2][::-1]]
+    np.testing.assert_allclose(np.concatenate(heard), talk, atol=1e-4)
+
+
+def test_batches_are_balanced_once(tmp_path):
+    fill(tmp_path, 5)
+    write(tmp_path / "_unknown_/talk.wav", hiss(100, 0.1))
+    balanced, plain = load(tmp_path), load(tmp_path, balance=False)
+    assert (
+        np.mean(arrays(plain.train)[1] >= 2) < 0.05
+        and np.mean(arrays(balanced.train)[1] >= 2) > 0.25
+    )
+    assert class_weights.resolve("balanced", balanced) is None
+    assert class_weights.resolve("balanced", plain)[2] > 5
+
+
+def test_an_offset_in_a_short_file_changes_no_feature(tmp_path):
+    word, reader = glide(300, 900) + hiss(0.2), source(tmp_path).Instantiate()
+    files = [write(tmp_path / f"{offset}.wav", word + offset) for offset in (0, 0.25)]
+    np.testing.assert_allclose(*map(reader.read, files), atol=0.02)
+
+
 @pytest.mark.parametrize(
     "setting",
-    [{"snr_db": 10}, {"snr_db": (30, 10)}, {"keywords": "up"}, {"speed_change": 2}, {"vary": "no"}],
+    [
+        {"snr_db": 10},
+        {"snr_db": (30, 10)},
+        {"keywords": "up"},
+        {"speed_change": 2},
+        {"vary": "no"},
+        {"features": "mfcc"},
+        {"gain_db": -3},
+        {"false_accepts_an_hour": 0},
+        {"mined_share": 1},
+    ],
     ids=str,
 )
 def test_a_wrong_setting_is_named(setting):
@@ -114,9 +158,9 @@ def experiment(folder):
 
 
 def test_a_run_ends_with_c_that_hears(command, tmp_path, monkeypatch):
-    judged, choose = [], keywords.best_threshold
+    judged, choose = [], threshold.by_cost
     monkeypatch.setattr(
-        keywords, "best_threshold", lambda *given: judged.append(given[0]) or choose(*given)
+        threshold, "by_cost", lambda *given: judged.append(given[0]) or choose(*given)
     )
     (tmp_path / "mine.txt").write_text(experiment(tmp_path).ToText())
     result = json.loads(command("train", tmp_path / "mine.txt", "-o", tmp_path, "--json"))

@@ -8,7 +8,8 @@ struct detector {
 };
 
 /* Takes the model's outputs of one run, and returns the keyword that is heard, or -1. */
-static NOINLINE int detect(struct detector *d, const logit *logits, float *scratch) {
+static NOINLINE int detect(struct detector *d, const logit *logits, float threshold,
+                           float *scratch) {
   float sum = 0;
   if (TAKES_PROBABILITIES) {
     for (int i = 0; i < CLASSES; i++)
@@ -26,12 +27,12 @@ static NOINLINE int detect(struct detector *d, const logit *logits, float *scrat
   int leader = $KEYWORDS[0];
   for (int i = 1; i < KEYWORD_COUNT; i++)
     if (d->scores[$KEYWORDS[i]] > d->scores[leader]) leader = $KEYWORDS[i];
-  if (d->held >= 0 && d->scores[d->held] < RELEASE_THRESHOLD) d->held = -1;
+  if (d->held >= 0 && d->scores[d->held] < RELEASE * threshold) d->held = -1;
   if (d->pause) {
     d->pause--;
     return -1;
   }
-  if (d->scores[leader] < THRESHOLD || leader == d->held) return -1;
+  if (d->scores[leader] < threshold || leader == d->held) return -1;
   d->held = leader;
   d->pause = PAUSE_RUNS;
   return leader;

@@ -1,7 +1,8 @@
 /* Flash: 140 bytes. */
 #include <stdint.h>
 
-/* Returns e to the power of x, for an x of at most 0, in less flash and RAM than the C library. */
+/* Returns e to the power of x, for an x of at most 1/2, in less flash and RAM than the C
+   library. */
 static inline float exponential(float x) {
   if (!(x > -80)) return 0;
   const int32_t exponent = (int32_t)(x * 1.44269504f - 0.5f);

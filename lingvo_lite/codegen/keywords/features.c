@@ -1,6 +1,5 @@
 /* Flash: 560 bytes. */
 #include "complex.c"
-#include "logarithm.c"
 
 /* Puts sample n where each pass of the transform can then work in place. */
 static inline void load_sample(struct complex_float *z, const int16_t *samples, int n, float gain) {
@@ -12,8 +11,14 @@ static inline void load_sample(struct complex_float *z, const int16_t *samples, 
 #endif
 }
 
-/* Computes the MEL_BINS features of one frame. `z` is scratch memory. */
-static NOINLINE void log_mel(const int16_t *samples, struct complex_float *z, feature *features) {
+/* Computes the MEL_BINS features of one frame. `z` is scratch memory, and PCEN keeps the running
+   mean of each band in `means`. */
+static NOINLINE void mel_features(const int16_t *samples, struct complex_float *z, float *means,
+                                  feature *features) {
+#ifdef HAS_HELIUM_FEATURES
+  helium_features(samples, (float *)z, means, features);
+  return;
+#endif
   /* Twice the Hann window is 1 - cosine. Each cosine of a quarter turn serves four samples. */
   for (int n = 0; n <= WINDOW_PERIOD / 4; n++) {
     const float cosine = root_at($ROOTS, n).re;
@@ -29,8 +34,6 @@ $PASSES
     float power = 0;
     for (unsigned bin = $BANDS[2 * band]; bin < $BANDS[2 * band + 1]; bin++)
       power += z[bin].re * fabsf(is_odd - $SHARES[bin]);
-    /* This is log10(power + floor) / 4 + 0.5. */
-    const float level = logarithm(power * POWER_SCALE + POWER_FLOOR);
-    features[band] = stored_feature(level * 0.10857362f + 0.5f);
+    features[band] = stored_feature(compressed(power * POWER_SCALE, means, band));
   }
 }

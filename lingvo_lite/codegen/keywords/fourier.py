@@ -49,6 +49,11 @@ class Fourier:
         return 8 * (self.points + max(self._odd, default=1))
 
     @property
+    def suits_helium(self) -> bool:
+        """Whether the length is a power of two, with room for the vectors of `helium_fft.c`."""
+        return self._length >= 64 and self._length.bit_count() == 1
+
+    @property
     def places(self) -> np.ndarray:
         """Where each point goes before the first pass: its index, with the digits reversed."""
         order = np.zeros(1, int)

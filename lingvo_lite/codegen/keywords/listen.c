@@ -1,4 +1,4 @@
-/* Flash: 460 bytes. */
+/* Flash: 600 bytes. */
 /* Define this to be called before the model, after it, and after the detector. */
 #ifndef ${MACRO}_LISTEN_MARK
 #define ${MACRO}_LISTEN_MARK()
@@ -7,6 +7,8 @@
 /* A count below zero stands for a gap: that many samples or frames are skipped first. */
 static struct {
   int32_t sample_count, frame_count;
+  float threshold; /* What the firmware has set, or 0. */
+  float band_means[BAND_MEANS];
   struct detector detector;
   feature frames[INPUT_FRAMES * MEL_BINS];
   logit logits[CLASSES];
@@ -17,8 +19,10 @@ static struct {
 
 /* Starts as if a clip of silence had just passed, so that a word at the very start is heard. */
 static NOINLINE void start_listening(void) {
+  const float threshold = listener.threshold;
   ${PREFIX}_reset();
   memset(&listener, 0, sizeof listener);
+  listener.threshold = threshold;
   for (int i = 0; i < INPUT_FRAMES * MEL_BINS; i++) listener.frames[i] = SILENT_FEATURE;
   for (int32_t left = SILENT_RUNS; left > 0; left--)
     ${PREFIX}_run(listener.frames, listener.logits);
@@ -36,15 +40,17 @@ static int take_from_queue(void) {
 static NOINLINE void finish_frame(void) {
   /* Between two runs of the model, its arena is free. */
   float *const scratch = arena.tensors.floats;
-  if (listener.frame_count >= 0)
-    log_mel(listener.samples, (struct complex_float *)scratch,
-            listener.frames + listener.frame_count * MEL_BINS);
+  /* A frame that the model skips still moves the means. A later one overwrites its features. */
+  const int32_t row = listener.frame_count < 0 ? 0 : listener.frame_count;
+  mel_features(listener.samples, (struct complex_float *)scratch, listener.band_means,
+               listener.frames + row * MEL_BINS);
   if (++listener.frame_count < INPUT_FRAMES) return;
 
   ${MACRO}_LISTEN_MARK();
   ${PREFIX}_run(listener.frames, listener.logits);
   ${MACRO}_LISTEN_MARK();
-  const int heard = detect(&listener.detector, listener.logits, scratch);
+  const float threshold = listener.threshold > 0 ? listener.threshold : ${MACRO}_THRESHOLD;
+  const int heard = detect(&listener.detector, listener.logits, threshold, scratch);
   if (heard >= 0) {
     if (listener.queue_count == QUEUE_LENGTH) take_from_queue();
     const int place = (listener.queue_start + listener.queue_count++) % QUEUE_LENGTH;
@@ -75,4 +81,11 @@ int ${PREFIX}_listen(const int16_t *pcm, int count) {
     listener.sample_count = KEPT_SAMPLES;
   }
   return take_from_queue();
+}
+
+void ${PREFIX}_set_threshold(float threshold) { listener.threshold = threshold; }
+
+float ${PREFIX}_score(int label) {
+  const int is_known = listener.has_started && label >= 0 && label < CLASSES;
+  return is_known ? listener.detector.scores[label] : 0;
 }

@@ -12,7 +12,7 @@ from lingvo_lite.codegen.keywords.fourier import Fourier, quarter_turn
 from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.sound.detector import RELEASE
-from lingvo_lite.sound.features import PCM_SCALE, POWER_FLOOR, SILENT
+from lingvo_lite.sound.features import PCEN_BIAS, PCEN_EXPONENT, PCM_SCALE, Pcen
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.ports import Port
 
@@ -23,9 +23,16 @@ STACK_BYTES = 72
 FEATURES_STACK_BYTES = 288
 
 _BYTES_A_PASS = 16
+_HELIUM_GUARD = """\
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
+#include <arm_mve.h>
+#define HAS_HELIUM_FEATURES
+#define FFT_BITS {bits}
+"""
 _DECLARATIONS = """
 #define {macro}_SAMPLE_RATE {rate}
 #define {macro}_LABEL_COUNT {classes}
+#define {macro}_THRESHOLD {threshold}
 
 /* The name of each class, in UTF-8. */
 extern const char *const {name}_labels[{macro}_LABEL_COUNT];
@@ -34,6 +41,13 @@ extern const char *const {name}_labels[{macro}_LABEL_COUNT];
    If they hold several keywords, it returns the first, and each later call the next, even with a
    count of 0. Up to {queue} wait like that; beyond those, the oldest are dropped. */
 int {name}_listen(const int16_t *pcm, int count);
+
+/* Sets the score, above 0 and at most 1, at which a keyword is heard. A higher one gives fewer
+   false accepts and more misses. It outlasts {name}_reset, and 0 restores {macro}_THRESHOLD. */
+void {name}_set_threshold(float threshold);
+
+/* Returns the smoothed probability of a class after the latest run of the model, from 0 to 1. */
+float {name}_score(int label);
 """
 _QUANTIZER = """\
 static inline feature stored_feature(float x) {{
@@ -74,6 +88,8 @@ class Listening:
         self._fourier, self._classes = Fourier(record.features.frame_length), len(record.labels)
         self._frames = record.detector.frames_per_run if is_streaming else record.frames
         self._silent_runs = record.silent_runs if is_streaming else 0
+        # C has no empty arrays.
+        self._band_means = record.features.mel_bins if isinstance(record.features, Pcen) else 1
         self._index_type = _indices(np.arange(self._classes)).dtype.name
 
     @property
@@ -86,7 +102,7 @@ class Listening:
         """The size of `listener` in `listen.c`, with its padding."""
         mel = self.record.features
         members = [
-            ("int32", 4 + self._classes),
+            ("int32", 5 + self._band_means + self._classes),
             (self._input.stored_dtype, self._frames * mel.mel_bins),
             (self._output.stored_dtype, self._classes),
             ("int16", mel.frame_length),
@@ -105,6 +121,7 @@ class Listening:
             macro=self._name.upper(),
             rate=self.record.features.sample_rate,
             classes=self._classes,
+            threshold=c_text.number(float(self.record.detector.threshold)),
             queue=QUEUE_LENGTH,
         )
 
@@ -123,11 +140,13 @@ class Listening:
             "class_index": self._index_type,
         }
         section.code("".join(f"typedef {c_text.TYPES[t]} {key};\n" for key, t in types.items()), 0)
-        self._emit_features(section)
+        self._emit_features(section, has_fpu)
         self._emit_detector(section)
         self._emit_labels(section)
-        mel, silent = self.record.features, self._input.encode(np.array(SILENT, np.float32))
+        mel = self.record.features
+        silent = self._input.encode(np.array(mel.silent, np.float32))
         facts = {
+            "BAND_MEANS": self._band_means,
             "INPUT_FRAMES": self._frames,
             "KEPT_FRAMES": self._frames - self.record.detector.frames_per_run,
             "KEPT_SAMPLES": mel.frame_length - mel.frame_step,
@@ -142,7 +161,7 @@ class Listening:
     def _names(self) -> dict[str, str]:
         return {"PREFIX": self._name, "MACRO": self._name.upper()}
 
-    def _emit_features(self, section: Section) -> None:
+    def _emit_features(self, section: Section, has_fpu: bool) -> None:
         mel, fourier = self.record.features, self._fourier
         period = mel.frame_length // 2 * 2
         facts = {
@@ -151,11 +170,15 @@ class Listening:
             "FFT_POINTS": fourier.points,
             "MEL_BINS": mel.mel_bins,
             "POWER_SCALE": (2 * PCM_SCALE) ** -2,
-            "POWER_FLOOR": POWER_FLOOR,
+            "ENERGY_FLOOR": mel.floor,
         }
+        if isinstance(mel, Pcen):
+            facts["PCEN_STEP"], facts["PCEN_RESIDUE"] = float(mel.pcen_step), 1 - PCEN_EXPONENT
+            facts["PCEN_BIAS"], facts["PCEN_BIAS_ROOT"] = PCEN_BIAS, PCEN_BIAS**0.5
         passes = fourier.statements(section)
         section.code(_defines(facts), _BYTES_A_PASS * len(passes))
         section.code(self._quantizer(), 0)
+        section.instantiate("keywords/pcen" if isinstance(mel, Pcen) else "keywords/log_mel", {})
         # A band is a triangle that reaches the peaks beside it. So a bin lies in one even band and
         # one odd band at most, and their weights add up to 1.
         weights = mel.mel_weights
@@ -169,6 +192,12 @@ class Listening:
             "SHARES": section.array("mel_shares", np.where(even > 0, even, 1 - odd)),
             "PASSES": "\n".join(f"  {statement}" for statement in passes),
         }
+        if has_fpu and fourier.suits_helium:
+            # The vector code is smaller than the scalar code and the tables that it leaves unused.
+            section.code(_HELIUM_GUARD.format(bits=fourier.points.bit_length() - 1), 0)
+            section.instantiate("keywords/helium_fft", words)
+            section.instantiate("keywords/helium_features", words)
+            section.code("#endif\n", 0)
         section.instantiate("keywords/features", words)
 
     def _quantizer(self) -> str:
@@ -192,8 +221,7 @@ class Listening:
             "LOGIT_ZERO_POINT": float(quant.zero_point) if quant else 0.0,
             "TAKES_PROBABILITIES": int(detector.takes_probabilities),
             "SMOOTHING": float(detector.smoothing),
-            "THRESHOLD": float(detector.threshold),
-            "RELEASE_THRESHOLD": RELEASE * detector.threshold,
+            "RELEASE": RELEASE,
             "PAUSE_RUNS": detector.pause_runs,
         }
         section.code(_defines(facts), 0)
