@@ -10,7 +10,7 @@ import tensorflow as tf
 from lingvo_lite import hyperparams
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.report.curves import PhaseRecord
-from lingvo_lite.training.loop import distribution
+from lingvo_lite.training.loop import distribution, negatives
 from lingvo_lite.training.loop.callbacks import Callbacks
 from lingvo_lite.training.loop.checkpoint import Checkpoint
 from lingvo_lite.training.loop.distillation import Learner, Teacher
@@ -18,6 +18,7 @@ from lingvo_lite.training.loop.epochs import Epochs
 from lingvo_lite.training.loop.monitor import Monitor
 from lingvo_lite.training.sources.data import Data
 from lingvo_lite.training.sources.splits import Splits
+from lingvo_lite.training.sources.wav_folder import SoundSplits
 from lingvo_lite.training.tasks.tasks import Task
 
 
@@ -57,11 +58,18 @@ class Trainer:
         if not distribution.all_agree(strategy, checkpoint.epochs):
             raise UserError("The workers would resume at different epochs. Share their folder.")
         self._steps_per_epoch = splits.train_size // size
-        batches = splits.train.repeat().batch(size, drop_remainder=True).enumerate()
-        augmented = batches.skip(checkpoint.epochs * self._steps_per_epoch).map(
+        steps_done = checkpoint.epochs * self._steps_per_epoch
+        miner = splits.miner if isinstance(splits, SoundSplits) else None
+        mined = int(miner.share * size) if miner else 0
+        self._miner = miner if mined else None
+        batches = splits.train.repeat().batch(size - mined, drop_remainder=True).enumerate()
+        augmented = batches.skip(steps_done).map(
             lambda index, batch: (data.augment(batch[0], tf.stack([params.seed, index])), batch[1])
         )
         self._batches = iter(augmented.prefetch(2))
+        if self._miner:
+            self._miner.restore(checkpoint.callback_state)
+            self._batches = negatives.with_mined(self._batches, self._miner, mined, steps_done)
         self._validation = None if splits.validation is None else splits.validation.batch(size)
         self._monitor = Monitor(params, task.metric, self._validation is not None)
         self._callbacks = Callbacks(params.callbacks, strategy)
@@ -124,9 +132,12 @@ class Trainer:
         callbacks.begin(model, end, self._steps_per_epoch, is_continued=checkpoint.epochs > 0)
         if is_resumed:
             callbacks.restore(checkpoint.callback_state)
+        logits = negatives.logits_of(model, self._task.gives_probabilities)
         while not record.is_over:
             epoch = checkpoint.epochs
             print(f"Epoch {epoch + 1}/{record.start + epochs_to_come}, {phase.name}")
+            if self._miner:
+                self._miner.search(logits, epoch)
             logs = self._run_epoch(epochs, epoch)
             best = self._monitor.best(checkpoint.history, range(first_judged, epoch + 1))
             record.kept = best if self._params.keep_best and best is not None else epoch
@@ -140,7 +151,8 @@ class Trainer:
                     model.set_weights(best_weights)
                 self._end_phase(record, logs)
             if distribution.is_chief(self._strategy):
-                checkpoint.save(model, best_weights, callbacks.state())
+                mined = self._miner.state() if self._miner else {}
+                checkpoint.save(model, best_weights, callbacks.state() | mined)
 
     def _run_epoch(self, epochs: Epochs, epoch: int) -> dict[str, float]:
         self._callbacks.call("on_epoch_begin", epoch)
