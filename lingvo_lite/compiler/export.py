@@ -11,6 +11,7 @@ from lingvo_lite.codegen.emit import micro_header
 from lingvo_lite.common import files, overwriting
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler import repair
+from lingvo_lite.compiler.apps import spotter
 from lingvo_lite.compiler.apps.labels import Labels, by_output
 from lingvo_lite.compiler.apps.normalization import Normalizations, by_input, contradictions
 from lingvo_lite.compiler.calibrate.sample_checks import sample_warnings
@@ -114,6 +115,7 @@ def export_with(
 ) -> Report:
     """Does what `export` does. `metadata` has more entries for this package's own record."""
     _require_destination(path, c_array, recipe, target)
+    metadata = metadata or spotter.metadata_of(model, recipe.batch_size, recipe.stream_frames)
     given = gather(samples)
     limits = Limits(recipe, tolerance, is_on_noise=not given)
     is_streamed = bool(recipe.stream_frames)
@@ -131,7 +133,7 @@ def export_with(
         notes += contradictions(images, graph, real, limits.are_the_users)
         notes += preprocessor_notes(model, graph) + holdout.warnings()
 
-        verifier = Verifier(model, graph, detectors, holdout, limits, app, metadata or {})
+        verifier = Verifier(model, graph, detectors, holdout, limits, app, metadata)
         verified = repair.good_enough(
             lambda recipe: verifier.verify(compile(graph, holdout.calibrating, recipe, target)),
             recipe,

@@ -14,7 +14,7 @@ import tensorflow as tf
 from lingvo_lite import hyperparams
 from lingvo_lite.common import files, run_folder
 from lingvo_lite.compiler import export
-from lingvo_lite.compiler.apps import labels
+from lingvo_lite.compiler.apps import labels, spotter
 from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.metrics.scores import Scores
 from lingvo_lite.report import curves
@@ -50,8 +50,10 @@ class Result:
         class_metrics: The file's figures for each class, label or target by name.
         confusion: The file's counts, with a row for each true class and a column for each
             predicted one. None in other tasks, and for more than 1,000 classes.
-        stream_metrics: For sound, the detector's "threshold", and its "hits" of the "keywords",
-            "false_accepts" and "false_accepts_an_hour" in a stream of the test words.
+        stream_metrics: For sound, the detector's "threshold", its "hits" of the test "keywords",
+            and its "hit_rate_in_rooms". "false_accepts" are those in "hours" of long test
+            recordings, or without any, of the test words. They come to "false_accepts_an_hour",
+            and with 95% confidence to "false_accepts_an_hour_at_most".
     """
 
     model: keras.Model
@@ -99,11 +101,15 @@ class ResultWriter:
     def write(self, model: keras.Model, unpruned: keras.Model, checkpoint: Checkpoint) -> Result:
         """Measures the TFLite file. If it keeps its budget, the files go into the folder."""
         with files.scratch_folder(self.folder) as staged:
+            exported = self._export(model, staged)
+            if exported.record:
+                optimizer, model = model.optimizer, spotter.marked(model, exported.record)
+                model.compile(optimizer, **self.task.compile_options())
             with files.replacing(staged / "model.keras") as scratch:
                 model.save(scratch)
             for name, text in self._texts().items():
                 files.write(staged / name, text)
-            result = self._measure(model, self._export(model, staged), unpruned, checkpoint)
+            result = self._measure(model, exported, unpruned, checkpoint)
             if not (result.usage and any(result.usage.excess)):
                 run_files.publish(staged, self.folder)
                 checkpoint.finish()
@@ -113,7 +119,7 @@ class ResultWriter:
     def _measure(
         self, model: keras.Model, exported: Exported, unpruned: keras.Model, checkpoint: Checkpoint
     ) -> Result:
-        report, heard, stream_metrics = exported
+        report, heard, stream_metrics, _ = exported
         of_file, of_model = self._scores(self._predictor(report.path)), self._metrics(model)
         # The command prints these, and the page shows them.
         sections = [

@@ -36,6 +36,7 @@ class Exported(NamedTuple):
     report: Report
     sections: list[Section]
     metrics: dict[str, float]
+    record: SoundRecord | None = None
 
 
 def export_listener(
@@ -59,11 +60,11 @@ def export_listener(
         record = record.with_detector(threshold=threshold)
     report, threshold = export(path, record.to_metadata()), record.detector.threshold
     if not _has_keywords(splits.corpora[TEST]):
-        return Exported(report, [], {})
+        return Exported(report, [], {}, record)
     test = Hearing(Listener(LoadedFile.read(path), record), splits.corpora[TEST])
     section = listening.section(test, threshold, choice)
     _save_plot(section, path.with_name(run_folder.PLOT))
-    return Exported(report, [section], test.metrics(threshold))
+    return Exported(report, [section], test.metrics(threshold), record)
 
 
 def _chosen_threshold(listener: Listener, splits: SoundSplits) -> tuple[float, str]:
