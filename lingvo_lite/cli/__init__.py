@@ -16,7 +16,7 @@ from typing import Any
 import absl.logging
 from absl.flags import argparse_flags
 
-from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, output, train
+from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, listen, output, train
 from lingvo_lite.common import errors, user_code
 from lingvo_lite.common.errors import UserError
 
@@ -26,6 +26,7 @@ _COMMANDS = {
     "compare": compare,
     "dump": dump,
     "generate-c": generate_c,
+    "listen": listen,
     "inspect": inspect,
     "bench": bench,
 }
