@@ -32,8 +32,9 @@ class Miner:
         found, heard = [self._worst], 0
         for index in rng.permutation(len(self._passages)):
             features = self._augmenter.passage(self._passages[index], rng)
-            # A short passage that is played fast can be shorter than a window.
-            features = np.pad(features, [(max(0, frames - len(features)), 0), (0, 0)], "edge")
+            # Without its lead-in, a short passage can be shorter than a window.
+            missing = [(max(0, frames - len(features)), 0), (0, 0)]
+            features = np.pad(features, missing, constant_values=self._augmenter.features.silent)
             windows = np.lib.stride_tricks.sliding_window_view(features, frames, 0)
             found.append(windows[:: max(1, frames // _WINDOWS_A_CLIP)].swapaxes(1, 2))
             if (heard := heard + len(features)) >= _CLIPS_A_SEARCH * frames:

@@ -50,7 +50,7 @@ def by_rate(rate_at: Callable[[float], Rate], an_hour: float) -> float:
     Held-out sound has too few false accepts at that rate to count them. So this takes the upper
     bound of the rate at a lower threshold, where there are enough. From there, the false accepts
     of a calibrated model fall at least as fast as the threshold's odds rise. The counts at the
-    result must not contradict that.
+    result must not contradict that. If no threshold will do, the result is 1.
     """
     rates = [rate_at(threshold) for threshold in _STEPS.tolist()]
     events, expected = np.array([rate.events for rate in rates]), an_hour * rates[0].hours
@@ -60,7 +60,7 @@ def by_rate(rate_at: Callable[[float], Rate], an_hour: float) -> float:
     # A low threshold is seldom released, which can make its count small too.
     most_from_here = np.maximum.accumulate(events[::-1])[::-1]
     fits &= most_from_here <= scipy.stats.poisson.ppf(CONFIDENCE, expected)
-    return float(_STEPS[fits & (_STEPS >= _LEAST_FOR_A_RATE)].min(initial=_STEPS[-1]))
+    return float(_STEPS[fits & (_STEPS >= _LEAST_FOR_A_RATE)].min(initial=1))
 
 
 def _gains(tallies: Sequence[Tally], false_accept_cost: float) -> list[float]:

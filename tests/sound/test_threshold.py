@@ -43,7 +43,14 @@ def test_a_wanted_rate_is_kept_and_not_by_far(hours, an_hour):
 
 
 def test_less_evidence_calls_for_a_higher_threshold():
-    assert chosen([], 1, 1) == 0.5 < chosen([], 0.02, 1) < chosen([], 0.005, 1)
+    assert (
+        chosen([], 1, 1)
+        == 0.5
+        < chosen([], 0.02, 1)
+        < chosen([], 0.005, 1)
+        < chosen([], 0.005, 0.001)
+        == 1
+    )
 
 
 def test_a_few_confident_false_accepts_are_not_explained_away():

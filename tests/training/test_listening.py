@@ -72,7 +72,7 @@ def test_a_rate_that_would_make_it_deaf_is_given_up(spotter):
     # Its scores rise too slowly to reach a high threshold.
     record = record_of(spotter[0] / "model.tflite").with_detector(smoothing=0.15)
     listener = Listener(LoadedFile.read(spotter[0] / "model.tflite"), record)
-    with pytest.warns(UserWarning, match="needs a threshold of 0.99"):
+    with pytest.warns(UserWarning, match="needs a threshold above"):
         chosen, _ = keywords._chosen_threshold(listener, splits)
     words = WordTrial(listener, splits.corpora["validation"])
     assert words.tally(0.99).hits == 0 and words.tally(chosen).hits >= words.keywords / 2

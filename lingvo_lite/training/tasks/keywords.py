@@ -80,9 +80,9 @@ def _chosen_threshold(listener: Listener, splits: SoundSplits) -> tuple[float, s
     highest = thresholds.highest_that_hears(words.sweep)
     if for_rate > highest:
         warnings.warn(
-            f"data.false_accepts_an_hour={wanted:g} needs a threshold of {for_rate:g} or more, "
-            f"which misses most validation keywords. The threshold is {highest:g} instead, so "
-            "expect more false accepts. Add recordings of the keywords, and long ones without.",
+            f"data.false_accepts_an_hour={wanted:g} needs a threshold above {highest:g}, which is "
+            "the highest that is known to hear half of the validation keywords. So expect more "
+            "false accepts. Add recordings of the keywords, and long ones without them.",
             stacklevel=1,
         )
         return highest, "the highest that hears half of the validation keywords"
