@@ -1,5 +1,6 @@
 """Turns a graph back into a Functional model."""
 
+import sys
 from typing import Any, cast
 
 import keras
@@ -82,7 +83,14 @@ class Builder:
         if output_layers:
             outputs = [layer(y) for layer, y in zip(output_layers, outputs, strict=True)]
         ends = graph.input_interface.pack(inputs), graph.output_interface.pack(outputs)
-        return keras.Model(*ends, name=graph.name)
+        try:
+            return keras.Model(*ends, name=graph.name)
+        except RecursionError:  # Keras recurses once for each layer, and does so again to load.
+            raise UserError(
+                f"The copy of model {graph.name!r} is deeper than Python's recursion limit of "
+                f"{sys.getrecursionlimit()} lets Keras build. Call sys.setrecursionlimit("
+                f"{1000 + 3 * len(graph.nodes())}) here, and in each program that loads the copy."
+            ) from None
 
     def _output_layers(self) -> list[keras.layers.Layer]:
         """Returns layers that carry the outputs' names, unless a dict's keys do."""

@@ -81,7 +81,7 @@ def test_an_unknown_layer_is_read_back_under_its_name(path):
     model = chain((6, 6, 8), RawConv(name="raw"), layers.BatchNormalization(), layers.ReLU())
     assert assert_exports(model, path.with_name("float.tflite")).ops == {"SIN": 1, "CONV_2D": 1}
     x = noise(64, 6, 6, 8)
-    assert ll.export(model, path, "int8", x, float_io=True).float_ops == ["SIN in raw:"]
+    assert ll.export(model, path, "int8", x, float_io=True).float_ops == ["SIN in raw"]
     assert ll.export(model, path, "dynamic").size_bytes < 0.6 * 4 * model.count_params()
 
 

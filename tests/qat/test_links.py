@@ -85,7 +85,9 @@ def test_private_keras_is_used_in_one_file():
     private = {name for x in objects for name in dir(x) if name[0] == "_" and name[-2:] != "__"}
     users = set()
     for source in (ROOT / "lingvo_lite").rglob("*.py"):
-        has_layers = source.parent.name in ("layers", "graph", "quant")
+        if source.parent.name == "ir":  # It has no Keras, but some of the same private names.
+            continue
+        has_layers = source.parent.name in ("layers", "rebuilt", "qat")
         for node in ast.walk(ast.parse(source.read_text())):
             is_attribute = isinstance(node, ast.Attribute)
             is_own = not is_attribute or ast.unparse(node.value) == "self"

@@ -16,6 +16,7 @@ from lingvo_lite.compiler.streaming.timeline import Timeline
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.origin import Origin
 from lingvo_lite.ir.precision import Reason
+from lingvo_lite.ops.recurrent import MOST_UNROLLED_FRAMES
 
 
 def keep_states(graph: Graph, recipe: Recipe) -> None:
@@ -50,6 +51,13 @@ def keep_states(graph: Graph, recipe: Recipe) -> None:
         graph.set_inputs(node, inputs)
         if (pool := node.as_a(ops.Pool)) and node.output in timeline.timings:
             _pad_other_axes(graph, pool)
+    for node in graph.each(ops.Recurrent):
+        if (length := node.input.shape[1] or 0) > MOST_UNROLLED_FRAMES:
+            raise UserError(
+                f"Layer {node.name!r} runs over {length} frames in each streaming step, and a file "
+                f"can hold at most {MOST_UNROLLED_FRAMES}. Lower stream_frames={frames}, or "
+                "shorten the window that the model reads."
+            )
     for recurrent in timeline.recurrences:
         states.add_recurrence(recurrent, timeline.timings[recurrent.input].delay, batch_size)
     _name_states(graph)

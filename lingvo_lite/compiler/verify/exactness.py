@@ -7,13 +7,16 @@ legalization, and only if it fails does `blame` look between the passes.
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common.arrays import differing, peak
+from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.compile import Compiled
 from lingvo_lite.compiler.legalize.composites import is_approximated
+from lingvo_lite.compiler.legalize.decompose import decompose
 from lingvo_lite.compiler.legalize.stage import legalize
 from lingvo_lite.compiler.placement.scale_groups import remove_calibration
 from lingvo_lite.compiler.to_builtins import to_builtins
@@ -82,6 +85,8 @@ def float_twin(compiled: Compiled) -> BuiltinGraph:
     else:
         if recipe.bits and any(map(is_approximated, step.nodes())):
             legal = legalize(step, dataclasses.replace(recipe, approximates=False), compiled.target)
+        if any(map(_rounds_bytes, legal.nodes())):  # In integers, its result's scale does that.
+            passes.run(legal := legal.copy(), [partial(decompose, is_integer=lambda _: False)])
         twin = to_builtins(legal, "exact")
     twin.metadata = compiled.builtin.metadata
     return twin
@@ -98,6 +103,12 @@ def badly_rounded(graph: Graph) -> Node | None:
     return None
 
 
+def _rounds_bytes(node: Node) -> bool:
+    return isinstance(node.op, ops.Resize) and node.op.rounds
+
+
 def _jumps(node: Node) -> bool:
+    if _rounds_bytes(node):
+        return True
     reads_floats = any(x.is_float for x in node.inputs)
     return reads_floats and (node.op.builtin in _JUMPING or not node.output.is_float)
