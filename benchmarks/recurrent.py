@@ -128,7 +128,7 @@ def main() -> None:
     recordings = parser.parse_args().spoken_digits
     warnings.simplefilter("ignore")
     keras.utils.set_random_seed(0)
-    sounds = ll.training.WavFolder.Params().Set(vary=False)
+    sounds = ll.training.WavFolder.Params().Set(features="log_mel", vary=False)
     data = arrays(sounds.Set(folder=str(recordings), sample_rate=8000, test_pattern=TEST_FILES))
     costs = ["Instructions a frame", "RAM", "Flash"]
     with tempfile.TemporaryDirectory() as folder:

@@ -33,11 +33,23 @@ def _apply(root: tree.Tree, entries: list[lines.Entry], is_full_dump: bool) -> N
     for entry in sorted((e for e in entries if e.key.endswith(".cls")), key=_parents_first):
         with entry.blamed():
             _plant(root, entry, restarted)
+    if is_full_dump:
+        _restore_former_defaults(root, [entry.key for entry in entries])
     for entry in entries:
         with entry.blamed():
             current = root.Get(entry.key)
             value = values.read(entry.text) if is_full_dump else values.read_as(entry.text, current)
             root.Set(**{entry.key: value})
+
+
+def _restore_former_defaults(root: tree.Tree, stored: list[str]) -> None:
+    """Lets a class keep the meaning of a text that is older than some of its fields."""
+    for key in stored:
+        is_class = key == "cls" or key.endswith(".cls")
+        if is_class and (former := getattr(root.Get(key), "_former_defaults", None)):
+            prefix = key.removesuffix("cls")
+            own = {name.removeprefix(prefix) for name in stored if name.startswith(prefix)}
+            root.Set(**{prefix + name: value for name, value in former(own).items()})
 
 
 def _parents_first(entry: lines.Entry) -> tuple[int, int]:

@@ -66,6 +66,13 @@ def test_a_params_text_opens_whole(name):
     assert set(text.splitlines()) <= set(ll.Params.Load(text).ToText().splitlines())
 
 
+def test_a_sound_experiment_from_before_pcen_keeps_its_features_and_its_training():
+    data = ll.Params.Load((FILES / "keywords.txt").read_text()).data
+    assert (data.features, data.room_share, data.balance) == ("log_mel", 0, False)
+    assert ll.Params.Load(data.ToText()) == data
+    assert ll.Params.Load("cls : type/lingvo_lite.training/WavFolder").features == "pcen"
+
+
 def test_a_params_text_takes_its_weights(recorded):
     model = ll.Params.Load((FILES / "conformer.txt").read_text()).Instantiate()
     model.load_weights(FILES / "conformer.keras")
