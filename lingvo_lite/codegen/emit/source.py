@@ -51,6 +51,13 @@ _PREAMBLE = """\
 #error "This model has an object of {largest} bytes, which is too large for this target."
 #endif
 
+#ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Wunused-function" /* A model may need only some of the helpers. */
+#endif
+
+#define SYMBOL(function) "{name}." #function
+#define NO_ASSEMBLY_MACRO "{macro}_NO_ASSEMBLY"
+
 /* This also keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can
    take such a copy for a function without effects, and drop the call. */
 #if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
@@ -199,7 +206,11 @@ class Source:
                 )
         if not self._core.condition or not self._kernels:
             return self._tuned.parts()
-        tuned = f"#if {self._core.condition}\n", *self._tuned.parts()
+        macro = self.header.name.upper()
+        tuned = (
+            f"#if {self._core.condition} && !defined({macro}_NO_ASSEMBLY)\n",
+            *self._tuned.parts(),
+        )
         return [*tuned, "#else /* The same results, on any core. */\n", *plain.parts(), "#endif\n"]
 
     def _unread(self) -> list[str]:

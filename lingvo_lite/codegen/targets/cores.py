@@ -21,17 +21,19 @@ class Core(NamedTuple):
 
 
 GOALS = ("speed", "ram")
-_DSP = Core(
-    "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
-    (*arm_dsp.FAMILIES, *portable.FAMILIES),
+# The assembly loads words from any address, and expects their first byte to be the lowest.
+_THUMB2 = (
+    "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED)"
+    " && !defined(__ARM_BIG_ENDIAN)"
 )
+_DSP = Core(f"{_THUMB2} && defined(__ARM_FEATURE_DSP)", (*arm_dsp.FAMILIES, *portable.FAMILIES))
 CORES = {
     None: Core(None, portable.FAMILIES),
     "cortex-m4": _DSP,
     "cortex-m7": _DSP,
     "cortex-m33": _DSP,
     "cortex-m55": Core(
-        "defined(__GNUC__) && defined(__ARM_FEATURE_MVE)", (*arm_helium.FAMILIES, *_DSP.families)
+        f"{_THUMB2} && defined(__ARM_FEATURE_MVE)", (*arm_helium.FAMILIES, *_DSP.families)
     ),
 }
 

@@ -13,10 +13,12 @@ _NARROW = re.compile(
     rf"|(adds|subs|movs|cmp) {_LOW}, #\d\d?|(asrs|lsls|lsrs|ands) {_LOW}, {_LOW}"
     rf"|(ldr|str) {_LOW}, \[(sp|{_LOW})(, #\d\d?)?\]|(ldm|stm) {_LOW}!, \{{({_LOW}(, )?)+\}}"
 )
+# Those of the alignment, and of the empty function that writes the assembly.
+_OVERHEAD_BYTES = 4
 
 
 class Assembly:
-    """The body of a naked function. It must save and restore registers itself.
+    """The body of a function. It must save and restore registers itself.
 
     Example:
         >>> code = Assembly()
@@ -83,11 +85,12 @@ class Assembly:
 
     def function(self, name: str, *parameters: str) -> str:
         """Returns the C definition. The first four `parameters` arrive in r0 to r3."""
-        declared = ",\n    ".join(f"{p} __attribute__((unused))" for p in parameters)
+        declared = ",\n    ".join(parameters)
         body = "".join(f"    {line}\n" for line in self._lines)
-        head = f"__attribute__((naked, noinline)) static void {name}(\n    {declared})"
-        return f"{head} {{\n  __asm__(\n{body}  );\n}}\n"
+        return f"void {name}(\n    {declared}) ASSEMBLY_NAME({name});\nASSEMBLY({name},\n{body})\n"
 
     def share(self, section: Section, stem: str, *parameters: str) -> str:
         """Defines the function unless `section` has the same one already. Returns its name."""
-        return section.shared(stem, self.function("$NAME", *parameters), self.size)
+        section.include("targets/thumb2")
+        text = self.function("$NAME", *parameters)
+        return section.shared(stem, text, self.size + _OVERHEAD_BYTES)
