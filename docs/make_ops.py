@@ -31,8 +31,9 @@ On a real chip, Micro is usually built with a *port*, which is a set of kernels 
 chip. A port supports fewer cases than Micro's reference kernels. A file that is exported with
 `target="micro"` avoids every limit below.
 
-The limits were found by building the ports for a desktop computer (tflite-micro of August 2026).
-Those of Hexagon were found by reading its source. No board was used.
+The limits are those of tflite-micro and esp-tflite-micro of August 2026, and of CMSIS-NN of July
+2026. They were found by reading the ports' source, and by running their C on a desktop computer or
+under QEMU. ESP-NN's assembly was not read, and no board was used.
 
 | Op | Port | Limit | What the export writes |
 |---|---|---|---|

@@ -13,12 +13,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.runtime import isolated
+from lingvo_lite.runtime import cmsis_nn, isolated
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.runtime.worker import JobFailed, Worker
 from lingvo_lite.tflite.flatbuffer import ModelFile
 
-KERNELS = "Micro's reference kernels on a 64-bit host; optimized ones add scratch buffers"
+KERNELS = "Micro's reference kernels or those of CMSIS-NN"
 
 
 def require_installed() -> None:
@@ -54,7 +54,11 @@ class Micro(isolated.Isolated):
 
     @functools.cached_property
     def arena_bytes(self) -> int:
-        """The smallest of the sizes tried in which the file allocates and runs."""
+        """What the reference kernels need on this machine, and what those of CMSIS-NN add."""
+        return self._reference_bytes() + cmsis_nn.extra_bytes(self._file)
+
+    def _reference_bytes(self) -> int:
+        """Returns the smallest of the sizes tried in which the file allocates and runs."""
         # Preparing an op takes some memory for a moment, which Micro's own count leaves out.
         margins = [*(1 << power for power in range(20, 3, -1)), 0]
         allocating = []

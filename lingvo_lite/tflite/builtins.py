@@ -7,7 +7,8 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from lingvo_lite.tflite.rules import Builtin, PortLimit, Scaling, Weights
+from lingvo_lite.tflite import port_limits
+from lingvo_lite.tflite.rules import Builtin, Scaling, Weights
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16x8")
 """Those that a file can be written in."""
@@ -22,47 +23,25 @@ BUILTINS = {
         FREE, "Conv2DOptions", (1, "1.5"), (3, "1.14"), (4, "2.3"),
         variants={"hybrid": (5, "2.4"), "grouped": (6, "2.9"), "int4": (7, "2.11")},
         weights=Weights(0, 1, 2, axis=0),
-        port_limits=(
-            PortLimit(
-                "CMSIS-NN", "Groups give wrong values with int4 weights or int16 activations.",
-                "One convolution for each group",
-                lambda use: use.groups > 1 and (use.weight_bits == 4 or use.activation_bits == 16),
-            ),
-        ),
+        port_limits=port_limits.CONV_2D,
     ),
     "DEPTHWISE_CONV_2D": Builtin(
         FREE, "DepthwiseConv2DOptions", (1, "1.5"), (3, "1.14"), (5, "2.3"),
         variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.11")},
         weights=Weights(0, 1, 2, axis=3),
-        port_limits=(
-            PortLimit(
-                "CMSIS-NN", "int4 weights can give wrong values on an odd number of channels.",
-                "The same weights, stored in 8 bits",
-                lambda use: use.weight_bits == 4 and use.input_channels % 2 == 1,
-            ),
-        ),
+        port_limits=port_limits.DEPTHWISE_CONV_2D,
     ),
     "FULLY_CONNECTED": Builtin(
         FREE, "FullyConnectedOptions", (1, "1.5"), (4, "1.14"), (7, "2.3"),
         variants={"keeps_rank": (5, "2.0"), "no_bias": (6, "2.1"), "hybrid": (12, "2.17")},
         weights=Weights(0, 1, 2, axis=0),
-        port_limits=(
-            PortLimit(
-                "Xtensa, Hexagon", "A scale for each channel is ignored or refused in int8.",
-                "One scale, or a 1x1 convolution",
-                lambda use: use.is_per_channel and use.activation_bits == 8,
-            ),
-            PortLimit(
-                "CMSIS-NN", "A scale for each channel is refused in int16.",
-                "One scale, or a 1x1 convolution",
-                lambda use: use.is_per_channel and use.activation_bits == 16,
-            ),
-        ),
+        port_limits=port_limits.FULLY_CONNECTED,
     ),
     "TRANSPOSE_CONV": Builtin(
         FREE, "TransposeConvOptions", (1, "1.9"), (2, "2.2"), (3, "2.3"),
         variants={"bias": (3, "2.3"), "activation": (4, "2.13"), "hybrid": (5, "2.17")},
         weights=Weights(2, 1, 3, axis=0),
+        port_limits=port_limits.TRANSPOSE_CONV,
     ),
 
     # Arithmetic.
@@ -71,15 +50,20 @@ BUILTINS = {
         variants={"int64": (4, "2.6")},
     ),
     "ADD_N": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
-    "BATCH_MATMUL": Builtin(FREE, "BatchMatMulOptions", (1, "2.3"), (2, "2.3"), (3, "2.4")),
+    "BATCH_MATMUL": Builtin(
+        FREE, "BatchMatMulOptions", (1, "2.3"), (2, "2.3"), (3, "2.4"),
+        port_limits=port_limits.BATCH_MATMUL,
+    ),
     "DIV": Builtin(NONE, "DivOptions", (1, "1.6"), micro=FLOAT),
     "FLOOR_DIV": Builtin(NONE, None, (2, "1.14"), micro=FLOAT),
     "FLOOR_MOD": Builtin(NONE, None, (1, "1.13"), micro=FLOAT),
     "MAXIMUM": Builtin(
         SAME, None, (1, "1.14"), (2, "1.14"), (4, "2.3"), variants={"rank_5": (3, "2.3")},
+        port_limits=port_limits.MAXIMUM_MINIMUM,
     ),
     "MINIMUM": Builtin(
         SAME, None, (1, "1.14"), (2, "1.14"), (4, "2.3"), variants={"rank_5": (3, "2.3")},
+        port_limits=port_limits.MAXIMUM_MINIMUM,
     ),
     "MUL": Builtin(
         FREE, "MulOptions", (1, "1.5"), (2, "1.14"), (4, "2.3"),
@@ -135,7 +119,7 @@ BUILTINS = {
     ),
     "SOFTMAX": Builtin(
         FIXED, "SoftmaxOptions", (1, "1.5"), (2, "1.14"), (3, "2.3"),
-        fixed=(1 / 256, -128), approximation=2,
+        fixed=(1 / 256, -128), approximation=2, port_limits=port_limits.SOFTMAX,
     ),
 
     # Pooling, reductions and resizing.
@@ -180,9 +164,11 @@ BUILTINS = {
     "PACK": Builtin(SAME, "PackOptions", (1, "1.11"), (2, "1.14"), (3, "2.3")),
     "PAD": Builtin(
         SAME, None, (1, "1.5"), (2, "1.14"), (3, "2.4"), variants={"rank_5": (4, "2.6")},
+        port_limits=port_limits.PAD,
     ),
     "PADV2": Builtin(
         SAME, None, (1, "1.9"), (2, "1.14"), (3, "2.4"), variants={"rank_5": (4, "2.6")},
+        port_limits=port_limits.PAD,
     ),
     "RESHAPE": Builtin(SAME, None, (1, "1.5"), (1, "1.5"), (1, "1.5")),
     "REVERSE_V2": Builtin(SAME, None, (1, "1.14"), (3, "2.5"), (1, "1.14")),
@@ -202,6 +188,7 @@ BUILTINS = {
     "TRANSPOSE": Builtin(
         SAME, None, (1, "1.6"), (2, "1.14"), (5, "2.4"),
         variants={"rank_5": (4, "2.3"), "rank_6": (6, "2.12")},
+        port_limits=port_limits.TRANSPOSE,
     ),
     "UNPACK": Builtin(SAME, "UnpackOptions", (1, "1.11"), (2, "1.14"), (4, "2.3")),
 

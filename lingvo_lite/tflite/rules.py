@@ -39,6 +39,7 @@ class KernelUse(NamedTuple):
     is_per_channel: bool
     input_channels: int
     groups: int
+    rank: int
 
 
 class PortLimit(NamedTuple):
@@ -47,7 +48,8 @@ class PortLimit(NamedTuple):
     ports: str
     description: str
     way_out: str
-    applies: Callable[[KernelUse], bool]
+    applies: Callable[[KernelUse], bool] | None = None
+    """Given where the weights decide. A limit on shapes is known to the pass that avoids it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,4 +107,4 @@ class Builtin:
         return QuantParams(*self.fixed) if bits == 8 else QuantParams(1 / 32768, 0, 16)
 
     def breaks_a_port(self, use: KernelUse) -> bool:
-        return any(limit.applies(use) for limit in self.port_limits)
+        return any(limit.applies and limit.applies(use) for limit in self.port_limits)

@@ -7,6 +7,8 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
+from lingvo_lite.runtime.cmsis_nn import extra_bytes
+from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.helpers import assert_close, chain, noise, randomized, snr_db
 
 X = noise(8, 6, 6, 4)
@@ -45,7 +47,27 @@ def test_a_residual_net_states_its_ops_and_an_arena_that_allocates(precision, pa
     assert report.snr_db > 25 and "ADD" in str(report) and "reference kernels" in str(report)
     stock_interpreter(path, report.arena_bytes).invoke()
     with pytest.raises(RuntimeError):
-        stock_interpreter(path, report.arena_bytes - 1024)
+        stock_interpreter(path, report.arena_bytes - extra_bytes(ModelFile.read(path)) - 1024)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "reach"),
+    [
+        ("gelu", "int8", 0.05),
+        ("gelu", "int8", 200),
+        ("gelu", "int16x8", 8),
+        ("approximate_gelu", "int16x8", 3),
+        ("elu", "int8", 0.05),
+        ("elu", "int8", 200),
+        ("elu", "int16x8", 8),
+    ],
+)
+def test_gelu_and_elu_run_in_integers(name, precision, reach, path):
+    model = chain((64,), LACKING.get(name, layers.ELU)())
+    x = np.random.default_rng(0).uniform(-reach, reach, (64, 64)).astype(np.float32)
+    assert not ll.export(model, path, precision, x, target="micro").float_ops
+    got = ll.Runner(path, runtime="micro")(x)
+    assert snr_db(got, model(x)) > (38 if precision == "int8" else 72)
 
 
 def test_refusals_give_the_reason(path):

@@ -8,7 +8,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.expansion import Expansion
-from lingvo_lite.compiler.legalize import integer_functions
+from lingvo_lite.compiler.legalize import activations, integer_functions
 from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.ir.quant_params import QuantParams
@@ -28,32 +28,10 @@ def expand_composites(graph: Graph, recipe: Recipe) -> None:
         calculator.parts.finish(*map(calculator.leaving, range(len(results)), results))
 
 
-def expand_softplus(graph: Graph, recipe: Recipe) -> None:
-    """Uses `relu(x) + log(1 + exp(-|x|))`, since `log(1 + exp(x))` overflows.
-
-    Its parts need no calibration, so this comes after the ranges are complete.
-    """
-    for node in graph.each(ops.Activation):
-        if node.op.name == "SOFTPLUS":
-            parts, x = Expansion(graph, node), node.input
-            if (
-                recipe.bits
-                and recipe.approximates
-                and not node.stays_float
-                and x.quant
-                and node.output.quant
-            ):
-                parts.finish(integer_functions.softplus(parts, x))
-                continue
-            decay = parts.unary("EXP", parts.binary("MUL", parts.unary("ABS", x), -1))
-            tail = parts.unary("LOG", parts.binary("ADD", decay, 1))
-            parts.finish(parts.binary("ADD", parts.add(ops.Activation(name="RELU"), x), tail))
-
-
 def is_approximated(node: Node) -> bool:
     """Whether its integer form is another function than its float one, if a very close one."""
-    is_softplus = isinstance(node.op, ops.Activation) and node.op.name == "SOFTPLUS"
-    return is_softplus or isinstance(node.op, ops.Normalize)
+    is_function = isinstance(node.op, ops.Activation) and node.op.name in activations.EXPANDED
+    return is_function or isinstance(node.op, ops.Normalize)
 
 
 def can_unroll(node: Node) -> bool:

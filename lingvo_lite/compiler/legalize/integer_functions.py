@@ -4,6 +4,7 @@ The range of each value in between follows from the mathematics, so none needs c
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,6 +21,17 @@ _ROUGH_SPACING, _FINE_SPACING = 1.6, 1.15
 _ROUGH_ONE = 1.25
 # s times this polynomial in s is within 1e-4 of -log(1 - s), for s from 0 to 0.5.
 _LOG_TERMS = (0.87708, -0.01138, 0.56638, 0.99618)
+# u times this polynomial in u is within 1e-4 of -2u / (1 + u), for u from 0 to 1.
+_ELU_TERMS = (0.20897, -0.83588, 1.54115, -1.90684, 1.99255, -1.9999)
+# The sigmoid of x times such a polynomial in x**2 is GELU's gate. With the first, GELU is within
+# 3e-5. The second gives the approximate GELU.
+_GELU_TERMS = (-0.000703, 0.074011, 1.595016)
+_APPROXIMATE_GELU_TERMS = (0.044715 * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
+# From here on, that gate is 0 or 1 in 16 bits.
+_GELU_REACH = 5
+# The sigmoid's kernel refuses coarse inputs, and is 0 in 16 bits from -12 on anyway.
+_SIGMOID_REACH = 12
+_FRACTION = QuantParams(1 / 32768, 0, 16)
 
 
 def up_to(limit: float) -> QuantParams:
@@ -61,10 +73,9 @@ def divide_by_rms(
 
 def softplus(parts: Expansion, x: Tensor) -> Tensor:
     """Adds `relu(x) - log(1 - sigmoid(-|x|))`, with a polynomial for the logarithm."""
-    # The sigmoid's kernel refuses coarse inputs, and is 0 in 16 bits from -12 on anyway.
-    near = parts.add(ops.Requantize(), x, quant=up_to(12))
-    negative = _binary(parts, "MUL", _absolute(parts, near), -1, 12)
-    s = parts.add(ops.Activation(name="SIGMOID"), negative, quant=QuantParams(1 / 32768, 0, 16))
+    near = parts.add(ops.Requantize(), x, quant=up_to(_SIGMOID_REACH))
+    negative = _binary(parts, "MUL", _absolute(parts, near), -1, _SIGMOID_REACH)
+    s = parts.add(ops.Activation(name="SIGMOID"), negative, quant=_FRACTION)
     tail = _binary(parts, "MUL", s, _LOG_TERMS[0], 1)
     for term in _LOG_TERMS[1:]:
         tail = _binary(parts, "MUL", _binary(parts, "ADD", tail, term, 1.5), s, 1)
@@ -73,6 +84,47 @@ def softplus(parts: Expansion, x: Tensor) -> Tensor:
         parts, "ADD", parts.move(ops.Activation(name="RELU"), wide), tail, _limit(x) + 1
     )
     return parts.add(ops.Requantize(), total)
+
+
+def gelu(parts: Expansion, x: Tensor, terms: Sequence[float] = _GELU_TERMS) -> Tensor:
+    """Adds `x * sigmoid(x * polynomial(x**2))`."""
+    reach = min(_GELU_REACH, _limit(x))
+    near = parts.add(ops.Requantize(), x, quant=up_to(reach))
+    slope = _polynomial(parts, terms, _binary(parts, "MUL", near, near, reach**2), reach**2)
+    inner = _binary(parts, "MUL", slope, near, min(_SIGMOID_REACH, reach * _limit(slope)))
+    gate = parts.add(ops.Activation(name="SIGMOID"), inner, quant=_FRACTION)
+    wide = near if reach == _limit(x) else parts.add(ops.Requantize(), x, quant=up_to(_limit(x)))
+    return parts.add(ops.Requantize(), _binary(parts, "MUL", wide, gate, _limit(x)))
+
+
+def approximate_gelu(parts: Expansion, x: Tensor) -> Tensor:
+    return gelu(parts, x, _APPROXIMATE_GELU_TERMS)
+
+
+def elu(parts: Expansion, x: Tensor) -> Tensor:
+    """Adds `relu(x) - 2u / (1 + u)`, where `u = tanh(relu(-x) / 2)`."""
+    limit, reach = _limit(x), min(_SIGMOID_REACH, _limit(x))
+    wide = parts.add(ops.Requantize(), x, quant=up_to(limit))
+    halving = ops.Binary(kind="MUL", activation="RELU")
+    half = parts.add(halving, wide, parts.constant(-0.5), quant=up_to(reach / 2))
+    u = parts.add(ops.Activation(name="TANH"), half, quant=_FRACTION)
+    tail = _binary(parts, "MUL", _polynomial(parts, _ELU_TERMS, u, 1), u, min(1, limit))
+    total = _binary(parts, "ADD", parts.move(ops.Activation(name="RELU"), wide), tail, limit)
+    return parts.add(ops.Requantize(), total)
+
+
+def _polynomial(parts: Expansion, terms: Sequence[float], x: Tensor, reach: float) -> Tensor:
+    """Adds Horner's scheme, for `x` from 0 to `reach`. The highest power's term comes first."""
+    points = np.linspace(0, reach, 257)
+    values = terms[0] * points
+    total = _binary(parts, "MUL", x, terms[0], np.abs(values).max())
+    for place, term in enumerate(terms[1:]):
+        if place:
+            values = values * points
+            total = _binary(parts, "MUL", total, x, np.abs(values).max())
+        values = values + term
+        total = _binary(parts, "ADD", total, term, np.abs(values).max())
+    return total
 
 
 def _limit(x: Tensor) -> float:

@@ -20,6 +20,10 @@ _COARSEST_SHARING = 3
 
 
 def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iterator[str]:
+    for deconv in graph.each(ops.Deconv):
+        if is_integer(deconv) and _is_clamped(deconv):
+            _unfuse_activation(graph, deconv)
+            yield deconv.name
     for node in graph.each(ops.Activation, ops.Dense, ops.Conv):
         parts, op, x = Expansion(graph, node), node.op, node.input
         if (
@@ -32,8 +36,9 @@ def legalize_for_micro(graph: Graph, is_integer: Callable[[Node], bool]) -> Iter
             node.op = ops.ChannelScale.identity(x.shape[-1]).replace(activation="RELU6")
         elif not isinstance(op, ops.Linear) or not is_integer(node) or not breaks_a_port(node):
             continue
-        elif isinstance(op, ops.Dense) and not can_share_a_scale(
-            op.as_stored(), graph.is_quantized
+        elif isinstance(op, ops.Dense) and (
+            breaks_a_port(node, has_one_scale=True)
+            or not can_share_a_scale(op.as_stored(), graph.is_quantized)
         ):
             parts.finish(_as_pointwise_conv(parts, op, x))
         elif isinstance(op, ops.Conv) and not op.is_depthwise:
@@ -55,17 +60,18 @@ def int4_dense_as_conv(graph: Graph, is_integer: Callable[[Node], bool]) -> None
             parts.finish(_as_pointwise_conv(parts, node.op, node.input))
 
 
-def breaks_a_port(node: Node) -> bool:
-    """Whether a port would fail on this integer kernel, if it had a scale for each channel."""
+def breaks_a_port(node: Node, has_one_scale: bool = False) -> bool:
+    """Whether a port would fail on this integer kernel, by default with a scale a channel."""
     op, quant = node.op, node.output.quant
     if not isinstance(op, ops.Linear) or not op.builtin or not quant:
         return False
     use = KernelUse(
         activation_bits=quant.bits,
         weight_bits=op.weight_bits if quant.bits == 8 else 8,
-        is_per_channel=op.channels > 1,
+        is_per_channel=op.channels > 1 and not has_one_scale,
         input_channels=node.input.shape[-1] or 0,
         groups=op.groups if isinstance(op, ops.Conv) else 1,
+        rank=node.output.rank,
     )
     return BUILTINS[op.builtin].breaks_a_port(use)
 
@@ -75,6 +81,21 @@ def can_share_a_scale(op: ops.Linear, is_trained: bool) -> bool:
     peaks = np.abs(op.kernel).max(0)
     limit = 1 if is_trained else _COARSEST_SHARING
     return bool(peaks.max() <= limit * peaks.min(initial=np.inf, where=peaks > 0))
+
+
+def _is_clamped(node: Node[ops.Deconv]) -> bool:
+    """Whether its activation cuts off values that its output's integers could hold."""
+    quant = node.output.quant
+    if not quant or node.op.activation == "NONE":
+        return False
+    low, high = quant.limits
+    return low < 0 or (node.op.activation == "RELU6" and high > 6 + quant.scale / 2)
+
+
+def _unfuse_activation(graph: Graph, node: Node[ops.Deconv]) -> None:
+    parts = Expansion(graph, node)
+    plain = parts.add(node.op.replace(activation="NONE"), *node.inputs, quant=node.output.quant)
+    parts.finish(parts.add(ops.Activation(name=node.op.activation), plain))
 
 
 def _as_pointwise_conv(parts: Expansion, op: ops.Dense, x: Tensor) -> Tensor:

@@ -4,8 +4,9 @@ from functools import partial
 
 from lingvo_lite.compiler import passes
 from lingvo_lite.compiler.integer_rules import runs_in_integers
-from lingvo_lite.compiler.legalize import finish
-from lingvo_lite.compiler.legalize.composites import expand_composites, expand_softplus
+from lingvo_lite.compiler.legalize import finish, micro_shapes
+from lingvo_lite.compiler.legalize.activations import expand_activations
+from lingvo_lite.compiler.legalize.composites import expand_composites
 from lingvo_lite.compiler.legalize.decompose import decompose, decompose_shuffles
 from lingvo_lite.compiler.legalize.insert_quantize import insert_quantize
 from lingvo_lite.compiler.legalize.lift_sequences import lift_sequences
@@ -32,7 +33,7 @@ def legalize(graph: Graph, recipe: Recipe, target: str) -> Graph:
         *spelling_out(recipe, target),
         partial(expand_composites, recipe=recipe),
         propagate_scales,
-        partial(expand_softplus, recipe=recipe),
+        partial(expand_activations, recipe=recipe, target=target),
         *([partial(int4_dense_as_conv, is_integer=is_integer)] if recipe.bits == 8 else []),
         *([partial(legalize_for_micro, is_integer=is_integer)] if for_micro else []),
         (lift_sequences, cancel_layouts),
@@ -41,6 +42,7 @@ def legalize(graph: Graph, recipe: Recipe, target: str) -> Graph:
         cancel_new_layouts,
         propagate_scales,
         decompose_shuffles,
+        *([partial(micro_shapes.reshape_for_micro, is_integer=is_integer)] if for_micro else []),
         *([quantize_tables] if is_dynamic else []),
         partial(insert_quantize, is_integer=is_integer, recipe=recipe),
         partial(round_weights, is_dynamic=is_dynamic, for_micro=for_micro),

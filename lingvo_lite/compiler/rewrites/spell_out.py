@@ -3,7 +3,6 @@
 The parts hold new values, so this comes before an integer file's ranges are complete.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,13 +10,9 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.ir.graph import Graph, Tensor
-from lingvo_lite.ir.precision import Reason
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
 
 _CLAMPS = {"RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
-# Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of erfc.
-_ERFC_RATE = 0.3275911
-_ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
 def spell_out_lookups(graph: Graph) -> None:
@@ -64,12 +59,9 @@ def spell_out_masks(graph: Graph) -> None:
 
 
 def spell_out_for_micro(graph: Graph) -> Iterator[str]:
-    for node in graph.each(ops.Activation, BuiltinOp):
+    for node in graph.each(BuiltinOp):
         parts, name, x = Expansion(graph, node), node.op.builtin, node.input
-        if name == "GELU":
-            node.set_precision("float32", Reason.NO_KERNEL)
-            result = _gelu(parts, x) if node.op.name == "GELU" else _approximate_gelu(parts, x)
-        elif name in _CLAMPS:
+        if name in _CLAMPS:
             low, high = _CLAMPS[name]
             result = parts.binary("MINIMUM", parts.binary("MAXIMUM", x, low), high)
         elif name == "SELECT" and len({tensor.shape for tensor in node.inputs}) == 1:
@@ -82,27 +74,6 @@ def spell_out_for_micro(graph: Graph) -> Iterator[str]:
             continue
         parts.finish(result)
         yield node.name
-
-
-def _gelu(parts: Expansion, x: Tensor) -> Tensor:
-    """Uses `relu(x) - |x| / 2 * erfc(|x| / sqrt(2))`."""
-    size = parts.unary("ABS", x)
-    divisor = parts.binary("ADD", parts.binary("MUL", size, _ERFC_RATE / math.sqrt(2)), 1)
-    t = parts.builtin("DIV", parts.constant(1), divisor, shape=x.shape)
-    series = parts.binary("MUL", t, _ERFC_TERMS[0] / 2)
-    for term in _ERFC_TERMS[1:]:
-        series = parts.binary("MUL", parts.binary("ADD", series, term / 2), t)
-    bell = parts.unary("EXP", parts.binary("MUL", parts.binary("MUL", x, x), -0.5))
-    tail = parts.binary("MUL", parts.binary("MUL", size, series), bell)
-    return parts.binary("SUB", parts.add(ops.Activation(name="RELU"), x), tail)
-
-
-def _approximate_gelu(parts: Expansion, x: Tensor) -> Tensor:
-    """Uses `x * sigmoid(sqrt(8 / pi) * x * (1 + 0.044715 * x**2))`."""
-    rate = math.sqrt(8 / math.pi)
-    slope = parts.binary("MUL", parts.binary("MUL", x, x), 0.044715 * rate)
-    inner = parts.binary("MUL", parts.binary("ADD", slope, rate), x)
-    return parts.binary("MUL", x, parts.add(ops.Activation(name="SIGMOID"), inner))
 
 
 def _tile(parts: Expansion, x: Tensor, counts: np.ndarray) -> Tensor:

@@ -91,7 +91,9 @@ class _Selection:
         else:
             found = [self._floats(kernel)]
         bias = rounded.bias if rounded else op.bias
-        if not bias.any() and not isinstance(op, ops.Conv):  # LiteRT's convolutions need a bias.
+        # LiteRT's convolutions need a bias, and so does the int16 TRANSPOSE_CONV of CMSIS-NN.
+        is_wide_deconv = isinstance(op, ops.Deconv) and source and source.bits == 16
+        if not bias.any() and not isinstance(op, ops.Conv) and not is_wide_deconv:
             return found
         if not rounded or not source:
             return [*found, self._floats(bias)]
