@@ -157,9 +157,7 @@ def _windows(
     record = _columns_file(args)
     columns = sensor_logs.Columns.read(record) if args.columns or record.exists() else None
     how = (
-        f"standardized by '{record}'"
-        if columns
-        else "as they are. --columns chooses and scales them"
+        f"according to '{record}'" if columns else "as they are. --columns chooses and scales them"
     )
     windows: list[np.ndarray] = []
     paths = spread(paths, most)
@@ -167,14 +165,15 @@ def _windows(
         if not columns:
             is_plain = not table.has_header and len(table.names) == width
             names = table.names if is_plain else sensor_logs.signals(table)
-            columns = sensor_logs.Columns(names, np.zeros(len(names)), np.ones(len(names)))
+            columns = sensor_logs.Columns.raw(names)
         if len(columns.names) != width:
             raise UserError(
                 f"The model takes {shape}, which is {width} columns, but '{table.path}' gives "
                 f"{len(columns.names)}: {columns.names!r:.300}. Choose them with --columns."
             )
         values = (table.numbers(columns.names) - columns.mean) / columns.std
-        runs = [is_whole or None for is_whole in ~np.isnan(values).any(1)]
+        takes = sensor_logs.takes(table, columns.names)
+        runs = np.where(np.isnan(values).any(1), np.array(None), takes).tolist()
         starts = sensor_logs.window_starts(runs, window, max(1, window // 2))
         windows += [values[i : i + window].copy() for i in spread(starts, most // len(paths))]
     if not (windows and columns):

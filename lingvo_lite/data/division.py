@@ -49,6 +49,17 @@ def overlap_groups(digests: Sequence[np.ndarray]) -> np.ndarray:
     return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
 
 
+def fewest_groups(share: float) -> int:
+    """Returns how many groups it takes for `share` of them to round to one."""
+    return int(0.5 / share) + 1
+
+
+def tells_subjects(labels: np.ndarray, subjects: Sequence[str]) -> bool:
+    """With one subject for each class, there is either just one, or they are the classes."""
+    pairs = {pair for pair in zip(labels.tolist(), subjects, strict=False) if pair[1]}
+    return len(pairs) > len({label for label, _ in pairs})
+
+
 def hold_out(labels: np.ndarray, groups: np.ndarray, share: float, fewest: int) -> np.ndarray:
     """Marks whole groups that make up about `share` of each class, the same ones in every run.
 
@@ -143,9 +154,7 @@ class _Divider:
         self.reasons: dict[int, str] = {}
         self.notes: list[str] = []
         self._labels, self._copies, self._noun, self._fail = labels, copies, noun, fail
-        pairs = {pair for pair in zip(labels.tolist(), subjects, strict=False) if pair[1]}
-        # With one subject for each class, there is either just one, or they are the classes.
-        has_subjects = len(pairs) > len({label for label, _ in pairs})
+        has_subjects = tells_subjects(labels, subjects)
         self._subjects = np.array(subjects if has_subjects else [""] * len(labels))
 
     def settle(self, split: str, share: float) -> None:
@@ -160,8 +169,7 @@ class _Divider:
         training, is_known = self.splits == TRAIN, self._subjects != ""
         numbers = np.unique(self._subjects, return_inverse=True)[1]
         groups = np.where(is_known, -1 - numbers, self._copies)[training]
-        # Without subjects, a group is due only where the share of the groups rounds to one.
-        fewest = _FEWEST_SUBJECTS[split] if is_known.any() else int(0.5 / share) + 1
+        fewest = _FEWEST_SUBJECTS[split] if is_known.any() else fewest_groups(share)
         is_held = hold_out(self._labels[training], groups, share, fewest)
         self.splits[np.flatnonzero(training)[is_held]] = split
         if names := self._subjects_of(self.splits == split):

@@ -38,7 +38,7 @@ def make(given: Any, splits: Splits, fail: Fail) -> keras.Model:
     else:
         fail(f"model={given!r:.200} must be a Params tree of ll.models, or a function.")
     _require_fit(network, splits, fail)
-    return network
+    return splits.columns.standardizing(network) if splits.columns else network
 
 
 def _require_fit(network: keras.Model, splits: Splits, fail: Fail) -> None:

@@ -165,7 +165,8 @@ class ResultWriter:
         path, frames = folder / "model.tflite", self.params.stream_frames
         if isinstance(self.splits, SoundSplits):
             return export_listener(write, path, self.splits, frames, self.task.gives_probabilities)
-        return Exported(write(path, {}), [], {})
+        columns = self.splits.columns
+        return Exported(write(path, columns.to_metadata() if columns else {}), [], {})
 
     def _write(
         self,

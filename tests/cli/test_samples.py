@@ -89,6 +89,11 @@ def test_a_log_gives_windows_or_rows(log):
     assert read((2,), log).tolist() == rows
 
 
+def test_no_window_joins_two_takes(log):
+    log.write_text("x\n1\n2\n3\n\n4\n5\n")
+    assert read((2, 1), log)[..., 0].tolist() == [[1, 2], [2, 3], [4, 5]]
+
+
 def test_the_columns_beside_a_model_choose_and_scale(log):
     log.with_name("columns.csv").write_text("column,mean,std\ny,1,2\n")
     assert read((6, 1), log).ravel().tolist() == [(-row - 1) / 2 for row in range(6)]

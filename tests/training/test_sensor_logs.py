@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
+from tests.helpers import chain
 
 
 def write(path, header, rows):
@@ -46,7 +47,10 @@ def test_all_windows_of_a_file_go_to_one_split(tmp_path):
 
 def test_only_training_files_decide_the_standardization(tmp_path):
     fill(tmp_path, "train/a train/b test/a", 1)
-    x, _ = arrays(load(tmp_path, standardize=True, window=10).test)
+    splits = load(tmp_path, standardize=True, window=10)
+    raw, _ = arrays(splits.test)
+    assert raw[0].tolist() == [[2, row] for row in range(10)]
+    x = splits.columns.standardizing(chain((10, 2), keras.layers.Identity()))(raw)
     np.testing.assert_allclose(x[0, :, 0], (2 - 0.5) / 0.5)
     np.testing.assert_allclose(x[0, :, 1], (np.arange(10) - 4.5) / np.arange(10).std(), atol=1e-6)
 
@@ -88,7 +92,7 @@ def test_a_short_log_is_skipped_with_the_reason(tmp_path):
 @pytest.mark.parametrize(
     ("count", "settings", "message"),
     [
-        (2, {}, "windows of one file never go to two splits"),
+        (1, {}, "too short for a gap"),
         (5, {"window": 11}, "Choose a smaller window"),
         (5, {"step": 0}, "step"),
         (5, {"columns": ["gyro"]}, "0 columns named 'gyro'"),
@@ -109,18 +113,105 @@ def test_a_log_with_other_signals_is_refused(tmp_path):
         load(tmp_path)
 
 
-def test_a_run_says_what_it_read_and_records_the_columns(tmp_path, capsys):
-    def model(shape, classes):
-        return keras.Sequential(
-            [keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)]
-        )
+def rows_of(splits):
+    """Returns the first column of each split's windows, which numbers the rows."""
+    parts = splits.train, splits.validation, splits.test
+    return [arrays(part)[0][..., 0].astype(int) for part in parts if part is not None]
 
-    fill(tmp_path / "logs", "train/a train/b test/a", 1)
+
+def test_one_file_for_each_class_is_divided_between_its_takes(tmp_path):
+    for first, name in (0, "punch"), (1000, "flex"):
+        takes = [[*((first + 10 * take + row,) for row in range(7)), ()] for take in range(10)]
+        write(tmp_path / f"{name}.csv", "x", [row for take in takes for row in take])
+    splits = load(tmp_path, 0.125)
+    assert splits.classes == ["flex", "punch"]
+    assert splits.counts == {"train": [14, 14], "validation": [2, 2], "test": [4, 4]}
+    takes = [rows // 10 for rows in rows_of(splits)]
+    assert not any(np.ptp(own, axis=1).any() for own in takes)
+    assert sum(len(np.unique(own)) for own in takes) == 20
+
+
+@pytest.mark.parametrize("folder", [".", "day.csv"])
+@pytest.mark.parametrize("settings", [{}, {"task": "values", "label_columns": ["heat"]}])
+def test_one_long_log_is_divided_by_time_with_a_gap(tmp_path, folder, settings):
+    rows = [(row, row**2 % 17, ("sit", "walk")[row // 50 % 2]) for row in range(400)]
+    write(tmp_path / "day.csv", "x heat label", rows)
+    splits = load(tmp_path / folder, 0.1, columns=["x"], **settings)
+    assert min(map(min, splits.counts.values())) > 0
+    for parity in (0, 1) if not settings else (None,):
+        parts = [x if settings else x[x // 50 % 2 == parity] for x in rows_of(splits)]
+        assert parts[0].max() + 4 < parts[1].min() and parts[1].max() + 4 < parts[2].min()
+    assert splits.sizes["test"] == pytest.approx(0.2 * 195, abs=2)
+    without_validation = load(tmp_path / folder, columns=["x"], **settings)
+    np.testing.assert_array_equal(rows_of(without_validation)[-1], rows_of(splits)[-1])
+
+
+def test_rows_that_the_end_of_a_log_repeats_are_not_trained_on(tmp_path):
+    for first, name in (0, "sit"), (1000, "walk"):
+        write(tmp_path / f"{name}.csv", "x", [(first + x,) for x in [*range(400), *range(51, 151)]])
+    train, test = rows_of(load(tmp_path, window=20))
+    assert len(train) > 40 and not np.intersect1d(train, test).size
+
+
+def test_files_named_train_and_test_are_those_splits(tmp_path):
+    for first, name in (0, "train"), (100, "test"):
+        labels = ["sit"] * 8 + ["n/a"] * 8 + ["none"] * 8
+        write(tmp_path / f"{name}.csv", "x label", enumerate(labels, first))
+    splits = load(tmp_path)
+    train, test = rows_of(splits)
+    assert splits.classes == ["none", "sit"] and len(test) == 6 and train.max() < 100 <= test.min()
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("day1 day2", "name no classes.*set label_columns"),
+        ("train test", "name no classes"),
+        ("normal/0 normal/1 normal/2", "all in 'normal'. Two classes"),
+        ("swipe_left swipe_right punch", "could be two classes"),
+        ("train_up/0 train_up/1 train_down/0 test_up/0", "could hold a class beside the split"),
+    ],
+)
+def test_names_that_may_not_be_classes_are_refused(tmp_path, names, message):
+    for number, name in enumerate(names.split()):
+        write(tmp_path / f"{name}.csv", "x", [(100 * number + row,) for row in range(50)])
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path)
+
+
+def test_a_signal_that_float32_cannot_hold_is_refused(tmp_path):
+    for number, name in enumerate(["sit", "walk"]):
+        write(
+            tmp_path / f"{name}.csv",
+            "x hz",
+            [(-x - 99 * number, 1e9 + x % 5 + number) for x in range(50)],
+        )
+    with pytest.raises(ValueError, match=r"'hz' varies by 1.* around"):
+        load(tmp_path)
+    assert load(tmp_path, columns=["x"]).input_shape == (4, 1)
+
+
+def test_a_run_takes_raw_values_in_any_unit(tmp_path, capsys):
+    """Only the pressure tells the class, by a pascal in 100,000, beside a far wider column."""
+
+    def model(shape, classes):
+        return chain(shape, keras.layers.Flatten(), keras.layers.Dense(classes))
+
+    def rows(label, count):
+        return rng.normal([101325 + label, 0], [0.2, 900], (count, 2))
+
+    rng, run = np.random.default_rng(0), tmp_path / "run"
+    for label, name in enumerate(["down", "up"]):
+        write(tmp_path / f"logs/{name}.csv", "Pa gyro", rows(label, 200))
     data = source(tmp_path / "logs", standardize=True)
-    settings = {"data": data, "model": model, "epochs": 1, "precision": "float32"}
-    ll.training.Experiment.Params().Set(**settings).Instantiate().run(tmp_path / "run")
+    settings = {"data": data, "model": model, "epochs": 2, "batch_size": 8, "learning_rate": 0.1}
+    ll.training.Experiment.Params().Set(**settings).Instantiate().run(run)
     before_training = capsys.readouterr().out.split("Epoch 1")[0]
-    assert "All examples" in before_training and "['file', 'step']" in before_training
-    record = np.loadtxt(tmp_path / "run/columns.csv", str, delimiter=",")
-    assert record[:, 0].tolist() == ["column", "file", "step"]
-    np.testing.assert_allclose(record[1:, 1:].astype(float), [[0.5, 0.5], [4.5, 8.25**0.5]])
+    assert "All examples" in before_training and "['Pa', 'gyro']" in before_training
+    # Firmware and commands that apply this file must leave the values as they are.
+    assert (run / "columns.csv").read_text() == "column,mean,std\nPa,0.0,1.0\ngyro,0.0,1.0\n"
+    labels = np.arange(40) % 2
+    fresh = np.float32([rows(label, 4) for label in labels])
+    ll.export(ll.load_model(run / "model.keras"), tmp_path / "again.tflite", "int8", fresh)
+    for path in run / "model.tflite", tmp_path / "again.tflite":
+        np.testing.assert_array_equal(ll.Runner(path)(fresh).argmax(-1), labels)

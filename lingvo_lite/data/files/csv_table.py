@@ -1,7 +1,9 @@
 """Reads a CSV file as loggers and spreadsheets write it, and refuses one that is ambiguous."""
 
+import collections
 import csv
 import dataclasses
+import functools
 import math
 import re
 import unicodedata
@@ -12,20 +14,22 @@ import numpy as np
 
 from lingvo_lite.common import files
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.data.files.listing import UnreadableError
+from lingvo_lite.data.files import csv_header
+from lingvo_lite.data.files.csv_header import MISSING, NUMBER, ROWS_LOOKED_AT, Row
 
 SUFFIXES = (".csv", ".tsv")
 MOST_BYTES = 128 << 20
 
 _DELIMITERS = "\t;|,"  # The comma is last, because it may be the decimal mark.
-_MISSING = ("", "-", "?", "#n/a", "n/a", "na", "nan", "-nan", "none", "null")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_BELOW_A_THOUSAND = re.compile(r"[-+]?\d{1,3}")
+# This is a number in any notation, perhaps with a currency or a unit.
+_QUANTITY = re.compile(
+    r"0x[\da-f]+|\W{0,2}\d[\d.,'\u2019\s]{0,40}(e[-+]?\d+)?(\D*[a-z]\^?[23]|\D*)", re.IGNORECASE
+)
+_CLOCK = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d\d")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
-_ROWS_LOOKED_AT = 101
-
-Row = tuple[int, list[str]]
-"""A line's number, and its cells without the empty ones at the end."""
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 def column_key(name: str) -> str:
@@ -35,19 +39,30 @@ def column_key(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """A file's cells as text. Without a header, the columns are named 0, 1, 2 and so on."""
+    """A file's cells as text. Without a header, the columns are named 0, 1, 2 and so on.
+
+    `breaks` has the index of each row that follows a blank line or a repeated header.
+    """
 
     path: Path
     names: list[str]
     has_header: bool
     rows: list[Row]
     delimiter: str
+    breaks: list[int]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = collections.defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[column_key(name)].append(position)
+        return dict(positions)
 
     def has(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.names)
+        return column_key(name) in self._positions
 
     def texts(self, name: str) -> list[str]:
-        found = [i for i, own in enumerate(self.names) if column_key(own) == column_key(name)]
+        found = self._positions.get(column_key(name), [])
         if len(found) != 1:
             raise UserError(
                 f"'{self.path}' has {len(found)} columns named {name!r} in {self.names!r:.300}. "
@@ -58,20 +73,22 @@ class Table:
     def is_text(self, name: str) -> bool:
         """Whether a column has no number at all, nor anything that may be meant as one."""
         texts = self.texts(name)
-        is_clock = any(re.search(r"\d:\d\d|\d([-/.])\d\d?\1\d\d", text) for text in texts[:1])
-        return is_clock or not any(re.match(r"\W{0,2}\d", text) for text in texts)
+        first = next((text for text in texts if text.lower() not in MISSING), "")
+        return bool(_CLOCK.search(first)) or not any(map(_QUANTITY.fullmatch, texts))
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Returns `[rows, columns]` in float64, with NaN for a missing or infinite value."""
         columns = [self.texts(name) for name in names]
-        self._require_one_decimal_mark([text for column in columns for text in column])
+        every = [text for column in columns for text in column]
+        self._require_one_decimal_mark(every)
+        self._require_decimal_points(every)
         values = np.empty((len(self.rows), len(names)))
         for index, (name, column) in enumerate(zip(names, columns, strict=True)):
             for row, text in enumerate(column):
                 try:
                     values[row, index] = float(text.replace(",", "."))
                 except ValueError:
-                    if text.lower() not in _MISSING:
+                    if text.lower() not in MISSING:
                         raise UserError(
                             f"'{self.path}', line {self.rows[row][0]}: {text!r:.60} in column "
                             f"{name!r} is no plain number. Correct it, put # before the line, or "
@@ -81,7 +98,7 @@ class Table:
         return np.where(np.isfinite(values), values, math.nan)
 
     def _require_one_decimal_mark(self, texts: list[str]) -> None:
-        commas = [text for text in texts if "," in text and _NUMBER.fullmatch(text)]
+        commas = [text for text in texts if "," in text and NUMBER.fullmatch(text)]
         may_group = self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas))
         if commas and (may_group or any("." in text for text in texts)):
             raise UserError(
@@ -89,54 +106,66 @@ class Table:
                 "Save the file with decimal points, and without thousands separators."
             )
 
+    def _require_decimal_points(self, texts: list[str]) -> None:
+        """Refuses 16.384 where a spreadsheet with decimal commas could have meant 16384."""
+        example = next((text for text in texts if "." in text), None)
+        if not example or self.delimiter not in ";\t":
+            return
+        cells = (cell for _, cells in self.rows for cell in cells if "." in cell)
+        if any(NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells):
+            return
+        # Loggers put tabs between numbers with three decimals, but give all of them decimals.
+        is_doubtful = self.delimiter == ";" or any(map(_BELOW_A_THOUSAND.fullmatch, texts))
+        if is_doubtful and _THOUSANDS.fullmatch(example):
+            raise UserError(
+                f"'{self.path}' has {example!r}, whose point could mark decimals or thousands. "
+                "Save the file with commas between the values, and without thousands separators."
+            )
+
 
 def read(path: Path) -> Table:
-    """Returns the rows below the header, without comments, blank lines, a title or a total.
+    """Returns the rows below the header, without comments, blank lines, a title, units or a total.
 
     Raises:
         UnreadableError: If the file has no row of numbers.
         ValueError: If it is too large, no UTF-8 text, or its rows do not fit the header.
     """
-    text = files.read_text(path, MOST_BYTES)
-    if "\0" in text.rstrip("\0"):  # A logger that loses power may leave zeros at the end.
-        raise UserError(f"'{path}' holds zero bytes, so it is no UTF-8 text. Save it as UTF-8.")
-    lines = [(n, x) for n, x in enumerate(text.rstrip("\0").split("\n"), 1) if x.strip()]
-    comments = [(n, x.lstrip(" #/%")) for n, x in lines if _is_comment(x)]
-    lines = [(number, line) for number, line in lines if not _is_comment(line)]
-    delimiter = _delimiter([line for _, line in lines[-_ROWS_LOOKED_AT:]])
+    every = list(enumerate(_text(path).split("\n"), 1))
+    lines = [(number, line) for number, line in every if line.strip() and not _is_comment(line)]
+    delimiter = _delimiter([line for _, line in lines[-ROWS_LOOKED_AT:]])
+    comments = [_cells(path, n, x.lstrip(" #/%"), delimiter) for n, x in every if _is_comment(x)]
     rows = [row for line in lines if (row := _cells(path, *line, delimiter))[1]]
     if len(rows) > 2 and _is_summary(rows[-1], rows[-2]):
         rows.pop()
-    start = _first_data_row(rows)
-    if start is None:
-        raise UnreadableError(path, "it has no row of numbers")
-    if start:
-        # Of the lines above the numbers, the one with the most words is the header.
-        header = max(reversed(range(start)), key=lambda i: sum(map(_is_word, rows[i][1])))
-        _require_names(path, *rows[header])
-        names, rows = rows[header][1], rows[header + 1 :]
-    else:
-        # NumPy's savetxt writes its header as a comment.
-        above = [_cells(path, n, x, delimiter)[1] for n, x in comments if n < rows[0][0]][-1:]
-        is_header = above and len(above[0]) == len(rows[0][1]) > 1 and all(map(_is_word, above[0]))
-        names = above[0] if is_header else []
-    width = len(names) or int(np.bincount([len(cells) for _, cells in rows]).argmax())
+    names, rows = csv_header.separate(path, rows, comments)
+    rows = [row for row in rows if row[1] != names]
+    usual = int(np.bincount([len(cells) for _, cells in rows], minlength=1).argmax())
+    width = len(names) or usual
     for number, cells in rows:
-        if len(cells) > width:
+        # Between spaces, a lost value moves all after it. The last row may just be cut short.
+        has_moved = delimiter == " " and len(cells) < usual and number != rows[-1][0]
+        if len(cells) > width or has_moved:
             raise UserError(
                 f"'{path}', line {number}: there are {len(cells)} values, but {width} columns. "
                 "Name every column in the header, and put # before a line that is no data. "
                 "Numbers with decimal commas need semicolons between them."
             )
-    return Table(path, names or list(map(str, range(width))), bool(names), rows, delimiter)
+    breaks = _breaks(rows, [number for number, cells in comments if cells != names])
+    return Table(path, names or list(map(str, range(width))), bool(names), rows, delimiter, breaks)
+
+
+def _text(path: Path) -> str:
+    text = files.read_text(path, MOST_BYTES).replace("\N{MINUS SIGN}", "-")
+    if text.endswith("\0") and "\0" not in text.rstrip("\0"):
+        # A logger that loses power leaves zeros, and the line before them may be unfinished.
+        return text.rpartition("\n")[0]
+    if "\0" in text:
+        raise UserError(f"'{path}' holds zero bytes, so it is no UTF-8 text. Save it as UTF-8.")
+    return text
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//", "%")) and not line.upper().startswith("#N/A")
-
-
-def _is_word(cell: str) -> bool:
-    return not _NUMBER.fullmatch(cell) and cell.lower() not in (*_MISSING, "inf", "-inf")
+    return line.lstrip().startswith(("#", "//", "%")) and not _SPREADSHEET_ERROR.match(line)
 
 
 def _is_summary(row: Row, above: Row) -> bool:
@@ -144,14 +173,12 @@ def _is_summary(row: Row, above: Row) -> bool:
     return any(_SUMMARY.fullmatch(cell) and cell not in above[1] for cell in row[1])
 
 
-def _require_names(path: Path, number: int, cells: list[str]) -> None:
-    """Refuses numbers in a header, unless they count the columns as pandas does."""
-    numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
-    if numbers and set(np.diff(numbers)) != {1}:
-        raise UserError(
-            f"'{path}', line {number}: {cells!r:.200} could be a header, or a row with a faulty "
-            "value. Start each column's name with a letter, or put # before the line."
-        )
+def _breaks(rows: list[Row], comments: list[int]) -> list[int]:
+    """Returns the rows with more lines before them than others have, not counting comments."""
+    numbers = np.array([number for number, _ in rows])
+    spacing = np.diff(numbers - np.searchsorted(comments, numbers))
+    # Some programs write a blank line after every row.
+    return [int(i) + 1 for i in np.flatnonzero(spacing > min(spacing, default=0))]
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -175,16 +202,3 @@ def _cells(path: Path, number: int, line: str, delimiter: str) -> Row:
     if cells:
         cells[-1] = cells[-1].rstrip(";")  # Some loggers end each line with a semicolon.
     return number, cells
-
-
-def _first_data_row(rows: list[Row]) -> int | None:
-    """Returns the first row that has numbers, and no word in a column that holds numbers."""
-    last = [cells for _, cells in rows[-_ROWS_LOOKED_AT:]]
-    numeric = {
-        i for cells in last[len(last) // 2 :] for i, x in enumerate(cells) if _NUMBER.fullmatch(x)
-    }
-    for index, (_, cells) in enumerate(rows):
-        own = [cell for column, cell in enumerate(cells) if column in numeric]
-        if any(map(_NUMBER.fullmatch, own)) and not any(map(_is_word, own)):
-            return index
-    return None

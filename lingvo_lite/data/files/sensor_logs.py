@@ -1,4 +1,4 @@
-"""Finds the signals among a sensor log's columns, cuts them into windows, and standardizes them."""
+"""Finds the signals among a sensor log's columns, and the takes among its rows."""
 
 import csv
 import dataclasses
@@ -12,52 +12,96 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lingvo_lite.common import files
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.data.files import csv_table
+from lingvo_lite.data.files.csv_header import NUMBER
 from lingvo_lite.data.files.csv_table import Table, column_key
 
 COLUMNS_FILE = "columns.csv"
+_COLUMNS_HEADER = ["column", "mean", "std"]
 LABEL_NAMES = ("label", "class", "activity", "gesture", "target")
 SUBJECT_WORDS = "subject|subj|user|participant|person|speaker|patient|volunteer|wearer"
 
 _SUBJECT = re.compile(rf"(id)?({SUBJECT_WORDS})[-.]?(id|no\.?|nr|num|number|name|code|#)?")
+_TAKE = re.compile(r"(take|trial|session|recording|repetition|series|segment)(id|no|nr|number)?")
+_TIME = re.compile(r"time(stamp)?([mun]?s|sec)?")
 _BOOKKEEPING = re.compile(
     r"(unix|utc|elapsed|sample|system)?(time(stamp)?|date(time)?|epoch|ticks?|seconds?|millis|micros)"
     r"(stamp|elapsed|utc|[mun]?s|sec)?|t|ts|t[mun]s|[mun]s|index|idx|unnamed:0|row|sample|seq|id"
-    rf"|({'|'.join(LABEL_NAMES)}|session)(id)?|{_SUBJECT.pattern}|"
+    rf"|({'|'.join(LABEL_NAMES)})(id)?|{_TAKE.pattern}|{_SUBJECT.pattern}|"
 )
 _ROWS_TO_TELL_A_CLOCK = 8
 _PASSAGE_ROWS, _PASSAGE_DISTINCT_ROWS, _PASSAGES_A_CHOICE = 12, 10, 8
+PASSAGE_REACH = _PASSAGES_A_CHOICE - 1
+"""By how many rows a copy can go on beyond the passages that it shares."""
 
 
 def signals(table: Table, others: Collection[str] = ()) -> list[str]:
     """Returns the columns of numbers, without `others`, times, row numbers and labels."""
+    taken = {*map(column_key, others)}
 
     def is_signal(name: str) -> bool:
-        without_unit = column_key(re.sub(r"[(\[].*", "", name))
-        is_other = column_key(name) in map(column_key, others)
         # An upper-case T is a temperature more often than a time.
-        is_bookkeeping = _BOOKKEEPING.fullmatch(without_unit) and not re.match(r"T\b", name)
-        return not (is_other or is_bookkeeping or table.is_text(name))
+        is_bookkeeping = _BOOKKEEPING.fullmatch(_without_unit(name)) and not re.match(r"T\b", name)
+        return not (column_key(name) in taken or is_bookkeeping or table.is_text(name))
 
     names = list(filter(is_signal, table.names))
     may_start_with_clock = not table.has_header and names[:1] == ["0"] and len(names) > 1
     return names[1:] if may_start_with_clock and rises(table.numbers(["0"])[:, 0]) else names
 
 
+def _without_unit(name: str) -> str:
+    return column_key(re.sub(r"[(\[].*", "", name))
+
+
 def subjects(table: Table, others: Collection[str] = ()) -> list[str]:
     """Returns who each row is of, by a column like `user_id` that is none of `others`, or ""."""
+    names = _named(table, _SUBJECT, others)
+    return _identifiers(table, names[0]) if names else [""] * len(table.rows)
+
+
+def takes(table: Table, others: Collection[str] = ()) -> list[int]:
+    """Returns the number of each row's take, which is a stretch that was recorded in one go.
+
+    A take starts after a blank line or a repeated header, where a column like `trial` changes, and
+    where the time starts again. The columns in `others` have no say.
+    """
+    is_first = np.zeros(len(table.rows), bool)
+    is_first[table.breaks] = True
+    for name in _named(table, _TAKE, others):
+        cells = np.array(_identifiers(table, name), object)
+        is_first[1:] |= cells[1:] != cells[:-1]
+    for name in _named(table, _TIME, others):
+        is_first[list(_restarts(table.texts(name)))] = True
+    return list(map(int, is_first.cumsum()))
+
+
+def _named(table: Table, pattern: re.Pattern[str], others: Collection[str]) -> list[str]:
     taken = {*map(column_key, others)}
-    for name in table.names:
-        if _SUBJECT.fullmatch(column_key(name)) and column_key(name) not in taken:
-            cells = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", x.casefold()) for x in table.texts(name)]
-            for row in range(1, len(cells)):  # A logger may name the subject only where it changes.
-                cells[row] = cells[row] or cells[row - 1]
-            return cells
-    return [""] * len(table.rows)
+    names = [name for name in table.names if column_key(name) not in taken]
+    return [name for name in names if pattern.fullmatch(_without_unit(name))]
 
 
-def passages(values: np.ndarray) -> Iterator[np.ndarray]:
+def _identifiers(table: Table, name: str) -> list[str]:
+    cells = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", x.casefold()) for x in table.texts(name)]
+    for row in range(1, len(cells)):  # A logger may write the value only where it changes.
+        cells[row] = cells[row] or cells[row - 1]
+    return cells
+
+
+def _restarts(times: Sequence[str]) -> Iterator[int]:
+    """Yields the rows at which the time falls most of the way back, which jitter does not."""
+    start = last = np.nan
+    for row, text in enumerate(times):
+        if NUMBER.fullmatch(text):
+            time = float(text.replace(",", "."))
+            if time < last and time < (start + last) / 2:
+                yield row
+                start = time
+            start, last = time if np.isnan(start) else start, time
+
+
+def passages(values: np.ndarray) -> Iterator[slice]:
     """Yields short runs of rows, of which any log that repeats 19 of these rows yields one too.
 
     They are chosen by their content (winnowing), so it does not matter where a copy was cut.
@@ -69,7 +113,7 @@ def passages(values: np.ndarray) -> Iterator[np.ndarray]:
     choices = sliding_window_view(rows[: 1 - _PASSAGE_ROWS], _PASSAGES_A_CHOICE)
     for start in np.unique(choices.argmin(1) + np.arange(len(choices))):
         if len(set(rows[start : start + _PASSAGE_ROWS].tolist())) >= _PASSAGE_DISTINCT_ROWS:
-            yield values[start : start + _PASSAGE_ROWS]
+            yield slice(start, start + _PASSAGE_ROWS)
 
 
 def rises(values: np.ndarray) -> bool:
@@ -92,22 +136,38 @@ def window_starts(runs: Sequence[object], window: int, step: int) -> list[int]:
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """The columns that a model takes, in its order, each as `(value - mean) / std`."""
+    """The columns that a model takes, in its order, each as `(value - mean) / std`.
+
+    For a model that takes raw values, the means are 0 and the deviations are 1.
+    """
 
     names: list[str]
     mean: np.ndarray
     std: np.ndarray
 
+    @classmethod
+    def raw(cls, names: list[str]) -> "Columns":
+        return cls(names, np.zeros(len(names)), np.ones(len(names)))
+
     def to_csv(self) -> str:
         text = io.StringIO()
         rows = zip(self.names, self.mean.tolist(), self.std.tolist(), strict=True)
-        csv.writer(text, lineterminator="\n").writerows([("column", "mean", "std"), *rows])
+        csv.writer(text, lineterminator="\n").writerows([_COLUMNS_HEADER, *rows])
         return text.getvalue()
 
     @classmethod
     def read(cls, path: Path) -> "Columns":
-        table = csv_table.read(path)
-        mean, std = table.numbers(["mean", "std"]).T
-        if np.isnan(mean).any() or not (std > 0).all():
-            raise UserError(f"'{path}' must give each column a mean, and a std above 0.")
-        return cls(table.texts("column"), mean, std)
+        try:
+            header, *rows = filter(None, csv.reader(io.StringIO(files.read_text(path))))
+            numbers = np.array([[float(mean), float(std)] for _, mean, std in rows])
+            mean, std = numbers.T
+            if header == _COLUMNS_HEADER and np.isfinite(numbers).all() and std.min() > 0:
+                return cls([row[0] for row in rows], mean, std)
+        except UserError:
+            raise
+        except (ValueError, csv.Error):
+            pass
+        raise UserError(
+            f"'{path}' must have the header column,mean,std and then a line for each column, with "
+            "its name, a mean, and a std above 0."
+        )

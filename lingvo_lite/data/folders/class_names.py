@@ -1,5 +1,7 @@
 """Finds each file's class in the names of its folders, or in its own name."""
 
+import collections
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -39,9 +41,13 @@ def without_shared(paths: Sequence[Folders], keep: Collection[str] = ()) -> list
 
 
 def name_classes(
-    root: Path, places: Sequence[Place], class_folder: str, matched: set[Path]
+    root: Path, places: Sequence[Place], class_folder: str, matched: set[Path], is_cut: bool
 ) -> dict[Path, str]:
-    """Returns the class of each file that has one. `matched` are those that test_pattern finds."""
+    """Returns the class of each file that has one.
+
+    `matched` are the files that test_pattern finds. If a file `is_cut` into many examples, it may
+    be the only one of its class.
+    """
     training = _unwrapped([place for place in places if place.split == TRAIN])
     if not training:
         raise UserError(f"'{root}' has no file to train on. Add a train/ folder.")
@@ -50,10 +56,19 @@ def name_classes(
         labels = {place.path: place.folders[index] for place in training}
     else:
         index, labels = 0, {place.path: _prefix(place.path) for place in training}
-    if len(set(labels.values())) == len(places) or "" in labels.values():
+        _require_one_training_folder(training)
+        if is_cut:
+            _require_whole_names(labels)
+    classes = set(labels.values())
+    is_one_each = len(classes) == len(places) and not (is_cut and _could_be_classes(classes))
+    if is_one_each or "" in classes:
+        folders = {place.path.parent for place in training}
         raise UserError(
-            f"the paths in '{root}' name no classes that files share. Give each class a "
-            "subfolder with several files, or name the files <class>_<anything>."
+            f"the paths in '{root}' name no classes that files share"
+            + (f": they are all in {min(folders).name!r}" if len(folders) == 1 else "")
+            + ". Two classes or more are needed. Give each a subfolder with several files, or name "
+            "the files <class>_<anything>."
+            + (" If a column holds the class, set label_columns." if is_cut else "")
         )
     names = spellings(labels.items())
     for split in SPLITS[1:]:
@@ -99,6 +114,42 @@ def key(name: str) -> str:
 def _prefix(path: Path) -> str:
     special = [name for name in SPECIAL_CLASSES if path.stem.lower().startswith(name)]
     return special[0] if special else path.stem.split("_")[0]
+
+
+def _could_be_classes(names: Collection[str]) -> bool:
+    """Whether names differ as punch and flex do, and not as day1 and day2, or train and test."""
+    words = {re.sub(r"[\W\d_]", "", key(name)) for name in names}
+    is_split = any(is_only_a_split(name) and split_named(name) == TEST for name in names)
+    return len(words - {""}) == len(names) > 1 and not is_split
+
+
+def _require_one_training_folder(training: Sequence[Place]) -> None:
+    """Refuses train_cat/ beside train_dog/, where the files' names may not be the classes."""
+    folders = {place.path.parent for place in training}
+    named = {re.sub(r"\d", "", x.name): x for x in folders if split_named(x.name) == TRAIN}
+    if len(named) > 1:
+        first, second, *_ = sorted(named.values())
+        raise UserError(
+            f"the names of '{first}' and '{second}' could hold a class beside the split. Give the "
+            "split and the class a folder each, as in train/cat/."
+        )
+
+
+def _require_whole_names(labels: Mapping[Path, str]) -> None:
+    """Refuses to merge swipe_left and swipe_right where a class may be a single file."""
+    endings = collections.defaultdict(set)
+    for path, label in labels.items():
+        endings[label].add(path.stem.removeprefix(label))
+    if min(map(len, endings.values())) > 2:
+        return
+    uses = collections.Counter(ending for own in endings.values() for ending in own)
+    for label, own in endings.items():
+        words = sorted(x for x in own if uses[x] == 1 and not re.search(r"\d", x))
+        if len(words) > 1:
+            raise UserError(
+                f"{label + words[0]!r} and {label + words[1]!r} could be two classes, or two files "
+                f"of the class {label!r}. Give each class a subfolder."
+            )
 
 
 def _unwrapped(places: Sequence[Place], keep: Collection[str] = ()) -> list[Place]:

@@ -49,6 +49,7 @@ def scan(
     test_pattern: re.Pattern[str] | None = None,
     class_folder: str | None = "auto",
     not_classes: Collection[str] = (),
+    is_cut: bool = False,
 ) -> Layout:
     """Returns the files with the splits that their paths name. All others are training files.
 
@@ -58,6 +59,7 @@ def scan(
         test_pattern: Finds the test files' paths below `root`.
         class_folder: "outer", "inner" or "auto". With None, every label is empty.
         not_classes: The names, in lower case, of folders whose files are set aside.
+        is_cut: Whether a file gives many examples, so that a class may have just one file.
 
     Raises:
         ValueError: If the layout could mean two things, or a class has no file to train on.
@@ -85,7 +87,7 @@ def scan(
     }
     usable = [place for place in places if place.split != UNLABELLED]
     if class_folder:
-        labels = class_names.name_classes(root, usable, class_folder, matched)
+        labels = class_names.name_classes(root, usable, class_folder, matched, is_cut)
         class_names.require_no_unread_class(labels, found.other_files, suffixes, not_classes)
     else:
         labels = {place.path: "" for place in usable}

@@ -2,36 +2,40 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from lingvo_lite import hyperparams
 from lingvo_lite.data import division
-from lingvo_lite.data.division import TEST, TRAIN
+from lingvo_lite.data.division import TEST, TRAIN, VALIDATION
 from lingvo_lite.data.files import csv_table, sensor_logs
 from lingvo_lite.data.files.csv_table import Table, column_key
 from lingvo_lite.data.files.listing import UnreadableError
 from lingvo_lite.data.folders import class_names, subjects
 from lingvo_lite.data.folders.layout import LabelledFile, Layout
-from lingvo_lite.data.folders.split_folders import split_named
+from lingvo_lite.data.folders.split_folders import is_only_a_split, split_named
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.training.sources import label_codes, recordings, targets
+from lingvo_lite.training.sources import label_codes, log_division, recordings, targets
 from lingvo_lite.training.sources.data import define_task
 from lingvo_lite.training.sources.folders import FolderData
+from lingvo_lite.training.sources.log_inputs import LogInputs
 from lingvo_lite.training.sources.recordings import Cutter, Recording
 from lingvo_lite.training.sources.splits import TASKS, Splits
 from lingvo_lite.training.sources.store import Store
+
+_FEWEST_STEPS_A_DEVIATION = 4
 
 
 class CsvFolder(FolderData):
     """Sensor logs with a row for each moment, cut into windows of shape `[window, columns]`.
 
-    All windows of a file, or of a subject, go to one split. Each column is standardized by the
-    training files, and a run writes its mean and standard deviation into `columns.csv`.
+    Whole subjects or files are held out, or else takes, or else the end of each class. The examples
+    are raw values, and an experiment's model standardizes them itself.
     """
 
     _SUFFIXES = csv_table.SUFFIXES
+    _IS_CUT = True
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
@@ -48,7 +52,7 @@ class CsvFolder(FolderData):
             [],
             "The columns that hold the targets, if the folders do not give them.",
         )
-        p.Define("standardize", True, "Give each column mean 0 and deviation 1 in training.")
+        p.Define("standardize", True, "The model first gives each column mean 0 and deviation 1.")
         define_task(p)
         return p
 
@@ -78,41 +82,56 @@ class CsvFolder(FolderData):
         found = self._scan(has_classes=False)
         first = self._first_table(found)
         label_columns = self._names("label_columns") or _label_column(first, found)
-        found = found if label_columns else self._scan()
+        found = _split_by_names(found) if label_columns else self._scan()
         columns = self._inputs(first, label_columns)
-        read, store = self._read(found, first, columns, label_columns)
+        read, cutter = self._read(found, first, columns, label_columns)
         y, classes = self._targets(read, label_columns)
         if unused := self._false_signals(read, y, columns, found.notes):
             columns = self._inputs(first, label_columns + unused)
-            read, store = self._read(found, first, columns, label_columns, unused)
+            read, cutter = self._read(found, first, columns, label_columns, unused)
             y, classes = self._targets(read, label_columns)
         if not self.params.columns:
             found.notes.append(_column_note(first, columns, label_columns))
-        if incomplete := sum(log.incomplete_rows for log in read):
-            found.notes.append(f"{incomplete:,} rows lack a value or label. No window holds one.")
+        if count := cutter.incomplete_rows:
+            found.notes.append(f"{count:,} rows lack a value or label. No window holds one.")
+        if count := cutter.short_takes:
+            found.notes.append(f"{count:,} takes are too short for a window, and are left out.")
         chosen = self._divide_windows(found, read, y, validation_share)
-        splits = self._splits(store, y, classes, chosen, seed, self.params.task)
+        splits = self._splits(cutter.store, y, classes, chosen, seed, self.params.task)
         if self.params.task == "class" and 0 in splits.counts[TRAIN]:
             self._fail(
                 f"only held-out files have the class {classes[splits.counts[TRAIN].index(0)]!r}. "
                 "Record more of it, or choose the test files with test_pattern."
             )
-        training = [read[index] for index in np.unique(recordings.owners(read)[chosen == TRAIN])]
-        origin = self._origin(first, columns)
-        mean, std = (
-            recordings.moments(training) if self.params.standardize else (origin, origin + 1)
-        )
-        record = sensor_logs.Columns(columns, origin + mean, std)
-        if self.params.standardize:
-            found.notes.append(
-                f"Each input is (value - mean) / std, as in {sensor_logs.COLUMNS_FILE}."
-            )
+        mean, std = recordings.moments(read, chosen == TRAIN)
+        self._require_resolved(columns, mean, std)
+        moments = (mean, np.where(std > 0, std, 1)) if self.params.standardize else ()
+        if moments:
+            found.notes.append("The model takes raw values, and standardizes them itself.")
         return dataclasses.replace(
-            _standardized(splits, mean, std),
+            splits,
             skipped=found.skipped,
             notes=found.notes,
-            run_files={sensor_logs.COLUMNS_FILE: record.to_csv()},
+            run_files={sensor_logs.COLUMNS_FILE: sensor_logs.Columns.raw(columns).to_csv()},
+            columns=LogInputs(columns, self.params.window, *moments),
         )
+
+    def _scan(self, has_classes: bool = True) -> Layout:
+        if not self._root.is_file() or self._root.suffix.lower() not in self._SUFFIXES:
+            return super()._scan(has_classes)
+        if has_classes:
+            self._fail(f"'{self._root}' is one file. Name its column of classes in label_columns.")
+        self._require(not self.params.test_pattern, "test_pattern", "needs a folder of files.")
+        return Layout([LabelledFile(self._root, "", TRAIN)], [], [])
+
+    def _require_resolved(self, columns: list[str], mean: np.ndarray, std: np.ndarray) -> None:
+        steps = np.abs(mean) * np.finfo(np.float32).eps
+        for index in np.flatnonzero((std > 0) & (std < _FEWEST_STEPS_A_DEVIATION * steps)):
+            self._fail(
+                f"the column {columns[index]!r} varies by {std[index]:.2g} around "
+                f"{mean[index]:.9g}, which a model's float32 input cannot resolve. Subtract a "
+                "constant in the logs and on the device, or leave it out of `columns`."
+            )
 
     def _first_table(self, found: Layout) -> Table:
         """Returns the file that settles the columns: the first training file of a full window."""
@@ -135,10 +154,6 @@ class CsvFolder(FolderData):
             )
         return columns
 
-    def _origin(self, first: Table, columns: list[str]) -> np.ndarray:
-        """Returns typical values to subtract, so that float32 keeps a signal on a large offset."""
-        return np.nan_to_num(first.numbers(columns)[0]) * self.params.standardize
-
     def _read(
         self,
         found: Layout,
@@ -146,16 +161,16 @@ class CsvFolder(FolderData):
         columns: list[str],
         label_columns: list[str],
         unused: Sequence[str] = (),
-    ) -> tuple[list[Recording], Store]:
-        p, origin = self.params, self._origin(first, columns)
+    ) -> tuple[list[Recording], Cutter]:
+        p = self.params
         cutter = Cutter(p.window, p.step or max(1, p.window // 2), p.task, label_columns, Store())
 
         def cut(file: LabelledFile) -> list[Recording]:
             table = csv_table.read(file.path)
             self._require_like(table, first, columns, [*label_columns, *unused])
-            return cutter.cut(file, table, table.numbers(columns) - origin)
+            return cutter.cut(file, table, table.numbers(columns))
 
-        return [log for own in self._read_each(found, cut) for log in own], cutter.store
+        return [log for own in self._read_each(found, cut) for log in own], cutter
 
     def _false_signals(
         self, read: Sequence[Recording], y: np.ndarray, columns: list[str], notes: list[str]
@@ -211,24 +226,47 @@ class CsvFolder(FolderData):
     ) -> np.ndarray:
         """Returns the split of each window."""
         has_classes, owners = self.params.task == "class", recordings.owners(read)
-        paths = [log.file.path.relative_to(self._root) for log in read]
-        classes = [set(log.targets) if has_classes else set() for log in read]
-        who = [log.subject for log in read]
-        who = who if any(who) else subjects.in_paths(paths, classes, reads_names=has_classes)
-        copies = division.overlap_groups([log.digests for log in read])
+        labels, shares = targets.strata(y), self._shares(validation_share)
+        who = self._subjects(read, has_classes)[owners].tolist()
+        given = np.array([log.file.split for log in read])[owners]
+        is_by_subject = self.params.by_subject and division.tells_subjects(labels, who)
+        fewest = 0 if is_by_subject or not shares[0] else division.fewest_groups(shares[0])
+        grouping = log_division.group(read, labels, given == TRAIN, fewest)
         windows = [
             dataclasses.replace(read[owner].file, label=str(label))
-            for owner, label in zip(owners, targets.strata(y), strict=True)
+            for owner, label in zip(owners, labels, strict=True)
         ]
-        who = [who[owner] for owner in owners]
-        chosen = self._divide(found, windows, copies[owners], who, validation_share)
+        chosen = self._divide(found, windows, grouping.groups, who, validation_share)
+        if grouping.is_by_take:
+            found.notes.append("There are few files, so they are divided between their takes.")
+        timeline = log_division.Timeline(read, labels, self.params.window)
+        for split, share in zip((TEST, VALIDATION), shares, strict=True):
+            if share and split not in given:
+                chosen = timeline.hold_out_ends(chosen, grouping.scarce_classes, split, share)
+        if timeline.left_out is not None:
+            found.notes.append(
+                "There are few takes, so the end of a class is held out. "
+                f"{timeline.left_out:,} windows beside it, or with its rows, are left out."
+            )
         if TEST not in chosen:
             self._fail(
-                f"test_share={self.params.test_share} of {len(found.files)} files leaves none to "
-                "test on, as windows of one file never go to two splits, nor do files that repeat "
-                "each other's rows. Record more files, or raise test_share."
+                f"test_share={self.params.test_share} leaves nothing to test on, as the logs are "
+                "too short for a gap between the splits, or repeat each other's rows. Record more, "
+                "choose a smaller window, or raise test_share."
             )
         return chosen
+
+    def _subjects(self, read: Sequence[Recording], has_classes: bool) -> np.ndarray:
+        """Returns the subject of each recording, from its column or else from its file's path."""
+        if any(log.subject for log in read):
+            return np.array([log.subject for log in read])
+        classes: dict[Path, set[str]] = {log.file.path: set() for log in read}
+        for log in read if has_classes else ():
+            classes[log.file.path].update(log.targets)
+        paths = [path.relative_to(self._root) for path in classes]
+        who = subjects.in_paths(paths, list(classes.values()), reads_names=has_classes)
+        by_path = dict(zip(classes, who, strict=True))
+        return np.array([by_path[log.file.path] for log in read])
 
 
 def _column_note(first: Table, columns: list[str], label_columns: list[str]) -> str:
@@ -249,11 +287,10 @@ def _label_column(first: Table, found: Layout) -> list[str]:
     return [name for name in sensor_logs.LABEL_NAMES if first.has(name)][:1]
 
 
-def _standardized(splits: Splits, mean: np.ndarray, std: np.ndarray) -> Splits:
-    def apply(examples: tf.data.Dataset) -> tf.data.Dataset:
-        return examples.map(lambda x, y: ((x - mean.astype("f")) / std.astype("f"), y))
-
-    validation = None if splits.validation is None else apply(splits.validation)
-    return dataclasses.replace(
-        splits, train=apply(splits.train), test=apply(splits.test), validation=validation
-    )
+def _split_by_names(found: Layout) -> Layout:
+    """Takes train.csv and test.csv at their word, unless something else has chosen the splits."""
+    named = {x: split_named(x.path.stem) for x in found.files if is_only_a_split(x.path.stem)}
+    if {TRAIN, TEST} <= {*named.values()} and all(file.split == TRAIN for file in found.files):
+        splits = {file: split for file, split in named.items() if split in division.SPLITS}
+        found.files = [dataclasses.replace(x, split=splits.get(x, TRAIN)) for x in found.files]
+    return found

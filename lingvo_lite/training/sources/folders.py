@@ -31,6 +31,8 @@ class FolderData(Data):
     _SUFFIXES: ClassVar[tuple[str, ...]]
     _NOT_CLASSES: ClassVar[tuple[str, ...]] = ()
     """The folders whose files go to `Layout.set_aside`, such as _background_noise_."""
+    _IS_CUT: ClassVar[bool] = False
+    """Whether a file gives many examples."""
 
     @classmethod
     def Params(cls) -> hyperparams.Params:
@@ -66,7 +68,9 @@ class FolderData(Data):
             self._require(False, "test_pattern", f"is no regular expression: {error}.")
         class_folder = p.class_folder if has_classes else None
         try:
-            return layout.scan(root, self._SUFFIXES, pattern, class_folder, self._NOT_CLASSES)
+            return layout.scan(
+                root, self._SUFFIXES, pattern, class_folder, self._NOT_CLASSES, self._IS_CUT
+            )
         except UserError as error:
             self._fail(str(error))
 

@@ -1,4 +1,4 @@
-"""Cuts a sensor log into the windows of each of its subjects."""
+"""Cuts a sensor log into the windows of each of its takes and subjects."""
 
 import collections
 import dataclasses
@@ -10,52 +10,65 @@ import numpy as np
 
 from lingvo_lite.data.division import digest
 from lingvo_lite.data.files import sensor_logs
+from lingvo_lite.data.files.csv_header import MISSING
 from lingvo_lite.data.files.csv_table import Table
 from lingvo_lite.data.files.listing import UnreadableError
 from lingvo_lite.data.folders.layout import LabelledFile
 from lingvo_lite.training.sources import label_codes
 from lingvo_lite.training.sources.store import Store
 
+_ROUNDING = 1e-12
+# People do name the class of no gesture "none" or "null".
+_NO_LABEL = set(MISSING) - {"none", "null"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """What is kept of one subject's rows in one file. All its windows go to one split.
+    """What is kept of one subject's rows in one take.
 
     Attributes:
         targets: That of each window.
+        starts: The first row of each window, in the file.
         levels: For each window, the values in which a column could restate the target.
-        digests: Those of all rows and of their passages, by which a copy is known.
+        means: Those of the columns, for each window.
+        variances: Likewise.
+        digests: Those of all rows and then of their passages, by which a copy is known.
+        passages: The first and the last row of each passage, in the file.
         starts_with_clock: Whether the first column only rises.
-        rows: The number of complete rows, whose moments are `mean` and `variance`.
     """
 
     file: LabelledFile
     subject: str
     targets: list[Any]
+    starts: np.ndarray
     levels: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
     digests: np.ndarray
+    passages: np.ndarray
     starts_with_clock: bool
-    rows: int
-    incomplete_rows: int
-    mean: np.ndarray
-    variance: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Cutter:
-    """Puts windows into `store`. None spans a missing value, or a change of class or subject."""
+    """Puts windows into `store`. None spans a missing value, or a change of take, class or subject.
+
+    It counts the rows that lack a value or a label, and the takes that give no window.
+    """
 
     window: int
     step: int
     task: str
     label_columns: list[str]
     store: Store
+    incomplete_rows: int = 0
+    short_takes: int = 0
 
     def cut(self, file: LabelledFile, table: Table, values: np.ndarray) -> list[Recording]:
         """Stores the windows of `values`, which are the table's inputs."""
         if recordings := list(self._recordings(file, table, values)):
             return recordings
-        what = "rows" if len(values) < self.window else "complete rows in a run of one class"
+        what = "rows" if len(values) < self.window else "complete rows of one class in each take"
         raise UnreadableError(file.path, f"it has fewer than window={self.window} {what}")
 
     def _recordings(
@@ -64,32 +77,37 @@ class Cutter:
         labels, has_label = self._labels(file, table)
         is_whole = has_label & ~np.isnan(values).any(1)
         who = sensor_logs.subjects(table, self.label_columns)
+        takes = list(zip(sensor_logs.takes(table, self.label_columns), who, strict=True))
         rows, starts = collections.defaultdict(list), collections.defaultdict(list)
-        runs: list[object] = []
-        for row, subject in enumerate(who):
-            rows[subject].append(row)
-            run = subject, labels[row] if self.task == "class" else ""
-            runs.append(run if is_whole[row] else None)
+        runs: list[object] = [None] * len(takes)
+        for row in np.flatnonzero(is_whole).tolist():
+            rows[takes[row]].append(row)
+            runs[row] = takes[row], labels[row] if self.task == "class" else ""
         for start in sensor_logs.window_starts(runs, self.window, self.step):
-            starts[who[start]].append(start)
-        for subject, own in starts.items():
+            starts[takes[start]].append(start)
+        self.incomplete_rows += int((~is_whole).sum())
+        self.short_takes += len(rows) - len(starts) if starts else 0
+        has_clock = sensor_logs.rises(values[is_whole, 0])
+        # A class holds for a whole window, and other targets for its last row.
+        first = 0 if self.task == "class" else -1
+        for take, own in starts.items():
             windows = [values[start : start + self.window] for start in own]
             for window in windows:
                 self.store.append(window.astype(np.float32))
-            # A class holds for a whole window, and other targets for its last row.
-            first = 0 if self.task == "class" else -1
-            kept = values[rows[subject]][is_whole[rows[subject]]]
+            kept = values[rows[take]]
+            passages = list(sensor_logs.passages(kept))
+            ends = [(rows[take][x.start], rows[take][x.stop - 1]) for x in passages]
             yield Recording(
                 file,
-                subject,
-                [np.array(labels[start + self.window - 1]).tolist() for start in own],
-                np.concatenate([label_codes.levels(window[None, first:]) for window in windows]),
-                np.array([digest(kept), *map(digest, sensor_logs.passages(kept))], np.uint64),
-                sensor_logs.rises(kept[:, 0]),
-                len(kept),
-                len(rows[subject]) - len(kept),
-                kept.mean(0),
-                kept.var(0),
+                subject=take[1],
+                targets=[np.array(labels[start + self.window - 1]).tolist() for start in own],
+                starts=np.array(own),
+                levels=np.concatenate([label_codes.levels(x[None, first:]) for x in windows]),
+                means=np.array([window.mean(0) for window in windows]),
+                variances=np.array([window.var(0) for window in windows]),
+                digests=np.array([digest(kept), *(digest(kept[x]) for x in passages)], np.uint64),
+                passages=np.array(ends, int).reshape(-1, 2),
+                starts_with_clock=has_clock or sensor_logs.rises(kept[:, 0]),
             )
 
     def _labels(self, file: LabelledFile, table: Table) -> tuple[Any, np.ndarray]:
@@ -100,7 +118,7 @@ class Cutter:
         if not self.label_columns:
             return [file.label] * len(table.rows), np.ones(len(table.rows), bool)
         names = [re.sub(r"^(-?\d+)[.,]0*$", r"\1", x) for x in table.texts(self.label_columns[0])]
-        return names, np.array([name.lower() not in ("", "nan") for name in names])
+        return names, np.array([name.lower() not in _NO_LABEL for name in names])
 
 
 def owners(recordings: Sequence[Recording]) -> np.ndarray:
@@ -108,10 +126,9 @@ def owners(recordings: Sequence[Recording]) -> np.ndarray:
     return np.repeat(np.arange(len(recordings)), [len(one.targets) for one in recordings])
 
 
-def moments(recordings: Sequence[Recording]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each column's mean and deviation over all rows. A constant one is not scaled."""
-    rows = [one.rows for one in recordings]
-    mean = np.average([one.mean for one in recordings], 0, rows)
-    variances = [one.variance + (one.mean - mean) ** 2 for one in recordings]
-    std = np.sqrt(np.average(variances, 0, rows))
-    return mean, np.where(std > 1e-6 * np.abs(mean), std, 1)
+def moments(recordings: Sequence[Recording], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each column's mean and deviation in the chosen windows. A constant one has 0."""
+    means = np.concatenate([one.means for one in recordings])[chosen]
+    variances = np.concatenate([one.variances for one in recordings])[chosen]
+    mean, std = means.mean(0), np.sqrt(variances.mean(0) + means.var(0))
+    return mean, np.where(std > _ROUNDING * np.abs(mean), std, 0)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from lingvo_lite.common import tables
 from lingvo_lite.data.files.listing import Skipped
+from lingvo_lite.training.sources.log_inputs import LogInputs
 
 TASKS = ("class", "labels", "values")
 
@@ -41,6 +42,8 @@ class Splits:
         normalization: The `(mean, std)` by which an app turns pixels into inputs, for pictures.
         run_files: Text that a run writes beside the model, by file name.
         is_balanced: Whether `train` draws rare classes more often than `counts` says.
+        columns: For sensor logs, the inputs' `names`, and the `mean` and `std` that a model should
+            remove. `columns.standardizing(network)` returns such a model.
     """
 
     train: tf.data.Dataset
@@ -56,6 +59,7 @@ class Splits:
     normalization: tuple[float, float] | None = None
     run_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     is_balanced: bool = False
+    columns: LogInputs | None = None
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
