@@ -1,3 +1,5 @@
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -160,6 +162,20 @@ def test_files_named_train_and_test_are_those_splits(tmp_path):
     splits = load(tmp_path)
     train, test = rows_of(splits)
     assert splits.classes == ["none", "sit"] and len(test) == 6 and train.max() < 100 <= test.min()
+
+
+@pytest.mark.parametrize("pattern", ["{}_{}.csv", "{}/{}.csv"])
+def test_a_class_may_have_a_file_for_each_split(tmp_path, pattern):
+    for number, names in enumerate(itertools.product(["sit", "walk"], ["train", "test"])):
+        write(tmp_path / pattern.format(*names), "x", [(100 * number + x,) for x in range(20)])
+    train, test = rows_of(load(tmp_path))
+    assert (set(train.ravel() // 100), set(test.ravel() // 100)) == ({0, 2}, {1, 3})
+
+
+def test_a_chosen_input_starts_no_take(tmp_path):
+    for first, name in (0, "sit"), (100, "walk"):
+        write(tmp_path / f"{name}.csv", "segment", [(first + x,) for x in range(50)])
+    assert load(tmp_path, columns=["segment"]).input_shape == (4, 1)
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class CsvFolder(FolderData):
         found = self._scan(has_classes=False)
         first = self._first_table(found)
         label_columns = self._names("label_columns") or _label_column(first, found)
-        found = _split_by_names(found) if label_columns else self._scan()
+        found = _split_by_names(found if label_columns else self._scan())
         columns = self._inputs(first, label_columns)
         read, cutter = self._read(found, first, columns, label_columns)
         y, classes = self._targets(read, label_columns)
@@ -163,12 +163,13 @@ class CsvFolder(FolderData):
         unused: Sequence[str] = (),
     ) -> tuple[list[Recording], Cutter]:
         p = self.params
-        cutter = Cutter(p.window, p.step or max(1, p.window // 2), p.task, label_columns, Store())
+        step = p.step or max(1, p.window // 2)
+        cutter = Cutter(p.window, step, p.task, columns, label_columns, Store())
 
         def cut(file: LabelledFile) -> list[Recording]:
             table = csv_table.read(file.path)
             self._require_like(table, first, columns, [*label_columns, *unused])
-            return cutter.cut(file, table, table.numbers(columns))
+            return cutter.cut(file, table)
 
         return [log for own in self._read_each(found, cut) for log in own], cutter
 
@@ -289,8 +290,10 @@ def _label_column(first: Table, found: Layout) -> list[str]:
 
 def _split_by_names(found: Layout) -> Layout:
     """Takes train.csv and test.csv at their word, unless something else has chosen the splits."""
-    named = {x: split_named(x.path.stem) for x in found.files if is_only_a_split(x.path.stem)}
+    named = {file: split_named(file.path.stem) for file in found.files}
+    if not all(named.values()):  # Then train_1.csv may be a ride on one.
+        named = {file: split for file, split in named.items() if is_only_a_split(file.path.stem)}
     if {TRAIN, TEST} <= {*named.values()} and all(file.split == TRAIN for file in found.files):
-        splits = {file: split for file, split in named.items() if split in division.SPLITS}
+        splits = {file: split for file, split in named.items() if split in (VALIDATION, TEST)}
         found.files = [dataclasses.replace(x, split=splits.get(x, TRAIN)) for x in found.files]
     return found

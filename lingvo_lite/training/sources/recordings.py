@@ -59,13 +59,14 @@ class Cutter:
     window: int
     step: int
     task: str
+    columns: list[str]
     label_columns: list[str]
     store: Store
     incomplete_rows: int = 0
     short_takes: int = 0
 
-    def cut(self, file: LabelledFile, table: Table, values: np.ndarray) -> list[Recording]:
-        """Stores the windows of `values`, which are the table's inputs."""
+    def cut(self, file: LabelledFile, table: Table) -> list[Recording]:
+        values = table.numbers(self.columns)
         if recordings := list(self._recordings(file, table, values)):
             return recordings
         what = "rows" if len(values) < self.window else "complete rows of one class in each take"
@@ -77,7 +78,8 @@ class Cutter:
         labels, has_label = self._labels(file, table)
         is_whole = has_label & ~np.isnan(values).any(1)
         who = sensor_logs.subjects(table, self.label_columns)
-        takes = list(zip(sensor_logs.takes(table, self.label_columns), who, strict=True))
+        numbers = sensor_logs.takes(table, self.columns + self.label_columns)
+        takes = list(zip(numbers, who, strict=True))
         rows, starts = collections.defaultdict(list), collections.defaultdict(list)
         runs: list[object] = [None] * len(takes)
         for row in np.flatnonzero(is_whole).tolist():
