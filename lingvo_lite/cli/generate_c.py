@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
         core += " with an FPU" if CORES[args.cpu].has_fpu else "3 or above"
     stack = f"{result.stack_bytes} of stack"
     facts = [
-        ("Wrote", ", ".join(result.files)),
+        ("Wrote", ", ".join(result.files + result.library_files)),
         ("Flash", f"at most about {result.flash_bytes:,} bytes, on {core} at -O2"),
         ("RAM", f"{result.ram_bytes:,} bytes with {stack}, and without inputs and outputs"),
         ("Checked", result.checked),

@@ -5,10 +5,13 @@ import dataclasses
 import re
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
+from lingvo_lite.codegen.emit import labels, libraries
+from lingvo_lite.codegen.emit.fallbacks import Fallbacks
 from lingvo_lite.codegen.emit.source import Source, require_kernels
-from lingvo_lite.codegen.targets.cores import CORES, GOALS
+from lingvo_lite.codegen.targets.cores import CORES, GOALS, with_fallbacks
 from lingvo_lite.codegen.verify.checking import check
 from lingvo_lite.codegen.verify.golden import Golden
 from lingvo_lite.codegen.verify.self_test import self_test
@@ -35,6 +38,8 @@ class Generated:
         flash_bytes: The constants and the code.
         stack_bytes: The part of `ram_bytes` that is stack.
         checked: What the C was held to and where it ran, or why it is unchecked.
+        library_files: The paths of `CMakeLists.txt` and `library.properties`. Where the folder has
+            your own file of that name, it stays and is not listed.
     """
 
     files: list[str]
@@ -42,6 +47,7 @@ class Generated:
     flash_bytes: int
     stack_bytes: int
     checked: str
+    library_files: list[str]
 
 
 def generate_c(
@@ -52,7 +58,9 @@ def generate_c(
     cpu: str | None = None,
     optimize: str = "speed",
 ) -> Generated:
-    """Writes a TFLite file as C99: `<name>.c`, `<name>.h` and `<name>_test.c`.
+    """Writes a TFLite file as C99: `<name>.c`, `<name>.h` and `examples/<name>_test.c`.
+
+    The folder is a library for CMake and for Arduino.
 
     The code needs only the C library, and no heap. Integer results equal TFLite Micro's bit for
     bit, except for the few ops that the manual lists under "Generated C".
@@ -78,23 +86,42 @@ def generate_c(
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise UserError(f"name={name!r:.80} must be a C identifier that starts with a letter.")
     with tempfile.TemporaryDirectory() as scratch:
-        source, content = write_c(tflite_path, scratch, name, cpu, optimize)
-        names = [f"{name}.c", f"{name}.h", f"{name}_test.c"]
+        sources, content = _write_sources(tflite_path, scratch, name, cpu, optimize)
+        source = sources[cpu]
+        # Build tools compile every file beside the source, and a `main` there would replace theirs.
+        names = [f"{name}.c", f"{name}.h", f"examples/{name}_test.c"]
         if source.header.listening:
-            # In a folder of its own, its `main` does not meet the self-test's in `cc *.c`.
             names.append(f"examples/{name}_wav.c")
             _write(Path(scratch, names[-1]), [source.header.listening.example()])
-        paths = [str(files.path_of(folder) / each) for each in names]
+        target = files.path_of(folder)
+        paths = [str(target / each) for each in names]
         overwriting.require_apart(paths, [("the model", tflite_path)])
         for path in paths:
             overwriting.require_own_c(overwriting.GENERATED_C, path)
         golden = Golden(content, source.model)
-        checked = check(Path(scratch), source, golden, cpu)
+        checked = check(Path(scratch), sources, golden)
         _write(Path(scratch, names[2]), [self_test(name, golden)])
+        descriptions = libraries.descriptions(target, name)
+        for each, text in descriptions.items():
+            files.write(Path(scratch, each), text)
         with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
-            for each, path in zip(names, paths, strict=True):
-                shutil.copyfile(Path(scratch, each), stack.enter_context(files.replacing(path)))
-    return Generated(paths, source.ram_bytes, source.flash_bytes, source.stack_bytes, checked)
+            for each in [*names, *descriptions]:
+                new = stack.enter_context(files.replacing(target / each))
+                shutil.copyfile(Path(scratch, each), new)
+    _remove_self_test(target / f"{name}_test.c", name)
+    sizes = source.ram_bytes, source.flash_bytes, source.stack_bytes
+    return Generated(paths, *sizes, checked, [str(target / each) for each in descriptions])
+
+
+def _remove_self_test(path: Path, name: str) -> None:
+    """Removes an unedited self-test from beside the source, where earlier releases wrote it."""
+    if path.is_file() and f"/* Holds {name}_run to ".encode() in files.read(path, 256):
+        try:
+            overwriting.require_own_c(overwriting.GENERATED_C, path)
+            path.unlink()
+        except (UserError, OSError):
+            message = f"'{path}' has a `main`, which can replace your program's. Move it away."
+            warnings.warn(message, stacklevel=3)
 
 
 def write_c(
@@ -102,18 +129,28 @@ def write_c(
 ) -> tuple[Source, bytes]:
     """Writes an unchecked source and header into a scratch folder.
 
-    Returns the source, and the bytes of the file with its true shapes.
+    Returns the source for `cpu`, and the bytes of the file with its true shapes.
     """
+    sources, content = _write_sources(tflite_path, folder, name, cpu, optimize)
+    return sources[cpu], content
+
+
+def _write_sources(
+    tflite_path: files.PathLike, folder: files.PathLike, name: str, cpu: str | None, optimize: str
+) -> tuple[dict[str | None, Source], bytes]:
     require_choices(cpu, optimize)
     content = files.read(tflite_path)
     file = ModelFile(content, f"'{tflite_path}'")
     file.require_fixed_sizes("C")
     require_kernels(read(file))
-    content = mend(file, content)
-    source = Source(read(file), name, CORES[cpu], optimize == "ram", SoundRecord.of(file))
-    _write(Path(folder, f"{name}.c"), source.parts())
-    _write(Path(folder, f"{name}.h"), [source.header.text(source.static_bytes, source.stack_bytes)])
-    return source, content
+    mended, sound = mend(file, content), SoundRecord.of(file)
+    graph, is_frugal = read(file), optimize == "ram"
+    sources = {c: Source(graph, name, CORES[c], is_frugal, sound) for c in with_fallbacks(cpu)}
+    code, header = Fallbacks(list(sources.values())), sources[cpu].header
+    _write(Path(folder, f"{name}.c"), code.source_parts())
+    text = header.text(code.size_macros(), labels.declarations(header, file, content))
+    _write(Path(folder, f"{name}.h"), [text])
+    return sources, mended
 
 
 def footprint(

@@ -1,6 +1,7 @@
 """Runs generated C on an emulated core, and holds it to TFLite Micro."""
 
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -16,6 +17,12 @@ needs_tools = pytest.mark.skipif(
     bool(emulation.missing_tools()) and not os.environ.get("LINGVO_LITE_REQUIRE_QEMU"),
     reason=emulation.missing_tools() or "",
 )
+
+
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name)]
+    is_skipped = bool(missing) and not os.environ.get("LINGVO_LITE_REQUIRE_QEMU")
+    return pytest.mark.skipif(is_skipped, reason=f"This needs {' and '.join(missing)}.")
 
 
 def stored_inputs(loaded, runs=3):

@@ -34,10 +34,9 @@ def generate_all(contents, folder):
         write_c(folder / "model.tflite", folder, f"net{number}", None, "speed")
         # Each file's static names get its number, so that they fit in one translation unit.
         source = (folder / f"net{number}.c").read_text()
-        pattern = (
-            r"^(?:(?:static|SPECIALIZED) [^=(\[{]*|struct |typedef \w+ |} )\b(\w+)(?:\(|\[| [={]|;)"
-        )
-        names = set(re.findall(pattern, source, re.MULTILINE)) - {"struct"}
+        start = r"(?:static|SPECIALIZED) [^=(\[{;]*|struct |union |typedef \w+ |} "
+        pattern = rf"^(?:{start})\b(\w+)(?:\(|\[| [={{]|;)"
+        names = set(re.findall(pattern, source, re.MULTILINE)) - {"struct", "union"}
         text += "".join(f"#define {name} {name}_of_{number}\n" for name in names)
         text += f'#include "net{number}.c"\n' + "".join(f"#undef {name}\n" for name in names)
     return text

@@ -45,7 +45,7 @@ def plant(monkeypatch, pattern, fault):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.iterdir()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 WRONG_VALUES = [
@@ -82,7 +82,7 @@ def test_the_self_test_finds_the_same_faults(file, fault, exported, tmp_path):
     ll.generate_c(exported / f"{file}.tflite", tmp_path)
     (tmp_path / "bad.c").write_text(spoiled((tmp_path / "net.c").read_text(), LAST_MARK, fault))
     for source, status in (("net.c", 0), ("bad.c", 1)):
-        program = build(tmp_path, *STRICT, "-O0", source, "net_test.c")
+        program = build(tmp_path, *STRICT, "-O0", source, "examples/net_test.c")
         assert subprocess.run([program]).returncode == status
 
 
@@ -155,7 +155,7 @@ def test_an_open_batch_size_gets_its_true_shapes(path, tmp_path):
     x = noise(1, 6, 8)
     assert run_in_c(path, tmp_path, [[x]]) == (2 * x).tobytes()
     assert "NET_OUTPUT0_SHAPE {1, 12, 4}" in (tmp_path / "net.h").read_text()
-    subprocess.run([build(tmp_path, *SANITIZED, "net.c", "net_test.c")], check=True)
+    subprocess.run([build(tmp_path, *SANITIZED, "net.c", "examples/net_test.c")], check=True)
 
 
 @pytest.mark.parametrize("scale", [1e-20, 2e-9, 2.0**-28, 1e-8])
@@ -173,7 +173,7 @@ def test_a_function_of_a_dead_tensor_is_that_of_zero(op, result, scale, path, tm
 def test_ids_reach_the_far_rows_of_their_table(path, tmp_path, monkeypatch):
     ll.export(chain((16,), layers.Embedding(50, 2)), path, samples=np.zeros((4, 16)))
     ll.generate_c(path, tmp_path)
-    subprocess.run([build(tmp_path, *STRICT, "net.c", "net_test.c")], check=True)
+    subprocess.run([build(tmp_path, *STRICT, "net.c", "examples/net_test.c")], check=True)
     plant(monkeypatch, r", 0, 49\)", ", 0, 40)")
     with pytest.raises(ValueError, match="differs from"):
         ll.generate_c(path, tmp_path)

@@ -92,7 +92,7 @@ def test_a_step_model_keeps_its_state(precision, path, tmp_path):
     got = np.frombuffer(run_in_c(path, tmp_path, x[0, :, None]), np.float32)
     np.testing.assert_allclose(got, ll.Stream(path, "micro")(x[:1]).ravel(), 0, 1e-5)
     assert "void net_reset(void);" in (tmp_path / "net.h").read_text()
-    subprocess.run([build(tmp_path, *SANITIZED, "net.c", "net_test.c")], check=True)
+    subprocess.run([build(tmp_path, *SANITIZED, "net.c", "examples/net_test.c")], check=True)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_two_models_link_and_names_stay_text(command, path, tmp_path):
     ll.export(keras.Model(inputs, {"x-y": hidden, "x y": hidden * 2}), path)
     for name in ("one", "two"):
         assert "RAM" in command("generate-c", path, "-o", tmp_path, "--name", name)
-    subprocess.run([build(tmp_path, *STRICT, "one.c", "two.c", "two_test.c")], check=True)
+    subprocess.run([build(tmp_path, *STRICT, "one.c", "two.c", "examples/two_test.c")], check=True)
     assert "softmax" not in (tmp_path / "one.c").read_text()
     assert "C identifier" in command("generate-c", path, "--name", "../x", status=1)
 
@@ -123,7 +123,7 @@ def test_the_self_test_fails_on_wrong_code_and_the_dump_shows_where(command, pat
     convs = [layers.Conv2D(4, 3, name=name) for name in ("first", "second")]
     ll.export(chain((7, 6, 2), *convs), path, "int8", noise(8, 7, 6, 2))
     ll.generate_c(path, tmp_path)
-    words = *STRICT, "-DNET_DUMP", "net.c", "net_test.c"
+    words = *STRICT, "-DNET_DUMP", "net.c", "examples/net_test.c"
     subprocess.run([build(tmp_path, *words)], cwd=tmp_path, check=True)
     assert "All 2 files match" in command("compare", path, tmp_path)
     source = (tmp_path / "net.c").read_text()

@@ -62,7 +62,7 @@ static void mark(void) {
 int main(int argc, char **argv) {
   static int16_t pcm[1 << 18];
   const int total = fread(pcm, 2, 1 << 18, stdin);
-  if (sizeof arena + sizeof listener != EAR_RAM_BYTES) return 1;
+  if (sizeof own_arena + STATE_BYTES + sizeof listener != EAR_RAM_BYTES) return 1;
   for (int i = 1; i < argc; i++, ear_reset(), puts(""), fclose(runs)) {
     runs = fopen("runs", "wb");
     for (int done = 0, count = atoi(argv[i]); done < total;) {
@@ -129,7 +129,8 @@ def write_file(content, folder, features=RECORD.features, frames_per_run=2):
 def probe(folder, pcm, *chunks):
     """Returns the detections for each chunk length, and each run's features and scores."""
     (folder / "probe.c").write_text(PROBE)
-    program = build(folder, "gcc", *WARNINGS, *SANITIZERS, "probe.c")
+    state = "sizeof(ear_state)" if "ear_state" in (folder / "ear.h").read_text() else 0
+    program = build(folder, "gcc", *WARNINGS, *SANITIZERS, f"-DSTATE_BYTES={state}", "probe.c")
     words = [program, *map(str, chunks)]
     text = subprocess.check_output(words, input=pcm.tobytes(), cwd=folder).decode()
     heard = [[tuple(map(int, x.split(","))) for x in line.split()] for line in text.splitlines()]
@@ -358,7 +359,7 @@ def test_the_files_build_together_and_from_cpp(example):
     (folder / "main.cpp").write_text(
         '#include "net.h"\nint main() { net_reset(); return net_listen(0, 0) + !!net_labels[0]; }\n'
     )
-    sources = [path.name for path in folder.glob("*.c")]
+    sources = [path.name for path in folder.glob("*.c")] + ["examples/net_test.c"]
     build(folder, "gcc", *WARNINGS, "-Wdouble-promotion", "-Wshadow", "-c", "net.c")
     for words in (["gcc", *sources], ["g++", "-Wall", "-Werror", "main.cpp", "net.o"]):
         build(folder, *words, "-o", "other")

@@ -14,7 +14,7 @@ from tests.codegen.cores import assert_equals_micro, needs_tools
 
 SANITIZED = (
     "gcc -std=c99 -O1 -Wall -Wextra -pedantic -Werror -fsanitize=address,undefined "
-    "-fno-sanitize-recover=all net.c net_test.c -lm && ./a.out"
+    "-fno-sanitize-recover=all net.c examples/net_test.c -lm && ./a.out"
 )
 
 

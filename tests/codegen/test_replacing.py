@@ -15,7 +15,7 @@ KEYWORDS = ROOT / "tests/released/format_1_additions/keywords.tflite"
 FIRST_LINES_OF_THE_LAST_RELEASE = {
     "net.c": "/* Written by lingvo_lite. */",
     "net.h": "/* Written by lingvo_lite. A real value is SCALE * (stored - ZERO_POINT). */",
-    "net_test.c": "/* Holds net_run to a run of the same model on TFLite Micro. */",
+    "examples/net_test.c": "/* Holds net_run to a run of the same model on TFLite Micro. */",
     "examples/net_wav.c": "/* An example: prints the keywords that net_listen hears in a WAV "
     "file. */",
 }

@@ -141,7 +141,7 @@ def test_a_stream_that_waits_for_its_first_frames_becomes_c(path):
     model = chain((None, 5), layers.Conv1D(4, 4), layers.GRU(4, **SEQUENCES))
     ll.export(model, path, stream_frames=1, target="micro")
     ll.generate_c(path, path.parent)
-    subprocess.run([build(path.parent, *STRICT, "net.c", "net_test.c")], check=True)
+    subprocess.run([build(path.parent, *STRICT, "net.c", "examples/net_test.c")], check=True)
 
 
 @pytest.mark.parametrize("frames", [1, 4])

@@ -41,13 +41,13 @@ def number(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-def array(name: str, values: np.ndarray, qualifier: str = "") -> str:
+def array(name: str, values: np.ndarray, attribute: str = "") -> str:
     """Returns the definition of a constant array."""
     flat = values.ravel().astype(np.uint8) if values.dtype == bool else values.ravel()
     # Python's strings for all values at once would take a hundred times the memory of the array.
     pieces = [_lines(flat[start : start + _AT_ONCE]) for start in range(0, flat.size, _AT_ONCE)]
-    start = f"{qualifier}static const {TYPES[values.dtype.name]} {name}[{flat.size}] = {{\n"
-    return "".join([start, *pieces, "};\n"])
+    declared = f"static const {TYPES[values.dtype.name]} {name}[{flat.size}] {attribute}"
+    return "".join([declared.rstrip(), " = {\n", *pieces, "};\n"])
 
 
 def _lines(values: np.ndarray) -> str:

@@ -92,7 +92,7 @@ class Section:
         if key in self._arrays:
             return self._arrays[key]
         name = self._arrays[key] = self._names.claim(name)
-        self.definitions.append(c_text.array(name, values))
+        self.definitions.append(c_text.array(name, values, "WEIGHTS_SECTION"))
         self.constant_bytes += -(-values.nbytes // 4) * 4
         root = self.parent or self
         root.largest_array = max(root.largest_array, values.nbytes)

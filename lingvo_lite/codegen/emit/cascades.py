@@ -27,9 +27,9 @@ def write_cascade(
     table, count = f"{names[cascade.operations[0]]}_calls", len(cascade.calls)
     rows = ", ".join(f"{{{','.join(map(str, call_fields(cascade, c)))}}}" for c in cascade.calls)
     definition = wrapped(f"static const struct call {table}[] = {{{rows}}};") + "\n"
-    program.section.code(
-        definition, count * len(call_fields(cascade, cascade.calls[0])) * field_bytes
-    )
+    program.section.code(definition, 0)
+    fields = count * len(call_fields(cascade, cascade.calls[0]))
+    program.section.constant_bytes += fields * field_bytes
     if not cascade.is_chain:
         op = cascade.operations[0]
         program.call("run_bands", names[op], table, count, *_pointers(program, op))
@@ -47,4 +47,4 @@ def write_cascade(
 def _pointers(program: Program, op: Operation) -> list[str]:
     scratch = program.memory.scratch.get(op)
     tensors = map(program.pointer, (op.inputs[0], op.inputs[-1], op.outputs[0]))
-    return [*tensors, f"arena.tensors.words + {scratch.offset // 4}" if scratch else "NULL"]
+    return [*tensors, f"arena->words + {scratch.offset // 4}" if scratch else "NULL"]

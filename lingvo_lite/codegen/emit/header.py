@@ -1,12 +1,17 @@
 """What a caller sees of the generated code: its functions, their arguments, and the header."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.c_text import wrapped
 from lingvo_lite.codegen.emit.micro_header import port_macros
 from lingvo_lite.codegen.keywords.listen import Listening
+from lingvo_lite.codegen.lower.tensors import bytes_of, size_of
 from lingvo_lite.common.names import UniqueNames
+from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 from lingvo_lite.tflite.ports import Port
@@ -17,27 +22,39 @@ _TEXT = """\
 #ifndef {macro}_H_
 #define {macro}_H_
 
+#include <stddef.h>
 #include <stdint.h>
 
-/* All static memory, without the arrays that {name}_run is given. */
-#define {macro}_RAM_BYTES {static_bytes}
-
-/* An upper estimate of its stack, on a Cortex-M at -O2. */
-#define {macro}_STACK_BYTES {stack_bytes}
-
-{ports}
+/* FALLBACK is 0 if this build gets the fastest kernels in {name}.c, and more for slower ones.
+   RAM_BYTES is all static memory, without the arrays that {name}_run is given.
+   ARENA_BYTES is the part of it that keeps nothing from one run to the next.
+   STACK_BYTES is an upper estimate of the stack, on a Cortex-M at -O2. */
+{sizes}
+{ports}{labels}
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
 /* The arrays have their channels last, and must not overlap. Not reentrant. */
-{signature};
-{reset}{listening}
+{header.signature};
+{reset}{state}
+/* Like {name}_run, without static memory. Between calls, the arena is free for any other use.
+   Returns 0, or -1 without running unless it has {macro}_ARENA_BYTES and is aligned to 4 bytes. */
+{header.signature_with_arena};
+{listening}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
+"""
+_STATE = """
+/* What one stream remembers. A clip starts with one that is all zeros, or that was reset. */
+typedef struct {{
+  int32_t has_started;
+{members}}} {name}_state;
+
+void {name}_reset_state({name}_state *state);
 """
 
 
@@ -47,13 +64,13 @@ class Argument(NamedTuple):
 
 
 class Header:
-    """The states of a streaming model are not arguments, since the code keeps them itself."""
+    """The states of a streaming model are no ports, but the members of one struct."""
 
     def __init__(
-        self, model: BuiltinGraph, name: str, states: int, record: SoundRecord | None
+        self, model: BuiltinGraph, name: str, states: Sequence[Tensor], record: SoundRecord | None
     ) -> None:
-        self.name, self.states = name, states
-        self.is_streaming = "stream" in model.metadata or states > 0
+        self.name, self.states, self._state_tensors = name, len(states), states
+        self.is_streaming = "stream" in model.metadata or bool(states)
         unique, self.summary = UniqueNames(), Summary.of(model)
         self.inputs, self.outputs = (
             [
@@ -69,15 +86,44 @@ class Header:
         self.has_reset = self.is_streaming or bool(self.listening)
 
     @property
-    def signature(self) -> str:
-        arguments = [
+    def port_parameters(self) -> list[str]:
+        return [
             f"{qualifier}{c_text.TYPES[port.stored_dtype]} *{pointer}"
             for qualifier, side in (("const ", self.inputs), ("", self.outputs))
             for pointer, port in side
         ]
-        return wrapped(f"void {self.name}_run({', '.join(arguments)})")
 
-    def text(self, static_bytes: int, stack_bytes: int) -> str:
+    @property
+    def state_parameters(self) -> list[str]:
+        return [f"{self.name}_state *state"] if self.states else []
+
+    @property
+    def signature(self) -> str:
+        return wrapped(f"void {self.name}_run({', '.join(self.port_parameters)})")
+
+    @property
+    def signature_with_arena(self) -> str:
+        parameters = (
+            "void *arena, size_t arena_bytes",
+            *self.state_parameters,
+            *self.port_parameters,
+        )
+        return wrapped(f"int {self.name}_run_in({', '.join(parameters)})")
+
+    @property
+    def state_bytes(self) -> int:
+        members = sum(map(bytes_of, self._state_tensors))
+        return 4 + -(-members // 4) * 4 if self.states else 0
+
+    def _state_type(self) -> str:
+        """The widest members come first, so that none needs padding."""
+        states = sorted(
+            enumerate(self._state_tensors), key=lambda s: -np.dtype(s[1].dtype).itemsize
+        )
+        members = (f"  {c_text.TYPES[x.dtype]} state{i}[{size_of(x)}];\n" for i, x in states)
+        return _STATE.format(name=self.name, members="".join(members)) if states else ""
+
+    def text(self, sizes: str, labels: str) -> str:
         macros = [
             port_macros(f"{self.name}_{label}{index}", argument.port)
             for label, side in (("input", self.inputs), ("output", self.outputs))
@@ -86,10 +132,11 @@ class Header:
         return _TEXT.format(
             name=self.name,
             macro=self.name.upper(),
-            static_bytes=static_bytes,
-            stack_bytes=stack_bytes,
+            header=self,
+            sizes=sizes,
             ports="\n".join(macros),
-            signature=self.signature,
+            labels=labels,
+            state=self._state_type(),
             reset=f"\n/* Starts a new clip. */\nvoid {self.name}_reset(void);\n" * self.has_reset,
             listening=self.listening.declarations() if self.listening else "",
         )

@@ -66,7 +66,7 @@ def header(loaded: LoadedFile, content: bytes, path: files.PathLike) -> str:
             prefix = f"{name}_{side}{index}"
             parts.append(port_macros(prefix, port) + c_text.array(f"{prefix}_test", vector))
     data = c_text.array(
-        f"{name}_data", np.frombuffer(content, np.uint8), "__attribute__((aligned(16))) "
+        f"{name}_data", np.frombuffer(content, np.uint8), "__attribute__((aligned(16)))"
     )
     parts += [f"#define {macro}_BYTES {len(content)}\n{data}", "#endif\n"]
     return "\n".join([overwriting.seal(overwriting.MICRO_HEADER, parts), *parts])

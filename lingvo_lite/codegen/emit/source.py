@@ -1,4 +1,4 @@
-"""Puts the source file together: kernels, constants, the arena, and a call for each op."""
+"""Puts the code for one core together: kernels, constants, the arena, and a call for each op."""
 
 import math
 
@@ -7,6 +7,7 @@ import numpy as np
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.c_text import wrapped
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.emit import entry_points
 from lingvo_lite.codegen.emit.cascades import call_fields, write_cascade
 from lingvo_lite.codegen.emit.header import Header
 from lingvo_lite.codegen.keywords import listen
@@ -14,13 +15,12 @@ from lingvo_lite.codegen.lower import variables
 from lingvo_lite.codegen.lower.constant_channels import drop_constant_channels
 from lingvo_lite.codegen.lower.recognize import recognize
 from lingvo_lite.codegen.lower.tensors import bytes_of, layer_names, shape_of, size_of
-from lingvo_lite.codegen.plan.fusion import fuse
+from lingvo_lite.codegen.plan.fusion import fuse, fuse_conversions
 from lingvo_lite.codegen.plan.lifetimes import Lifetimes
 from lingvo_lite.codegen.plan.memory import Memory
 from lingvo_lite.codegen.plan.schedule import Cascade
 from lingvo_lite.codegen.targets import reference  # noqa: F401  It fills EMITTERS.
 from lingvo_lite.codegen.targets.cores import Core, choose_kernel
-from lingvo_lite.codegen.targets.portable import FALLBACKS
 from lingvo_lite.codegen.targets.reference.program import (
     EMITTERS,
     IN_PLACE,
@@ -36,49 +36,13 @@ from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 from lingvo_lite.tflite.builtins import BUILTINS
 
-# The stack, in bytes, of the function that runs the net, of `run_bands`, and of any other op.
-_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 128, 80, 288
-_STACK_A_PORT = 8
+# The stack, in bytes, of the functions that run the net, of `run_bands`, and of any other op.
+_RUN_STACK, _RUN_BANDS_STACK, _GENERIC_STACK = 136, 80, 288
+_STACK_A_PORT = 12
 _TENSOR_TYPES = {"bool", "float32", "int8", "int16", "int32", "uint8"}
-_PREAMBLE = """\
-#include "{name}.h"
-
-#include <math.h>
-#include <stddef.h>
-#include <string.h>
-
+_SIZE_CHECK = """\
 #if PTRDIFF_MAX < {largest}
 #error "This model has an object of {largest} bytes, which is too large for this target."
-#endif
-
-#ifdef __GNUC__
-#pragma GCC diagnostic ignored "-Wunused-function" /* A model may need only some of the helpers. */
-#endif
-
-#define SYMBOL(function) "{name}." #function
-#define NO_ASSEMBLY_MACRO "{macro}_NO_ASSEMBLY"
-
-/* This also keeps GCC from specializing a function for addresses in the arena. At -O2, GCC 12 can
-   take such a copy for a function without effects, and drop the call. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
-#define NOINLINE __attribute__((noipa))
-#elif defined(__GNUC__)
-#define NOINLINE __attribute__((noinline))
-#else
-#define NOINLINE
-#endif
-
-/* Define this to be called after each layer, for example to read a timer. */
-#ifndef {macro}_MARK
-#define {macro}_MARK()
-#endif
-
-#ifdef {macro}_DUMP
-#include <stdio.h>
-
-{dump}#define DUMP dump
-#else
-#define DUMP(...)
 #endif
 """
 
@@ -116,10 +80,10 @@ class Source:
         self, model: BuiltinGraph, name: str, core: Core, is_frugal: bool, sound: SoundRecord | None
     ) -> None:
         graph, self._first_states = variables.with_states(model)
-        header = Header(model, name, graph.states, sound)
-        self.model, self._graph, self.header, self._core = model, graph, header, core
-        self._state_tensors = graph.inputs[len(header.inputs) :]
-        states = [f"arena.state{index}" for index in range(header.states)]
+        self._state_tensors = graph.inputs[len(graph.inputs) - graph.states :]
+        header = Header(model, name, self._state_tensors, sound)
+        self.model, self._graph, self.header, self.core = model, graph, header, core
+        states = [f"state->state{index}" for index in range(header.states)]
         inputs, outputs = (
             [argument.pointer for argument in side] + states
             for side in (header.inputs, header.outputs)
@@ -130,9 +94,8 @@ class Source:
             if op.layer:
                 op.kernel = choose_kernel(op.layer, core.families, is_frugal)
         self._lifetimes = Lifetimes(graph, operations, IN_PLACE)
-        self.cascades = (
-            fuse(operations, self._lifetimes) if is_frugal else [Cascade([op]) for op in operations]
-        )
+        plan = fuse if is_frugal else fuse_conversions
+        self.cascades = plan(operations, self._lifetimes)
         self._program = Program(graph.name, Memory(self.cascades, self._lifetimes, inputs, outputs))
         names = {x: port.name for x, port in zip(graph.inputs, header.summary.inputs, strict=False)}
         self._layers = {x: x.name or "inputs" for x in graph.inputs} | names | layer_names(graph)
@@ -144,8 +107,8 @@ class Source:
         self._field_bytes = 2 if max(map(max, fields), default=0) < 1 << 16 else 4
 
     def parts(self) -> list[str]:
-        """Returns the file in pieces, since one string of a large model would be a second copy."""
-        graph, name, program = self._graph, self.header.name, self._program
+        """Returns the code in pieces, since one string of a large model would be a second copy."""
+        graph, program = self._graph, self._program
         for tensor in graph.inputs:
             self._dump(tensor)
         for cascade in self.cascades:
@@ -156,24 +119,24 @@ class Source:
                 program.section.include("emit/swap")
             program.call(function, *arguments)
         if self.header.listening:
-            self.header.listening.emit(program.section, self._core.has_fpu)
-        reset, dump = self._reset(), Section()
-        dump.include("emit/dump")
-        start = f"  if (!arena.has_started) {name}_reset();\n" if self.header.states else ""
-        start += "".join(f"  (void){pointer};\n" for pointer in self._unread())
+            self.header.listening.emit(program.section, self.core.has_fpu, bool(self.header.states))
+        program.section.code_bytes += entry_points.CODE_BYTES
+        start = "".join(f"  (void){pointer};\n" for pointer in ["arena", *self._unread()])
+        start += self._first_values()
+        for op, kernel in self._kernels.items():
+            kernel.emit(self._tuned, self._names[op])
         sizes = [bytes_of(tensor) for tensor in (*graph.inputs, *graph.outputs)]
-        kernel_parts = self._kernel_parts()
-        largest = max(self.static_bytes, program.section.largest_array, *sizes)
+        body = start + "\n".join(program.statements)
         parts = [
-            _PREAMBLE.format(
-                name=name, largest=largest, macro=name.upper(), dump=dump.files["emit/dump"]
+            _SIZE_CHECK.format(
+                largest=max(self.static_bytes, program.section.largest_array, *sizes)
             ),
             f"typedef {'uint16_t' if self._field_bytes == 2 else 'int32_t'} call_field;\n",
-            self._arena(),
+            entry_points.memory(self.header, self.arena_bytes),
             *program.section.parts(),
-            *kernel_parts,
-            reset,
-            f"{self.header.signature} {{\n{start}" + "\n".join(program.statements) + "\n}\n",
+            *self._tuned.parts(),
+            f"{entry_points.layers_signature(self.header)} {{\n{body}\n}}\n",
+            *entry_points.functions(self.header),
         ]
         return list(filter(None, parts))
 
@@ -195,24 +158,6 @@ class Source:
             if self._lifetimes.roots[tensor] not in cascade.lines and tensor not in self._trimmed:
                 self._dump(tensor)
 
-    def _kernel_parts(self) -> list[str]:
-        """Returns the layers' kernels. Tuned ones have plain ones beside them, for other cores."""
-        plain = Section(self._program.section)
-        for op, kernel in self._kernels.items():
-            kernel.emit(self._tuned, self._names[op])
-            if self._core.condition:
-                choose_kernel(kernel.layer, FALLBACKS, kernel.is_frugal).emit(
-                    plain, self._names[op]
-                )
-        if not self._core.condition or not self._kernels:
-            return self._tuned.parts()
-        macro = self.header.name.upper()
-        tuned = (
-            f"#if {self._core.condition} && !defined({macro}_NO_ASSEMBLY)\n",
-            *self._tuned.parts(),
-        )
-        return [*tuned, "#else /* The same results, on any core. */\n", *plain.parts(), "#endif\n"]
-
     def _unread(self) -> list[str]:
         unread = [tensor for tensor in self._graph.inputs if self._lifetimes.last[tensor] < 0]
         return list(map(self._program.pointer, unread))
@@ -228,15 +173,6 @@ class Source:
         call = c_text.call("DUMP", path, self._program.pointer(tensor), *scale, *sizes)
         self._program.statements.append(wrapped(call, "  "))
 
-    def _members(self) -> list[tuple[str, str, int]]:
-        """Returns the name, type and length of each array beside the tensors, the widest first."""
-        members = [
-            (f"state{index}", tensor.dtype, size_of(tensor))
-            for index, tensor in enumerate(self._state_tensors)
-        ]
-        members += [("has_started", "int8", 0)] * bool(self.header.states)
-        return sorted(members, key=lambda member: -np.dtype(member[1]).itemsize)
-
     def cascade_names(self) -> list[tuple[str, str]]:
         """Returns the layer and the op of each cascade."""
         names = []
@@ -250,7 +186,11 @@ class Source:
 
     @property
     def flash_bytes(self) -> int:
-        return self.code_bytes + self._program.section.constant_bytes + self._tuned.constant_bytes
+        return self.code_bytes + self.constant_bytes
+
+    @property
+    def constant_bytes(self) -> int:
+        return self._program.section.constant_bytes + self._tuned.constant_bytes
 
     @property
     def code_bytes(self) -> int:
@@ -264,48 +204,35 @@ class Source:
     def stack_bytes(self) -> int:
         stacks = [_RUN_BANDS_STACK + kernel.stack_bytes for kernel in self._kernels.values()]
         has_generic_ops = any(not cascade.calls for cascade in self.cascades)
-        arguments = _STACK_A_PORT * (len(self.header.inputs) + len(self.header.outputs))
-        run = _RUN_STACK + arguments + max([*stacks, _GENERIC_STACK * has_generic_ops])
+        ports = len(self.header.inputs) + len(self.header.outputs)
+        run = _RUN_STACK + _STACK_A_PORT * ports + max([*stacks, _GENERIC_STACK * has_generic_ops])
         if self.header.listening:
             return listen.STACK_BYTES + max(run, listen.FEATURES_STACK_BYTES)
         return run
 
     @property
     def static_bytes(self) -> int:
-        sizes = [np.dtype(dtype).itemsize * (count or 1) for _, dtype, count in self._members()]
         listener = self.header.listening.static_bytes if self.header.listening else 0
-        return self._tensor_bytes + -(-sum(sizes) // 4) * 4 + listener
+        return self.arena_bytes + self.header.state_bytes + listener
 
     @property
-    def _tensor_bytes(self) -> int:
+    def arena_bytes(self) -> int:
+        """It is never 0, because C has no empty arrays."""
         borrowed = self.header.listening.scratch_bytes if self.header.listening else 0
-        return max(self._program.memory.arena_bytes, borrowed)
+        return max(self._program.memory.arena_bytes, borrowed, 4)
 
-    def _arena(self) -> str:
-        size = self._tensor_bytes
-        lines = [
-            f"  union {{\n    int8_t bytes[{size}];\n    int32_t words[{size // 4}];\n"
-            f"    float floats[{size // 4}];\n  }} tensors;\n"
-        ] * bool(size)
-        lines += [
-            f"  {c_text.TYPES[dtype]} {name}{f'[{count}]' if count else ''};\n"
-            for name, dtype, count in self._members()
-        ]
-        return f"static struct {{\n{''.join(lines)}}} arena;\n" if lines else ""
-
-    def _reset(self) -> str:
+    def _first_values(self) -> str:
+        """Returns C that fills the states at the start of a clip."""
         lines = []
         for index, tensor in enumerate(self._state_tensors):
-            state, first = f"arena.state{index}", self._first_states.get(tensor)
+            state, first = f"state->state{index}", self._first_states.get(tensor)
             if first is None or (first.itemsize == 1 and (first == first.flat[0]).all()):
                 zero = tensor.quant.zero_point if tensor.quant else 0
                 byte = zero if first is None else first.flat[0]
-                lines.append(f"  memset({state}, {byte}, sizeof {state});\n")
+                lines.append(f"    memset({state}, {byte}, sizeof {state});\n")
             else:
                 values = self._program.section.array(f"first_state{index}", first)
-                lines.append(f"  memcpy({state}, {values}, sizeof {state});\n")
-        self._program.section.count("".join(lines), 24 * len(lines))
-        lines += ["  arena.has_started = 1;\n"] * bool(lines)
-        lines += ["  listener.has_started = 0;\n"] * bool(self.header.listening)
-        definition = f"void {self.header.name}_reset(void) {{\n{''.join(lines)}}}\n"
-        return definition if self.header.has_reset else ""
+                lines.append(f"    memcpy({state}, {values}, sizeof {state});\n")
+        text = "".join(lines)
+        self._program.section.count(text, 24 * len(lines))
+        return text and f"  if (!state->has_started) {{\n{text}    state->has_started = 1;\n  }}\n"

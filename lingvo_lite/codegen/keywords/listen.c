@@ -1,4 +1,4 @@
-/* Flash: 600 bytes. */
+/* Flash: 640 bytes. */
 /* Define this to be called before the model, after it, and after the detector. */
 #ifndef ${MACRO}_LISTEN_MARK
 #define ${MACRO}_LISTEN_MARK()
@@ -18,14 +18,14 @@ static struct {
 } listener;
 
 /* Starts as if a clip of silence had just passed, so that a word at the very start is heard. */
-static NOINLINE void start_listening(void) {
+static NOINLINE void start_listening(union arena *arena) {
   const float threshold = listener.threshold;
   ${PREFIX}_reset();
   memset(&listener, 0, sizeof listener);
   listener.threshold = threshold;
   for (int i = 0; i < INPUT_FRAMES * MEL_BINS; i++) listener.frames[i] = SILENT_FEATURE;
   for (int32_t left = SILENT_RUNS; left > 0; left--)
-    ${PREFIX}_run(listener.frames, listener.logits);
+    run_layers($MEMORY, listener.frames, listener.logits);
   listener.frame_count = KEPT_FRAMES;
   listener.detector.held = -1;
   listener.has_started = 1;
@@ -37,9 +37,9 @@ static int take_from_queue(void) {
   return listener.queue[listener.queue_start++ % QUEUE_LENGTH];
 }
 
-static NOINLINE void finish_frame(void) {
+static NOINLINE void finish_frame(union arena *arena) {
   /* Between two runs of the model, its arena is free. */
-  float *const scratch = arena.tensors.floats;
+  float *const scratch = arena->floats;
   /* A frame that the model skips still moves the means. A later one overwrites its features. */
   const int32_t row = listener.frame_count < 0 ? 0 : listener.frame_count;
   mel_features(listener.samples, (struct complex_float *)scratch, listener.band_means,
@@ -47,7 +47,7 @@ static NOINLINE void finish_frame(void) {
   if (++listener.frame_count < INPUT_FRAMES) return;
 
   ${MACRO}_LISTEN_MARK();
-  ${PREFIX}_run(listener.frames, listener.logits);
+  run_layers($MEMORY, listener.frames, listener.logits);
   ${MACRO}_LISTEN_MARK();
   const float threshold = listener.threshold > 0 ? listener.threshold : ${MACRO}_THRESHOLD;
   const int heard = detect(&listener.detector, listener.logits, threshold, scratch);
@@ -64,8 +64,8 @@ static NOINLINE void finish_frame(void) {
   listener.frame_count = KEPT_FRAMES;
 }
 
-int ${PREFIX}_listen(const int16_t *pcm, int count) {
-  if (!listener.has_started) start_listening();
+static NOINLINE int listen_with(union arena *arena, const int16_t *pcm, int count) {
+  if (!listener.has_started) start_listening(arena);
   while (count > 0) {
     const int32_t place = listener.sample_count, needed = place < 0 ? -place : FRAME_LENGTH - place;
     const int taken = needed < count ? (int)needed : count;
@@ -73,7 +73,7 @@ int ${PREFIX}_listen(const int16_t *pcm, int count) {
     pcm += taken;
     count -= taken;
     if ((listener.sample_count += taken) < FRAME_LENGTH) continue;
-    finish_frame();
+    finish_frame(arena);
 #if KEPT_SAMPLES > 0
     memmove(listener.samples, listener.samples + (FRAME_LENGTH - KEPT_SAMPLES),
             sizeof *pcm * KEPT_SAMPLES);
@@ -81,6 +81,12 @@ int ${PREFIX}_listen(const int16_t *pcm, int count) {
     listener.sample_count = KEPT_SAMPLES;
   }
   return take_from_queue();
+}
+
+int ${PREFIX}_listen(const int16_t *pcm, int count) { return listen_with(&own_arena, pcm, count); }
+
+int ${PREFIX}_listen_in(void *arena, size_t arena_bytes, const int16_t *pcm, int count) {
+  return suits(arena, arena_bytes) ? listen_with((union arena *)arena, pcm, count) : -2;
 }
 
 void ${PREFIX}_set_threshold(float threshold) { listener.threshold = threshold; }

@@ -42,6 +42,9 @@ extern const char *const {name}_labels[{macro}_LABEL_COUNT];
    count of 0. Up to {queue} wait like that; beyond those, the oldest are dropped. */
 int {name}_listen(const int16_t *pcm, int count);
 
+/* The same in your arena, which is free between calls. Returns -2 if {name}_run_in refuses that. */
+int {name}_listen_in(void *arena, size_t arena_bytes, const int16_t *pcm, int count);
+
 /* Sets the score, above 0 and at most 1, at which a keyword is heard. A higher one gives fewer
    false accepts and more misses. It outlasts {name}_reset, and 0 restores {macro}_THRESHOLD. */
 void {name}_set_threshold(float threshold);
@@ -130,7 +133,7 @@ class Listening:
         text = resources.files("lingvo_lite.codegen").joinpath("keywords/wav_main.c").read_text()
         return string.Template(text).substitute(self._names)
 
-    def emit(self, section: Section, has_fpu: bool) -> None:
+    def emit(self, section: Section, has_fpu: bool, has_states: bool = False) -> None:
         """Adds all of it to `section`, which must stand behind the arena."""
         if has_fpu:
             section.rely_on_fpu()
@@ -155,7 +158,8 @@ class Listening:
             "QUEUE_LENGTH": QUEUE_LENGTH,
         }
         section.code(_defines(facts), 0)
-        section.instantiate("keywords/listen", self._names)
+        memory = "arena, &own_states" if has_states else "arena"
+        section.instantiate("keywords/listen", self._names | {"MEMORY": memory})
 
     @property
     def _names(self) -> dict[str, str]:

@@ -94,6 +94,8 @@ class _Recognizer:
         if len(tensors) < 2 or self._activation not in ACTIVATION_LIMITS:
             return None
         dtype, quants = tensors[0].dtype, [q for t in tensors if (q := t.quant)]
+        if name == "QUANTIZE" and [t.dtype for t in tensors] == ["uint8", "int8"]:
+            return self._from_uint8(*quants) if len(quants) == 2 else None
         if any(t.dtype != dtype or not bytes_of(t) for t in tensors):
             return None
         if dtype not in layers.DTYPES or (dtype != "float32" and len(quants) < len(tensors)):
@@ -129,6 +131,14 @@ class _Recognizer:
         output = self._range()
         table = (steps + y.zero_point).clip(output.low, output.high).astype(np.int8)
         return layers.Lookup(gate.layer.geometry, table)
+
+    def _from_uint8(self, source: QuantParams, result: QuantParams) -> layers.Layer | None:
+        """A kernel reads the bytes as int8, so its table starts with the entry for 128."""
+        if self.inputs[0].value is not None or not bytes_of(self.inputs[0]):
+            return None
+        x = np.roll(np.arange(256), 128) - source.zero_point
+        steps = fixed_point.rescale(x, source.scale / result.scale) + result.zero_point
+        return layers.Lookup(self._elementwise(), steps.clip(-128, 127).astype(np.int8))
 
     def _range(self) -> layers.OutputRange:
         if quant := self._node.output.quant:

@@ -36,6 +36,25 @@ def fuse(operations: list[Operation], lifetimes: Lifetimes) -> list[Cascade]:
     return cascades[::-1]
 
 
+def fuse_conversions(operations: list[Operation], lifetimes: Lifetimes) -> list[Cascade]:
+    """Chains only a conversion from uint8 with its readers, so that no picture is copied whole."""
+    chains = _Chains(operations, lifetimes)
+    cascades, start = [], 0
+    while start < len(operations):
+        op = operations[start]
+        cascade = Cascade([op])
+        if op.kernel and op.inputs[0].dtype == "uint8":
+            stops = (stop for stop in chains.stops[start] if stop > lifetimes.last[op.outputs[0]])
+            if stop := next(stops, None):
+                alone = max(map(lifetimes.peak_alone, range(start, stop)))
+                cascade = (
+                    chains.cascade(start, stop) if chains.size(start, stop) < alone else cascade
+                )
+        cascades.append(cascade)
+        start += len(cascade.operations)
+    return cascades
+
+
 class _Chains:
     """The chains that could be formed. Scheduling one is slow, so that is done only on demand."""
 

@@ -13,6 +13,8 @@ class Core(NamedTuple):
     """When the compiler can build the tuned kernels, as a preprocessor expression."""
     families: Sequence[type[Kernel]]
     """The first that applies to a layer is taken."""
+    fallback: str | None = None
+    """The `cpu` whose code a build gets that does not meet the condition."""
 
     @property
     def has_fpu(self) -> bool:
@@ -33,9 +35,17 @@ CORES = {
     "cortex-m7": _DSP,
     "cortex-m33": _DSP,
     "cortex-m55": Core(
-        f"{_THUMB2} && defined(__ARM_FEATURE_MVE)", (*arm_helium.FAMILIES, *_DSP.families)
+        f"{_THUMB2} && defined(__ARM_FEATURE_MVE)",
+        (*arm_helium.FAMILIES, *_DSP.families),
+        fallback="cortex-m4",
     ),
 }
+
+
+def with_fallbacks(cpu: str | None) -> list[str | None]:
+    """Returns `cpu` and the slower ones that stand in for it. The last is that of portable C."""
+    core = CORES[cpu]
+    return [cpu, *with_fallbacks(core.fallback)] if core.condition else [cpu]
 
 
 def choose_kernel(layer: Layer, families: Sequence[type[Kernel]], is_frugal: bool) -> Kernel:

@@ -1,4 +1,6 @@
 /* Flash: 16 bytes. */
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+
 /* Compilers put stack protectors and tracing calls even into naked functions, and GCC 7 takes such
    a function to change no register. So the compiler sees only a declaration of each function in
    assembly. Its body stands in a section of its own, and is written by a function that never runs.

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,10 @@ _HARNESS_BYTES = 1 << 17
 Run = Callable[..., running.Results]
 
 
-def check(folder: Path, source: Source, golden: Golden, cpu: str | None) -> str:
+def check(folder: Path, sources: Mapping[str | None, Source], golden: Golden) -> str:
     """Returns a sentence or two on what was checked. It may widen the limits of `golden`.
+
+    Each of `sources` runs on the cpu that it is for, and the portable one on this computer.
 
     Raises:
         ValueError: If the C in `folder` does not build, crashes, or gives other results.
@@ -29,11 +31,12 @@ def check(folder: Path, source: Source, golden: Golden, cpu: str | None) -> str:
     level = "-O1" if golden.macs > _MACS_WORTH_OPTIMIZING else "-O0"
     host = "on this computer"
     places: dict[str, Run] = {host: running.run_on_host}
-    gaps, passed = [], []
-    if cpu and _fits_board(source, golden, cpu):
-        places[f"on an emulated {cpu}"] = functools.partial(running.run, cpu=cpu)
-    elif cpu:
-        gaps.append(f"It is unchecked on a {cpu}, because the emulated board is too small.")
+    source, gaps, passed = sources[None], [], []
+    for core in filter(None, sources):
+        if _fits_board(sources[core], golden, core):
+            places[f"on an emulated {core}"] = functools.partial(running.run, cpu=core)
+        else:
+            gaps.append(f"It is unchecked on a {core}, because the emulated board is too small.")
     for place, run in places.items():
         run = functools.partial(run, flags=[level])
         try:

@@ -45,7 +45,7 @@ def self_test(name: str, golden: Golden) -> str:
 #include <math.h>
 #include <stdio.h>
 
-#include "{name}.h"
+#include "../{name}.h"
 
 #define EACH(count) for (int32_t i = 0; i < (count); i++)
 

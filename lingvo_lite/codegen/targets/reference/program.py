@@ -58,10 +58,10 @@ class Program:
             return buffer.pointer
         dtype = tensor.dtype
         if dtype == "float32":
-            return f"arena.tensors.floats + {buffer.offset // 4}"
+            return f"arena->floats + {buffer.offset // 4}"
         if dtype == "int8":
-            return f"arena.tensors.bytes + {buffer.offset}"
-        return f"({c_text.TYPES[dtype]} *)(arena.tensors.words + {buffer.offset // 4})"
+            return f"arena->bytes + {buffer.offset}"
+        return f"({c_text.TYPES[dtype]} *)(arena->words + {buffer.offset // 4})"
 
     def statement(self, text: str, indent: int = 2) -> None:
         self.statements.append(wrapped(text, " " * indent))
