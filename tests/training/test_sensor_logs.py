@@ -1,10 +1,12 @@
 import itertools
+import subprocess
 
 import keras
 import numpy as np
 import pytest
 
 import lingvo_lite as ll
+from lingvo_lite.tflite.column_record import ColumnRecord
 from tests.helpers import chain
 
 
@@ -207,6 +209,21 @@ def test_a_signal_that_float32_cannot_hold_is_refused(tmp_path):
     assert load(tmp_path, columns=["x"]).input_shape == (4, 1)
 
 
+FIRMWARE = """
+#include <stdio.h>
+#include "net.h"
+int main(void) {
+  float window[NET_INPUT0_SIZE];
+  int8_t scores[NET_LABEL_COUNT];
+  for (int i = 0; i < NET_COLUMN_COUNT; i++) puts(net_columns[i]);
+  while (fread(window, sizeof window, 1, stdin)) {
+    net_run(window, scores);
+    puts(net_labels[scores[1] > scores[0]]);
+  }
+}
+"""
+
+
 def test_a_run_takes_raw_values_in_any_unit(tmp_path, capsys):
     """Only the pressure tells the class, by a pascal in 100,000, beside a far wider column."""
 
@@ -218,16 +235,27 @@ def test_a_run_takes_raw_values_in_any_unit(tmp_path, capsys):
 
     rng, run = np.random.default_rng(0), tmp_path / "run"
     for label, name in enumerate(["down", "up"]):
-        write(tmp_path / f"logs/{name}.csv", "Pa gyro", rows(label, 200))
+        write(tmp_path / f"logs/{name}.csv", "Pa ω*/", rows(label, 200))
     data = source(tmp_path / "logs", standardize=True)
     settings = {"data": data, "model": model, "epochs": 2, "batch_size": 8, "learning_rate": 0.1}
     ll.training.Experiment.Params().Set(**settings).Instantiate().run(run)
     before_training = capsys.readouterr().out.split("Epoch 1")[0]
-    assert "All examples" in before_training and "['Pa', 'gyro']" in before_training
+    assert "All examples" in before_training and "['Pa', 'ω*/']" in before_training
     # Firmware and commands that apply this file must leave the values as they are.
-    assert (run / "columns.csv").read_text() == "column,mean,std\nPa,0.0,1.0\ngyro,0.0,1.0\n"
+    assert (run / "columns.csv").read_text() == "column,mean,std\nPa,0.0,1.0\nω*/,0.0,1.0\n"
     labels = np.arange(40) % 2
     fresh = np.float32([rows(label, 4) for label in labels])
     ll.export(ll.load_model(run / "model.keras"), tmp_path / "again.tflite", "int8", fresh)
     for path in run / "model.tflite", tmp_path / "again.tflite":
         np.testing.assert_array_equal(ll.Runner(path)(fresh).argmax(-1), labels)
+    ll.generate_c(run / "model.tflite", tmp_path / "c")
+    (tmp_path / "c/main.c").write_text(FIRMWARE)
+    subprocess.run(["cc", "main.c", "net.c", "-lm"], cwd=tmp_path / "c", check=True)
+    said = subprocess.check_output(tmp_path / "c/a.out", input=fresh.tobytes())
+    assert said.decode().split() == ["Pa", "ω*/", *["down", "up"] * 20]
+
+
+@pytest.mark.parametrize("record", [[], {"names": ["x"]}, {"names": [1], "is_standardized": True}])
+def test_a_damaged_record_of_columns_is_refused(record):
+    with pytest.raises(ValueError, match="damaged record of its columns"):
+        ColumnRecord.of({"columns": record})
