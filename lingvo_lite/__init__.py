@@ -11,10 +11,10 @@ from lingvo_lite.common import keras_hook
 if typing.TYPE_CHECKING:
     from lingvo_lite import layers, models, training
     from lingvo_lite.codegen.generate import generate_c
-    from lingvo_lite.compiler.export import export
     from lingvo_lite.compiler.verify.per_layer import compare
     from lingvo_lite.hyperparams import Params, WeightInit, WeightParams
     from lingvo_lite.importers import caffe
+    from lingvo_lite.importers.export import export
     from lingvo_lite.importers.model_files import load_model
     from lingvo_lite.layers.checkpoint import load_lingvo_checkpoint
     from lingvo_lite.pruning.shrinking import shrink
@@ -54,7 +54,7 @@ _HOMES = {
     "WeightInit": "hyperparams",
     "WeightParams": "hyperparams",
     "compare": "compiler.verify.per_layer",
-    "export": "compiler.export",
+    "export": "importers.export",
     "generate_c": "codegen.generate",
     "load_lingvo_checkpoint": "layers.checkpoint",
     "load_model": "importers.model_files",

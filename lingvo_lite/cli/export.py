@@ -7,19 +7,24 @@ import math
 import tempfile
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import lingvo_lite as ll
 from lingvo_lite.cli import inputs, output, samples
 from lingvo_lite.common import files, overwriting, run_folder
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers import model_files
+from lingvo_lite.importers.tflite import holds_graph
 from lingvo_lite.runtime.runner import RUNTIMES
 from lingvo_lite.tflite.app_metadata.reading import MOST_LABEL_BYTES
 from lingvo_lite.tflite.builtins import PRECISIONS
 
+if TYPE_CHECKING:
+    import keras
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    inputs.add_model_flags(parser)
+    inputs.add_model_flags(parser, ", .tflite, SavedModel")
     parser.add_argument("-o", "--out", metavar="FILE", help="by default the model's, as .tflite")
     parser.add_argument(
         "--precision",
@@ -72,7 +77,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    model_files.refuse_folder(args.model)
+    is_graph = holds_graph(args.model)
+    if not is_graph:
+        model_files.refuse_folder(args.model)
     path = Path(args.out or _default_path(args.model))
     sources = [*inputs.sources(args), ("the file of labels", args.labels)]
     overwriting.require_apart([path, args.c_array, args.report], sources)
@@ -85,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
     # may be in the way, since it would then pass for the result.
     has_weights_near = any(Path(args.model).parent.glob("*.caffemodel*"))
     may_only_measure = args.out and not (has_weights_near or path.exists() or args.c_array)
-    model = inputs.model(args, needs_weights=not may_only_measure)
+    model = _file_model(args) if is_graph else inputs.model(args, not may_only_measure)
     is_untrained = inputs.is_untrained(args, model)
     export = functools.partial(
         ll.export,
@@ -121,10 +128,20 @@ def run(args: argparse.Namespace) -> None:
     output.show(args, report._as_data(), report)
 
 
+def _file_model(args: argparse.Namespace) -> "keras.Model":
+    from lingvo_lite.importers.tflite.model import FileModel
+
+    if args.weights or args.input_shape or args.output or args.channels_first or args.untrained:
+        raise UserError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
+    return FileModel(args.model, args.batch_size)
+
+
 def _default_path(model: str) -> str:
-    """A run's own file is the one that its figures describe, so it stays."""
-    path = f"{inputs.stem(model)}.tflite"
-    return f"{inputs.stem(model)}_exported.tflite" if run_folder.is_run_file(path) else path
+    """The model itself stays, and so does a run's own file, which its figures describe."""
+    stem = inputs.stem(str(Path(model).resolve()) if Path(model).is_dir() else model)
+    path = f"{stem}.tflite"
+    is_taken = Path(path) == Path(model) or run_folder.is_run_file(path)
+    return f"{stem}_exported.tflite" if is_taken else path
 
 
 def _read_labels(path: str) -> list[str]:

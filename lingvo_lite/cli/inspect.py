@@ -8,6 +8,7 @@ from lingvo_lite.common import files
 from lingvo_lite.common.tables import facts_table, table
 from lingvo_lite.report.apps import app_data, app_rows
 from lingvo_lite.report.export import summary_rows
+from lingvo_lite.runtime import signatures
 from lingvo_lite.tflite import app_metadata
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.read import read
@@ -27,6 +28,22 @@ def run(args: argparse.Namespace) -> None:
     except ValueError as error:  # The model runs without its metadata, so the rest is still shown.
         warnings.warn(str(error), stacklevel=1)
         app = app_metadata.AppMetadata()
+    facts = [("File", args.file), ("Size", f"{len(content):,} bytes"), *summary_rows(summary)]
+    data = {"size_bytes": len(content), "macs": summary.macs, **vars(summary)}
+    facts += app_rows(app, summary)
+    data |= app_data(app, summary)
+    shown = [_ops(summary), "", facts_table(facts)]
+    if len(names := signatures.names(file)) > 1:
+        data["signatures"], shown = {}, [facts_table(facts[:2] + app_rows(app, summary))]
+        for name in names:
+            own = ModelFile(signatures.select(content, file.source, name), file.source)
+            part = Summary.of(read(own))
+            data["signatures"][name] = {"macs": part.macs, **vars(part)}
+            shown += ["", facts_table([("Signature", name), *summary_rows(part)]), "", _ops(part)]
+    output.show(args, data, *shown)
+
+
+def _ops(summary: Summary) -> str:
     rows = [
         (
             op.layer,
@@ -38,8 +55,4 @@ def run(args: argparse.Namespace) -> None:
         )
         for op in summary.operators
     ]
-    ops = table(["Layer", "Op", "Output", "Type"], ["MACs", "Weight bytes"], rows)
-    facts = [("File", args.file), ("Size", f"{len(content):,} bytes"), *summary_rows(summary)]
-    data = {"size_bytes": len(content), "macs": summary.macs, **vars(summary)}
-    facts += app_rows(app, summary)
-    output.show(args, data | app_data(app, summary), ops, "", facts_table(facts))
+    return table(["Layer", "Op", "Output", "Type"], ["MACs", "Weight bytes"], rows)

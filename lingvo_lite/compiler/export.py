@@ -1,8 +1,8 @@
-"""The way from a Keras model to a checked file: trace, compile, verify, report and save."""
+"""The way from a model to a checked file: trace, compile, verify, report and save."""
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -19,13 +19,14 @@ from lingvo_lite.compiler.compile import compile
 from lingvo_lite.compiler.detectors import Detectors
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.evaluate.sampling import gather
+from lingvo_lite.compiler.imported import ImportedModel
 from lingvo_lite.compiler.placement.float_layers import require_layers
 from lingvo_lite.compiler.placement.weight_bits import require_kernels
-from lingvo_lite.compiler.recipe import Goal, Recipe, WeightBits
+from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.tracing import masks
 from lingvo_lite.compiler.tracing.float32_policy import float32_compute
 from lingvo_lite.compiler.tracing.preprocessor import preprocessor_notes
-from lingvo_lite.compiler.tracing.tracer import is_quantized, require_model, trace
+from lingvo_lite.compiler.tracing.tracer import trace
 from lingvo_lite.compiler.verify.holdout import Holdout
 from lingvo_lite.compiler.verify.limits import Limits
 from lingvo_lite.compiler.verify.verifier import Verified, Verifier
@@ -35,70 +36,6 @@ from lingvo_lite.report.kept_layers import kept_layers, stored_bits
 from lingvo_lite.runtime import micro, timing
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.summary import Summary
-
-
-def export(
-    model: keras.Model,
-    path: files.PathLike,
-    precision: str | None = None,
-    samples: Any = None,
-    *,
-    batch_size: int | None = 1,
-    float_io: bool = False,
-    tolerance: float | None = None,
-    target: str = "litert",
-    stream_frames: int | None = None,
-    c_array: files.PathLike | None = None,
-    float_layers: Sequence[str] = (),
-    min_snr_db: float | None = None,
-    weight_bits: WeightBits = 8,
-    labels: Labels | None = None,
-    normalization: Normalizations | None = None,
-) -> Report:
-    """Writes `model` as a TFLite file, after running that file against the model.
-
-    The file has only builtin ops, and keeps the names and the order of the model's inputs and
-    outputs. `model` is not changed. If anything fails, an older file at `path` is left as it was.
-
-    Args:
-        model: Any built Keras 3 model.
-        path: Where the file goes. A saved model that is already there is never replaced.
-        precision: "float32", "float16", "dynamic" (int8 weights), "int8" or "int16x8". By
-            default float32, and int8 for a quantization-aware model.
-        samples: Real inputs, as for `model.predict`. The file is checked on them, or on noise
-            if there are none. An integer file needs them: it is calibrated on most of them, and
-            checked on the rest. At most 1024 are used.
-        batch_size: The batch size of the file, if the model does not fix one. With None, the file
-            takes any batch size.
-        float_io: Gives an integer file float inputs and outputs.
-        tolerance: The largest error that passes, as a share of an output's largest magnitude.
-            The default is 1e-4 for float32 and 1e-2 for float16. Without a limit of your own, a
-            ruined file is repaired by keeping layers at a higher precision, or else refused.
-        target: "litert", or "micro" for TFLite Micro. The file is checked on that runtime.
-        stream_frames: Writes a streaming file, which takes this many new frames in each run.
-        c_array: A path at which the file is also written as a C header. It needs `target="micro"`.
-        float_layers: Names of the layers, blocks or nested models that stay in float.
-        min_snr_db: The signal-to-noise ratio that every output must have, in its weak channels
-            too. The file reaches it with the fewest layers at a higher precision.
-        weight_bits: With 4, an int8 file has 4-bit weights, except in the layers where those cause
-            the most error for the bytes that they save. A dict gives 4 or 8 for layers and blocks
-            by name, and the layers that it leaves out have 8.
-        labels: The names of the classes in order, which go into the metadata that apps read. A
-            dict gives them for several outputs by name.
-        normalization: `(mean, std)`, which tells apps to give the model `(pixel - mean) / std`,
-            for pixels from 0 to 255. Each is a number, or one for each channel. The file does not
-            apply it, so `samples` are normalized already. MediaPipe also needs `float_io`.
-
-    Raises:
-        ValueError: If a layer cannot be expressed or streamed, or the file fails the check.
-    """
-    require_model(model)
-    precision = precision or ("int8" if is_quantized(model) else "float32")
-    goal = Goal.of(min_snr_db)
-    recipe = Recipe(precision, batch_size, float_io, stream_frames, float_layers, weight_bits, goal)
-    return export_with(
-        model, path, samples, recipe, target, tolerance, c_array, labels, normalization
-    )
 
 
 def export_with(
@@ -113,14 +50,17 @@ def export_with(
     normalization: Normalizations | None = None,
     metadata: Mapping[str, object] | None = None,
 ) -> Report:
-    """Does what `export` does. `metadata` has more entries for this package's own record."""
+    """Does what `ll.export` does. `metadata` has more entries for this package's own record."""
     _require_destination(path, c_array, recipe, target)
     metadata = metadata or spotter.metadata_of(model, recipe.batch_size, recipe.stream_frames)
     given = gather(samples)
     limits = Limits(recipe, tolerance, is_on_noise=not given)
     is_streamed = bool(recipe.stream_frames)
     with masks.ending_quietly(), float32_compute(model), rounding(recipe.precision == "int8"):
-        graph = trace(model, given[0] if given else None, is_streamed=is_streamed)
+        if isinstance(model, ImportedModel):
+            graph = model.to_graph(recipe, given)
+        else:
+            graph = trace(model, given[0] if given else None, is_streamed=is_streamed)
 
         require_layers(recipe.float_layers, graph, model)
         require_kernels(recipe.weight_bits, graph, model)
@@ -128,6 +68,8 @@ def export_with(
         detectors.require_supported(target, labels)
         images = by_input(normalization, graph, is_streamed)
         app = AppMetadata(model.name, images, by_output(labels, graph))
+        if isinstance(model, ImportedModel):
+            app, metadata = model.app_metadata(app, is_streamed), model.own_metadata()
         holdout = Holdout.of(real, graph, recipe, target)
         notes = sample_warnings(model, graph, real, holdout.is_calibrated, limits.are_the_users)
         notes += contradictions(images, graph, real, limits.are_the_users)

@@ -115,6 +115,9 @@ class SimpleRNN(Recurrent):
 class LSTM(Recurrent):
     """The gates are input, forget, candidate and output."""
 
+    cell_clip: float = 0.0
+    """The largest magnitude of the cell, as TFLite's fused op has one. 0 stands for no limit."""
+
     state_names = ("output", "cell")
     inner_names = (
         "projected", "recurrent", "sum", "gates", "candidate", "kept", "added", "cell", "squashed",
@@ -132,6 +135,9 @@ class LSTM(Recurrent):
             added = c.binary("added", "MUL", self._gates(c, first_two, 0, 1), candidate)
             kept = c.binary("kept", "MUL", self._gates(c, first_two, 1, 2), states[1])
             cell = c.binary("cell", "ADD", kept, added)
+            if self.cell_clip:
+                for kind, limit in (("MINIMUM", self.cell_clip), ("MAXIMUM", -self.cell_clip)):
+                    cell = c.binary("cell", kind, cell, c.constant(np.array(limit, np.float32)))
             squashed = c.activation("squashed", self.activation, cell)
             output = c.binary("output", "MUL", output_gate, squashed)
             return output, [output, cell]

@@ -1,7 +1,9 @@
 """Runs a TFLite file as one would call the Keras model."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +13,7 @@ from lingvo_lite.common.arrays import noise
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch, Interface, conform
 from lingvo_lite.hyperparams.checks import is_whole
-from lingvo_lite.runtime import independence, isolated, litert, micro, worker
+from lingvo_lite.runtime import independence, isolated, litert, micro, signatures, worker
 from lingvo_lite.runtime.engine import Engine
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.ports import holds_numbers, ports
@@ -51,6 +53,18 @@ def _require_numbers(file: ModelFile) -> None:
             )
 
 
+def _loops_over_one_example(file: ModelFile) -> bool:
+    """Whether a loop collects its results in a constant for one example, under an open size."""
+    return any(
+        size == 1 and open_size is None
+        for operator in file.operators
+        if file.op_name(operator) == "WHILE"
+        for first, last in zip(operator.inputs, operator.outputs, strict=False)
+        if file.raw(first) is not None
+        for size, open_size in zip(file.shape(first)[1:2], file.open_shape(last)[1:2], strict=False)
+    )
+
+
 class LoadedFile:
     """A file on a runtime. It takes and gives flat lists of real values.
 
@@ -85,6 +99,7 @@ class LoadedFile:
             raise UserError(f"runtime={runtime!r} is unknown. Use 'litert' or 'micro'.")
         _require_threads(threads, runtime)
         self.file = file = ModelFile(content, source)
+        signatures.require_no_flex_ops(file)
         _require_numbers(file)
         self._has_variables = file.has_variables
         self._is_independent: bool | None = None
@@ -107,7 +122,7 @@ class LoadedFile:
             self.engine = make_litert()
         self.inputs, self.outputs = ports(self.file, "inputs"), ports(self.file, "outputs")
         # Micro cannot resize an input, and variables hold the state of one batch size only.
-        if runtime == "micro" or self._has_variables:
+        if runtime == "micro" or self._has_variables or _loops_over_one_example(file):
             self.inputs = [
                 port._replace(shape=file.shape(index)[:1] + port.shape[1:])
                 for port, index in zip(self.inputs, file.main.inputs, strict=True)
@@ -116,7 +131,9 @@ class LoadedFile:
     @classmethod
     def read(cls, path: files.PathLike, **options: Any) -> "LoadedFile":
         """Loads a file that a user names, which may be from any tool."""
-        return cls(files.read(path), f"'{path}'", isolation="if_risky", **options)
+        content, source = files.read(path), f"'{path}'"
+        with _tried_advice(content, source):
+            return cls(content, source, isolation="if_risky", **options)
 
     def interface(self, side: str) -> Interface:
         names = [port.name for port in getattr(self, side)]
@@ -168,6 +185,24 @@ class LoadedFile:
         return independence.are_independent(self.run_once, batch, outputs)
 
 
+@contextlib.contextmanager
+def _tried_advice(content: bytes, source: str) -> Iterator[None]:
+    """Lets an error send the user to the other runtime only if that runs the file."""
+    try:
+        yield
+    except UserError as error:
+        for failed, other in (("LiteRT", "micro"), ("TFLite Micro", "litert")):
+            problem = str(error).removesuffix(isolated.OTHER_RUNTIME[failed])
+            if problem == str(error) or isinstance(error, isolated.Timeout):
+                continue
+            try:
+                trial = LoadedFile(content, source, False, other, "auto", isolation="if_risky")
+                trial.run_once(trial.noise())
+            except UserError:
+                raise UserError(f"{problem}The other runtime cannot run it here either.") from None
+        raise
+
+
 class Runner:
     """Runs a TFLite file from any tool on float arrays. Call it as you would call the model.
 
@@ -183,18 +218,31 @@ class Runner:
         path: The `.tflite` file.
         runtime: `"litert"`, or `"micro"` for TFLite Micro's own kernels.
         threads: How many threads LiteRT may use for one run. Micro has only one.
+        signature: Which one to run, in a file with several. By default "serving_default".
 
     Raises:
         ValueError: If the file is damaged, the runtime refuses it or crashes on it, or an input
             does not fit it. On Micro, also if a run does not end.
     """
 
-    def __init__(self, path: files.PathLike, runtime: str = "litert", *, threads: int = 1) -> None:
-        self._loaded = LoadedFile.read(path, runtime=runtime, threads=threads)
+    def __init__(
+        self,
+        path: files.PathLike,
+        runtime: str = "litert",
+        *,
+        threads: int = 1,
+        signature: str | None = None,
+    ) -> None:
+        content = signatures.select(files.read(path), source := f"'{path}'", signature)
+        self._advising = functools.partial(_tried_advice, content, source)
+        with self._advising():
+            self._loaded = LoadedFile(
+                content, source, runtime=runtime, threads=threads, isolation="if_risky"
+            )
         self._lock = worker.ProcessLock()
         self._inputs, self._outputs = map(self._loaded.interface, ("inputs", "outputs"))
 
     def __call__(self, inputs: Any) -> Any:
         batch = conform(inputs, self._inputs, self._loaded.inputs)
-        with self._lock:
+        with self._lock, self._advising():
             return self._outputs.pack(self._loaded.run(batch))

@@ -41,14 +41,19 @@ def true_shapes(content: bytes, source: str) -> Shapes:
     return shapes
 
 
-def mend(file: ModelFile, content: bytes) -> bytes:
-    """Gives `file` its true shapes. Returns its `content` so changed, as both runtimes take it."""
-    # Old converters gave a depthwise bias the axis of its kernel, and LiteRT now refuses that.
+def with_bias_axes_mended(file: ModelFile, content: bytes) -> bytes:
+    """Old converters gave a depthwise bias the axis of its kernel, and LiteRT now refuses that."""
     records = [t.quantization for t in file.main.tensors if len(items(t.shape)) == 1]
     if wrong := [record for record in records if record and record.quantizedDimension]:
         for record in wrong:
             record.quantizedDimension = 0
-        content = file.to_bytes()
+        return file.to_bytes()
+    return content
+
+
+def mend(file: ModelFile, content: bytes) -> bytes:
+    """Gives `file` its true shapes. Returns its `content` so changed, as both runtimes take it."""
+    content = with_bias_axes_mended(file, content)
     shapes = true_shapes(content, file.source)
     stale = {index: shape for index, shape in shapes.items() if shape != file.shape(index)}
     for index, shape in stale.items():

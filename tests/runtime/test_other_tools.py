@@ -1,6 +1,7 @@
 """Files of other tools: their variables, their crashes, and threads that share a Runner."""
 
 import concurrent.futures
+import re
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 from keras import layers
 
 import lingvo_lite as ll
+from lingvo_lite import cli
 from lingvo_lite.runtime.litert import LiteRT
 from lingvo_lite.tflite.flatbuffer import ModelFile
-from tests.helpers import assert_close, chain, noise
+from tests.helpers import ROOT, assert_close, chain, noise
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["litert", "micro"])
 FIRST_TOTAL = np.float32([[1, 2, 3]])
@@ -125,3 +127,40 @@ def test_a_refusal_of_micro_points_to_litert(path):
     with pytest.raises(ValueError, match="needs POW.*runtime='litert'"):
         ll.Runner(path, "micro")
     assert_close(ll.Runner(path)(np.float32([[2, 3]])), np.float32([[2, 3]]) ** 1.3)
+
+
+def test_a_batch_runs_on_a_loop_that_holds_one_example():
+    runner, x = ll.Runner(ROOT / "tests/recordings/tflite/open_batch_gru.tflite"), noise(3, 6, 3)
+    assert_close(runner(x), np.concatenate([runner(row[None]) for row in x]))
+
+
+@RUNTIMES
+def test_a_file_that_no_runtime_runs_is_not_sent_to_the_other(runtime, path):
+    with pytest.raises(ValueError, match=r"Flex ops 'FlexTensorList.* neither"):
+        ll.Runner(ROOT / "tests/recordings/tflite/flex_gru.tflite", runtime)
+    file = ModelFile(svdf(1))
+    file.model.operatorCodes = [schema.OperatorCodeT(schema.BuiltinOperator.CUSTOM, b"Mystery")]
+    path.write_bytes(file.to_bytes())
+    with pytest.raises(ValueError, match=r"The other runtime cannot run it here either\.$"):
+        ll.Runner(path, runtime)(noise(1, 3))
+
+
+def test_each_signature_is_shown_and_can_be_run(tmp_path, path, capsys):
+    module, spec, x = tf.Module(), [tf.TensorSpec((1, 4))], noise(2, 4)
+    module.first = tf.function(lambda x: {"y": tf.tanh(x)}, spec)
+    module.second = tf.function(lambda x: {"y": tf.exp(x)}, spec)
+    tf.saved_model.save(module, str(tmp_path), {"decode": module.first, "encode": module.second})
+    path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert())
+    assert_close(ll.Runner(path, signature="decode")(x), np.tanh(x))
+    assert_close(ll.Runner(path, signature="encode")(x), np.exp(x))
+    for name in (None, "other"):
+        with pytest.raises(ValueError, match=r"\['decode', 'encode'\].* signature='decode'"):
+            ll.Runner(path, signature=name)
+    cli.main(["inspect", str(path)])
+    assert re.search("(?s)decode.*TANH.*encode.*EXP", capsys.readouterr().out)
+
+    with pytest.raises(ValueError, match=r"signature_keys=\[NAME\]"):
+        ll.export(path, tmp_path / "new.tflite")
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), signature_keys=["encode"])
+    path.write_bytes(converter.convert())
+    ll.export(path, tmp_path / "new.tflite")

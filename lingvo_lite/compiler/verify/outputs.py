@@ -1,4 +1,4 @@
-"""Runs a file against the Keras model that it came from."""
+"""Runs a file against the model that it came from."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 from lingvo_lite.compiler.detectors import Detectors
 from lingvo_lite.compiler.evaluate.samples import Samples, random_batch
+from lingvo_lite.compiler.imported import ImportedModel
 from lingvo_lite.compiler.verify import output_kind
 from lingvo_lite.ir.graph import Graph
 from lingvo_lite.layers.keras_internals import sublayers
@@ -26,9 +27,7 @@ _LARGE_SIDE = 512
 
 
 class Reference:
-    """Inputs that fit the file, and what the Keras model makes of them."""
-
-    peer = "Keras"
+    """Inputs that fit the file, and what the model makes of them."""
 
     def __init__(
         self,
@@ -44,6 +43,7 @@ class Reference:
 
         Where noise may have any length, it gets `reach` more positions.
         """
+        self.peer = model.peer if isinstance(model, ImportedModel) else "Keras"
         self._most, self._detectors = most, detectors
         stateful = [
             x for x in sublayers(model, recursive=True) if getattr(x, "stateful", 0) is True

@@ -33,7 +33,7 @@ class StreamReference:
         self._is_exact = timeline.starts_as_clip or bool(timeline.heads)
         if None in self._timings and not timeline.heads:  # A last output comes when a step ends.
             self._is_exact &= not any(batch[0].shape[1] % frames for batch in whole.inputs)
-        self.peer = "Keras" if self._is_exact else "the whole-clip graph"
+        self.peer = whole.peer if self._is_exact else "the whole-clip graph"
         if not self._is_exact:
             self._lead += -(-timeline.receptive_field // frames) * frames + frames
             self._start = timeline.lead

@@ -1,5 +1,6 @@
 """Writes a compiled graph, and checks every link between the model and that file."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ import keras
 
 from lingvo_lite.compiler.compile import Compiled
 from lingvo_lite.compiler.detectors import Detectors, detection_warnings, ruined_detections
+from lingvo_lite.compiler.imported import ImportedModel
 from lingvo_lite.compiler.tracing.traced_graph import TracedGraph
 from lingvo_lite.compiler.verify import exactness, qat_error
 from lingvo_lite.compiler.verify.blame import Blame
@@ -149,8 +151,11 @@ class Verifier:
 
     def _require_exact(self, compiled: Compiled, whole: Reference, source: str) -> None:
         """Refuses a file that would be wrong even if nothing in it were rounded."""
-        with rounding(False):
+        with rounding(False), contextlib.ExitStack() as stack:
             is_trained = self.traced.is_quantized
+            if isinstance(self.model, ImportedModel) and self.model.rounds:
+                stack.enter_context(self.model.unrounded())
+                is_trained = True
             whole = self._whole(compiled, _EXACT_EXAMPLES) if is_trained else whole
             reference = self._reference(compiled, whole.first(_EXACT_EXAMPLES), is_rounded=False)
         twin = LoadedFile(write(exactness.float_twin(compiled)), source, time_limit="auto")

@@ -5,7 +5,7 @@ which follows the model's last byte.
 """
 
 from lingvo_lite.tflite.app_metadata.contents import RAW_PIXELS, AppMetadata, Normalization
-from lingvo_lite.tflite.app_metadata.reading import read
+from lingvo_lite.tflite.app_metadata.reading import read, read_stored
 from lingvo_lite.tflite.app_metadata.schema import ENTRY_NAME
 from lingvo_lite.tflite.app_metadata.writing import append_files, encode
 
@@ -17,4 +17,5 @@ __all__ = [
     "append_files",
     "encode",
     "read",
+    "read_stored",
 ]

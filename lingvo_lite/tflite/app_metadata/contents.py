@@ -38,6 +38,8 @@ class AppMetadata:
     """The normalization of each image input, by its name."""
     labels: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """The labels of each output that has some, by its name."""
+    stored: tuple[bytes, dict[str, bytes]] | None = dataclasses.field(default=None, repr=False)
+    """Another file's flatbuffer and the files in its archive, which are passed on as they are."""
 
     def __bool__(self) -> bool:
-        return bool(self.normalization or self.labels)
+        return bool(self.normalization or self.labels or self.stored)

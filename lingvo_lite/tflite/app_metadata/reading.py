@@ -35,9 +35,29 @@ def read(file: ModelFile, content: bytes) -> AppMetadata:
             raise UserError(f"it lacks the mark {schema.IDENTIFIER.decode()}")
         return _decode(_Table("ModelMetadata", encoded, 0), file, content)
     except _DAMAGE as error:
-        raise UserError(
-            f"The metadata of {file.source} cannot be read: {error}. Export it again."
-        ) from None
+        raise _unreadable(file, error) from None
+
+
+def read_stored(file: ModelFile, content: bytes) -> tuple[bytes, dict[str, bytes]] | None:
+    """Returns the metadata's flatbuffer and every file in the archive, if there is metadata."""
+    if not (encoded := file.entry(schema.ENTRY_NAME)):
+        return None
+    if not zipfile.is_zipfile(stream := io.BytesIO(content)):
+        return encoded, {}
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            if (
+                sum(entry.file_size for entry in archive.infolist())
+                > len(content) + MOST_LABEL_BYTES
+            ):
+                raise UserError("its archive unpacks to far more than the file's own size")
+            return encoded, {name: archive.read(name) for name in archive.namelist()}
+    except _DAMAGE as error:
+        raise _unreadable(file, error) from None
+
+
+def _unreadable(file: ModelFile, error: Exception) -> UserError:
+    return UserError(f"The metadata of {file.source} cannot be read: {error}. Export it again.")
 
 
 def _decode(root: "_Table", file: ModelFile, content: bytes) -> AppMetadata:

@@ -21,11 +21,13 @@ class _Table:
         self.by_slot = {schema.SLOTS[kind][name]: value for name, value in fields.items()}
 
 
-def encode(app: AppMetadata, file: ModelFile) -> tuple[bytes, dict[str, str]]:
+def encode(app: AppMetadata, file: ModelFile) -> tuple[bytes, dict[str, Any]]:
     """Returns the flatbuffer, and the text of each file that it names.
 
     Readers match it to the tensors by position, so it lists every input and output of `file`.
     """
+    if app.stored:
+        return app.stored
     inputs = [_input(port, app.normalization.get(port.name)) for port in ports(file, "inputs")]
     outputs, texts = [], {}
     for index, port in enumerate(ports(file, "outputs")):
@@ -49,7 +51,7 @@ def encode(app: AppMetadata, file: ModelFile) -> tuple[bytes, dict[str, str]]:
     return bytes(builder.Output()), texts
 
 
-def append_files(content: bytes, texts: Mapping[str, str]) -> bytes:
+def append_files(content: bytes, texts: Mapping[str, str | bytes]) -> bytes:
     """Returns a model with an archive behind it. Readers need its files to be uncompressed."""
     if not texts:
         return content
