@@ -133,7 +133,7 @@ def _file_model(args: argparse.Namespace) -> "keras.Model":
 
     if args.weights or args.input_shape or args.output or args.channels_first or args.untrained:
         raise UserError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
-    return FileModel(args.model, args.batch_size)
+    return FileModel(args.model)
 
 
 def _default_path(model: str) -> str:

@@ -76,9 +76,7 @@ def export(
     """
     if isinstance(model, str | os.PathLike):
         overwriting.require_apart([path, c_array], [("the model", model)])
-        model = (
-            FileModel(model, batch_size) if holds_graph(model) else model_files.load_model(model)
-        )
+        model = FileModel(model) if holds_graph(model) else model_files.load_model(model)
     if isinstance(model, FileModel):
         overwriting.require_apart([path, c_array], [("the model", part) for part in model.paths])
     require_model(model)

@@ -54,15 +54,10 @@ def _require_numbers(file: ModelFile) -> None:
 
 
 def _loops_over_one_example(file: ModelFile) -> bool:
-    """Whether a loop collects its results in a constant for one example, under an open size."""
-    return any(
-        size == 1 and open_size is None
-        for operator in file.operators
-        if file.op_name(operator) == "WHILE"
-        for first, last in zip(operator.inputs, operator.outputs, strict=False)
-        if file.raw(first) is not None
-        for size, open_size in zip(file.shape(first)[1:2], file.open_shape(last)[1:2], strict=False)
-    )
+    """Whether another tool's loop holds its frames as `[time, 1, ...]`, whatever the batch."""
+    loops = [op for op in file.operators if file.op_name(op) == "WHILE" and not file.metadata]
+    shapes = (file.open_shape(index) for loop in loops for index in loop.inputs)
+    return any(len(shape) > 2 and shape[1] == 1 for shape in shapes)
 
 
 class LoadedFile:

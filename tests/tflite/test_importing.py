@@ -160,7 +160,9 @@ def test_a_wrong_reading_is_caught(monkeypatch, old, path):
     with pytest.raises(ValueError, match="before anything is rounded"):
         ll.export(old, path, "int8", noise(32, 4))
     store = dequantize._store
-    monkeypatch.setattr(dequantize, "_store", lambda file, i, x: store(file, i, -x if x.ndim else x))
+    monkeypatch.setattr(
+        dequantize, "_store", lambda file, i, x: store(file, i, -x if x.ndim else x)
+    )
     with pytest.raises(ValueError, match="quite different when its ops run in float"):
         ll.export(FILES / "uint8_conv.tflite", path)
     assert not path.exists()

@@ -39,12 +39,12 @@ _MOST_NOISE = 0.5
 class FileModel(ImportedModel):
     """A call runs the file on LiteRT, or its float twin where nothing may be rounded."""
 
-    def __init__(self, path: files.PathLike, batch_size: int | None = 1) -> None:
-        """Takes a file or a SavedModel's folder. Only the latter may need `batch_size`."""
+    def __init__(self, path: files.PathLike) -> None:
+        """Takes a file or a SavedModel's folder."""
         given = files.path_of(path)
         folder = given.parent if given.name == "saved_model.pb" else given
         super().__init__(name=Path(folder).resolve().stem or "model", autocast=False)
-        content = saved_model.convert(folder, batch_size) if folder.is_dir() else files.read(path)
+        content = saved_model.convert(folder) if folder.is_dir() else files.read(path)
         self.paths = (
             [folder / "saved_model.pb", *folder.glob("variables/*")] if folder.is_dir() else [given]
         )

@@ -20,42 +20,35 @@ _REACHES_OUT = re.compile(
 )
 
 
-def convert(folder: Path, batch_size: int | None) -> bytes:
-    """Returns a file with the default signature. A model with a loop gets `batch_size`."""
-    _require_self_contained(folder)
-    try:
-        loaded = tf.saved_model.load(str(folder), tags=["serve"])
-    except Exception as error:  # A damaged folder fails in the way of whichever part reads it.
+def convert(folder: Path) -> bytes:
+    """Returns a file with the default signature, or with the only one."""
+    meta_graph = _served(folder)
+    used = set(_ops_that_may_run(meta_graph))
+    if outside := sorted(filter(_REACHES_OUT.fullmatch, used)):
         raise UserError(
-            f"TensorFlow cannot load the SavedModel '{folder}': {error!s:.300}\nCopy the whole "
-            "folder again, with its variables."
-        ) from None
-    names = list(loaded.signatures)
+            f"The SavedModel '{folder}' has the ops {wording.first_few(outside, 6)}, which use "
+            "files or run other code, so it was not loaded. Save the model again without them."
+        )
+    names = sorted(name for name in meta_graph.signature_def if not name.startswith("__"))
     if _DEFAULT not in names and len(names) != 1:
         raise UserError(
             f"The SavedModel '{folder}' has the signatures {names!r:.200}, and an export needs "
             f"one. Save it again with signatures={{{_DEFAULT!r}: function}}."
         )
-    name = _DEFAULT if _DEFAULT in names else names[0]
     try:
-        return bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder), [name]).convert())
-    except Exception:  # The converter's own error class is private.
-        # It has builtin ops for a loop over frames only if the batch size is fixed.
-        return _with_batch_size(folder, loaded, loaded.signatures[name], batch_size or 1)
-
-
-def _with_batch_size(folder: Path, loaded: Any, signature: Any, batch_size: int) -> bytes:
+        converter = tf.lite.TFLiteConverter.from_saved_model(
+            str(folder), [_DEFAULT] if _DEFAULT in names else names
+        )
+    except Exception as error:  # A damaged folder fails in the way of whichever part reads it.
+        raise UserError(
+            f"TensorFlow cannot load the SavedModel '{folder}': {error!s:.300}\nCopy the whole "
+            "folder again, with its variables."
+        ) from None
+    # Without this, a loop over frames needs Flex ops under an open batch size.
+    converter._experimental_default_to_single_batch_in_tensor_list_ops = True
     try:
-        specs = {
-            name: tf.TensorSpec(
-                [n or batch_size for n in spec.shape[:1]] + spec.shape[1:], spec.dtype, name
-            )
-            for name, spec in signature.structured_input_signature[1].items()
-        }
-        function = tf.function(lambda **inputs: signature(**inputs), autograph=False)
-        concrete = function.get_concrete_function(**specs)
-        return bytes(tf.lite.TFLiteConverter.from_concrete_functions([concrete], loaded).convert())
-    except Exception as error:
+        return bytes(converter.convert())
+    except Exception as error:  # The converter's own error class is private.
         needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
         reason = f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
         raise UserError(
@@ -64,42 +57,39 @@ def _with_batch_size(folder: Path, loaded: Any, signature: Any, batch_size: int)
         ) from None
 
 
-def _require_self_contained(folder: Path) -> None:
-    """Loading runs parts of the stored program, so that must do nothing but compute."""
+def _served(folder: Path) -> Any:
     try:
         saved = saved_model_pb2.SavedModel.FromString(files.read(folder / "saved_model.pb"))
     except DecodeError:
         raise UserError(f"The SavedModel '{folder}' is damaged. Copy it again.") from None
-    used = {op for meta_graph in saved.meta_graphs for op in _ops_that_may_run(meta_graph)}
-    if outside := sorted(filter(_REACHES_OUT.fullmatch, used)):
-        raise UserError(
-            f"The SavedModel '{folder}' has the ops {wording.first_few(outside, 6)}, which use "
-            "files or run other code, so it was not loaded. Save the model again without them."
-        )
+    for meta_graph in saved.meta_graphs:
+        if set(meta_graph.meta_info_def.tags) == {"serve"}:
+            return meta_graph
+    raise UserError(
+        f"The SavedModel '{folder}' has no graph with the tag 'serve'. Save the model again with "
+        "tf.saved_model.save."
+    )
 
 
 def _ops_that_may_run(meta_graph: Any) -> Iterator[str]:
-    """Yields all that can be reached from anything but the model's own op for saving."""
+    """Loading runs parts of the stored program. Only its op for saving is certain not to run."""
     nodes = {node.name: node for node in meta_graph.graph_def.node}
     functions = {f.signature.name: f.node_def for f in meta_graph.graph_def.library.function}
-    objects = meta_graph.object_graph_def
-    waiting = [meta_graph.saver_def.restore_op_name, *objects.concrete_functions]
-    for part in objects.nodes:
-        waiting += [*part.function.concrete_functions]
-        waiting.append(part.bare_concrete_function.concrete_function_name)
+    wanted = [meta_graph.saver_def.restore_op_name]
     for signature in meta_graph.signature_def.values():
-        waiting += [tensor.name for tensor in signature.outputs.values()]
+        wanted += [tensor.name for tensor in signature.outputs.values()]
     for key in ("legacy_init_op", "saved_model_main_op", "table_initializer"):
         if key in meta_graph.collection_def:
-            waiting += meta_graph.collection_def[key].node_list.value
-    seen = set()
-    while waiting:
-        name = waiting.pop().lstrip("^").partition(":")[0]
-        if name in seen:
-            continue
-        seen.add(name)
-        waiting += nodes[name].input if name in nodes else []
-        for node in [*functions.get(name, []), *([nodes[name]] if name in nodes else [])]:
+            wanted += meta_graph.collection_def[key].node_list.value
+    called = list(meta_graph.object_graph_def.concrete_functions)
+    while wanted or called:
+        if called:
+            reached = functions.pop(called.pop(), [])
+        else:
+            node = nodes.pop(wanted.pop().lstrip("^").partition(":")[0], None)
+            reached = [node] if node else []
+            wanted += node.input if node else []
+        for node in reached:
             yield node.op
-            called = (f for attr in node.attr.values() for f in (attr.func, *attr.list.func))
-            waiting += [node.op, *(function.name for function in called)]
+            named = (f for attr in node.attr.values() for f in (attr.func, *attr.list.func))
+            called += [node.op, *(function.name for function in named)]
