@@ -56,6 +56,11 @@ class Checked(Configurable):
         holds = isinstance(value, numbers.Real) and low <= float(value) <= high
         self._require(holds, key, f"must be a number from {low} to {high}.")
 
+    def _require_template(self, key: str, *kinds: type) -> None:
+        holds = any(builds(self.params.Get(key), kind) for kind in kinds)
+        names = " or ".join(kind.__name__ for kind in kinds)
+        self._require(holds, key, f"must be the Params of a {names}.")
+
     def _pair(self, key: str) -> tuple[int, int]:
         value = self.params.Get(key)
         pair = tuple(value) if isinstance(value, Sequence) else (value, value)

@@ -5,13 +5,24 @@ from collections.abc import Iterator
 from lingvo_lite.common import keras_hook, wording
 from lingvo_lite.common.errors import UserError
 
-_LINGVO_MODULES = ("lingvo.core.layers", "lingvo.core.bn_layers", "lingvo.core.conformer_layer")
+_LINGVO_MODULES = (
+    "lingvo.core.batch_major_attention",
+    "lingvo.core.bn_layers",
+    "lingvo.core.conformer_layer",
+    "lingvo.core.layers",
+    "lingvo.core.layers_with_attention",
+    "lingvo.core.spectrum_augmenter",
+)
 _STORED_CLASSES = {
     "lingvo_lite.layers": """
         ActivationLayer BaseConv2DLayer BaseLayer BatchNormLayer ChannelShuffleLayer ConcatLayer
-        Conv2DLayer ConvNN2DLayer DeconvLayer DepthwiseConv2DLayer DropoutLayer FCLayer
-        FeedForwardNet InnerProductLayer KerasLayer LConvLayer LayerNorm LinearLayer MaskLayer
-        PoolingLayer ProjectionLayer QDomain SeparableConv2DLayer SliceLayer""",
+        ConformerLayer Conv2DLayer ConvNN2DLayer DeconvLayer DepthwiseConv2DLayer DropoutLayer
+        FCLayer FeedForwardNet GroupNormLayer InnerProductLayer KerasLayer LConvLayer LayerNorm
+        LinearLayer LocalSelfAttention LocalSelfAttentionXL MaskLayer MultiHeadedAttention
+        MultiHeadedAttentionXL MultiHeadedProjectionLayer PerDimScaleLayer PoolingLayer
+        ProjectionLayer QDomain RelativePositionLayer
+        SeparableConv2DLayer SliceLayer SpectrumAugmenter
+        StackingOverTime TransformerAttentionLayer TransformerFeedForwardLayer""",
     "lingvo_lite.models": "Block Branches Residual Sequence",
     "lingvo_lite.training": """
         Budget CsvFolder Data Datasets Digits Experiment FashionMnist ImageFolder Npz WavFolder""",

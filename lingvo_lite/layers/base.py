@@ -256,6 +256,22 @@ class BaseLayer(FPropLayer, Checked):
                 "Give a sequence a frequency axis of size 1."
             )
 
+    def _require_frames(self, shape: ops.Shape) -> None:
+        if len(shape) != 3 or shape[-1] != self.params.input_dim:
+            self._fail(
+                f"the input {tuple(shape)} must be [batch, time, {self.params.input_dim}]. "
+                "Reshape it, or change input_dim."
+            )
+
+    def _spec_with_paddings(self, x: Any, paddings: Any, ranks: Collection[int] = (2,)) -> Any:
+        """Returns the symbolic output for `x`, paired with its paddings if `x` has some."""
+        shape = self.compute_output_shape(tuple(x.shape))
+        outputs = keras.KerasTensor(shape, self.compute_dtype)
+        if paddings is None:
+            return outputs
+        self._require_paddings(x, paddings, ranks)
+        return outputs, keras.KerasTensor((*shape[:2], *paddings.shape[2:]), paddings.dtype)
+
     def _require_paddings(self, x: Any, paddings: Any, ranks: Collection[int]) -> None:
         if paddings is None:
             return

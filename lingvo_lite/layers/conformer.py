@@ -10,6 +10,7 @@ from lingvo_lite.layers.batch_norm import BatchNormLayer
 from lingvo_lite.layers.conv import DepthwiseConv2DLayer
 from lingvo_lite.layers.dense import FCLayer
 from lingvo_lite.layers.dropout import DropoutLayer
+from lingvo_lite.layers.group_norm import GroupNormLayer
 from lingvo_lite.layers.layer_norm import LayerNorm
 
 _WithPaddings = tuple[tf.Tensor, tf.Tensor]
@@ -57,7 +58,11 @@ class LConvLayer(BaseLayer):
         p.Define("ln_tpl", LayerNorm.Params(), "Params of `ln`.")
         p.Define("linear_start_tpl", linear.Copy(), "Params of `linear_start`.")
         p.Define("depthwise_conv_tpl", conv, "Params of `depthwise_conv1d`.")
-        p.Define("conv_norm_layer_tpl", BatchNormLayer.Params(), "BatchNormLayer or LayerNorm.")
+        p.Define(
+            "conv_norm_layer_tpl",
+            BatchNormLayer.Params(),
+            "BatchNormLayer, LayerNorm, or GroupNormLayer, whose `cumulative` follows `is_causal`.",
+        )
         p.Define("linear_end_tpl", linear, "Params of `linear_end`.")
         p.Define("dropout_tpl", DropoutLayer.Params(), "Params of `dropout`.")
         return p
@@ -94,8 +99,10 @@ class LConvLayer(BaseLayer):
             filter_stride=(1, 1),
             causal_convolution=p.is_causal or p.depthwise_conv_tpl.causal_convolution,
         )
-        size = {"dim" if "dim" in p.conv_norm_layer_tpl else "input_dim": dim}
-        self.norm = self._child(p.conv_norm_layer_tpl, name="norm_layer", **size)
+        settings = {"dim" if "dim" in p.conv_norm_layer_tpl else "input_dim": dim}
+        if issubclass(p.conv_norm_layer_tpl.cls, GroupNormLayer):
+            settings["cumulative"] = p.is_causal
+        self.norm = self._child(p.conv_norm_layer_tpl, name="norm_layer", **settings)
         self.conv_activation = self._activation("conv_activation")
         self.linear_end = self._linear(p.linear_end_tpl, "linear_end", dim)
         self.dropout = self._child(p.dropout_tpl, name="dropout", keep_prob=1 - p.dropout_prob)
@@ -105,13 +112,8 @@ class LConvLayer(BaseLayer):
         self._require_count("kernel_size")
         self._require_number("dropout_prob", 0, 1)
         self._require_flags("is_causal", "split_act_gated_linear_start")
-        for key, kinds in (
-            ("conv_norm_layer_tpl", (BatchNormLayer, LayerNorm)),
-            ("depthwise_conv_tpl", (DepthwiseConv2DLayer,)),
-        ):
-            holds = issubclass(getattr(self.params.Get(key), "cls", object), kinds)
-            names = " or ".join(kind.__name__ for kind in kinds)
-            self._require(holds, key, f"must be the Params of a {names}.")
+        self._require_template("conv_norm_layer_tpl", BatchNormLayer, GroupNormLayer, LayerNorm)
+        self._require_template("depthwise_conv_tpl", DepthwiseConv2DLayer)
 
     def _linear(self, template: hyperparams.Params, name: str, size: int) -> BaseLayer:
         return self._child(template, name=name, input_dim=self.params.input_dim, output_dim=size)
@@ -132,21 +134,13 @@ class LConvLayer(BaseLayer):
             self._build_child(child, (*shape[:2], 1, shape[2]))
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
-        if len(input_shape) != 3 or input_shape[-1] != self.params.input_dim:
-            self._fail(
-                f"the input {tuple(input_shape)} must be [batch, time, {self.params.input_dim}]. "
-                "Reshape it, or change input_dim."
-            )
+        self._require_frames(input_shape)
         return tuple(input_shape)
 
     def compute_output_spec(
         self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
     ) -> tf.Tensor | _WithPaddings:
-        self._require_paddings(inputs, paddings, [2])
-        outputs = keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
-        if paddings is None:
-            return outputs
-        return outputs, keras.KerasTensor(paddings.shape, paddings.dtype)
+        return self._spec_with_paddings(inputs, paddings)
 
     def call(
         self, inputs: tf.Tensor, paddings: tf.Tensor | None = None, training: bool | None = None
@@ -162,6 +156,8 @@ class LConvLayer(BaseLayer):
         x = self.depthwise_conv1d(x if paddings is None else self.mask(x, paddings))
         if isinstance(self.norm, BatchNormLayer):
             x = self.norm(x, paddings=paddings, training=training)
+        elif isinstance(self.norm, GroupNormLayer) and paddings is not None:
+            x, _ = self.norm(x, paddings=paddings)
         else:
             x = self.norm(x)
         x = self.linear_end(keras.ops.squeeze(self.conv_activation(x), 2))

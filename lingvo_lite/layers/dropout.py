@@ -28,11 +28,11 @@ class DropoutLayer(BaseLayer):
         self._require_number("keep_prob", 0, 1)
         self._require(p.keep_prob > 0, "keep_prob", "would drop everything. Use more than 0.")
         self._require_flags("dropout_at_eval")
-        if p.keep_prob < 1:
-            self.seeds = keras.random.SeedGenerator(self._seed())
 
     def build(self, input_shape: ops.Shape) -> None:
-        """There are no weights."""
+        # Only now does the seed depend on the layer's place, so that blocks drop different values.
+        if self.params.keep_prob < 1:
+            self.seeds = keras.random.SeedGenerator(self._seed())
 
     def compute_output_shape(self, input_shape: ops.Shape) -> ops.Shape:
         return tuple(input_shape)

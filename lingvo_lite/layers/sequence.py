@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import keras
-
 from lingvo_lite import ops
 from lingvo_lite.layers.base import BaseLayer
 
@@ -14,12 +12,7 @@ class SequenceLayer(BaseLayer):
     def compute_output_spec(
         self, inputs: Any, paddings: Any = None, training: bool | None = None
     ) -> Any:
-        shape = self.compute_output_shape(tuple(inputs.shape))
-        outputs = keras.KerasTensor(shape, self.compute_dtype)
-        if paddings is None:
-            return outputs
-        self._require_paddings(inputs, paddings, [2])
-        return outputs, keras.KerasTensor(shape[:2], paddings.dtype)
+        return self._spec_with_paddings(inputs, paddings)
 
     def _windowed_shape(
         self, window: ops.Window, shape: ops.Shape, channels: int | None

@@ -21,6 +21,7 @@ SETTINGS = {
     "DropoutLayer": {"keep_prob": 0.9},
     "FCLayer": {"output_dim": 3},
     "FeedForwardNet": {"hidden_layer_dims": [4, 3], "batch_norm": [True, False]},
+    "GroupNormLayer": {"num_groups": 2, "cumulative": True},
     "InnerProductLayer": {"num_output": 3},
     "LayerNorm": {},
     "PoolingLayer": {"window_shape": (3, 2), "window_stride": (2, 2)},
@@ -69,6 +70,8 @@ def train(model, **options):
 def test_every_public_layer_is_covered():
     classes = {getattr(ll.layers, name).__name__ for name in ll.layers.__all__}
     tested_elsewhere = {"BaseConv2DLayer", "BaseLayer", "KerasLayer", "LConvLayer"}
+    speech = (ll.layers.__dict__[name] for name in classes)
+    tested_elsewhere |= {cls.__name__ for cls in speech if ".speech." in cls.__module__}
     assert classes - tested_elsewhere == set(SETTINGS)
 
 

@@ -15,6 +15,7 @@ from lingvo_lite.compiler.tracing.lowering import (
     normalization_layers,  # noqa: F401  It fills a table.
     own_layers,
     recurrent_layers,  # noqa: F401  It fills a table.
+    speech_layers,  # noqa: F401  It fills a table.
     stock_layers,
 )
 from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, NoLowering, require

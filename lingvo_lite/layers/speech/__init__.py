@@ -1,0 +1,1 @@
+"""The layers of Lingvo's speech models, written with `keras.ops` alone."""
