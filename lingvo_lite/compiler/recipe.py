@@ -74,9 +74,9 @@ class Recipe:
             raise UserError(f"float_layers={names!r:.80} must be a list of layer names.")
         if not are_weight_bits(self.weight_bits):
             raise UserError(f"weight_bits={self.weight_bits!r:.80} {WEIGHT_BITS_RULE}")
-        if asks_for_int4(self.weight_bits) and self.precision != "int8":
+        if asks_for_int4(self.weight_bits) and self.precision not in ("int8", "dynamic"):
             raise UserError(
-                f"weight_bits={self.weight_bits!r:.80} needs int8 activations, and precision is "
+                f"weight_bits={self.weight_bits!r:.80} needs int8 or dynamic, and precision is "
                 f"{self.precision!r}. Use precision='int8' with `samples`."
             )
 

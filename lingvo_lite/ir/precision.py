@@ -18,6 +18,7 @@ class Reason(enum.Enum):
     RAW_INPUT = "it prepares a raw input"
     EXACT = "it holds indices, distances or masked scores"
     DETECTION = "it ranks or decodes detections"
+    FASTER = "LiteRT runs it faster in float"
     NO_KERNEL = "the target has no integer kernel"
 
     @property

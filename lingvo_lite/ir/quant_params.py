@@ -103,12 +103,14 @@ class RoundedKernel:
         quant: Symmetric parameters, for each channel or for all.
         bias: The real bias that goes with them. It may take back their mean error.
         is_fitted: Whether they also make up for earlier layers, and so may be far from the kernel.
+        is_dequantized: Whether the file turns them back into floats, so that it rounds no input.
     """
 
     steps: np.ndarray
     quant: QuantParams
     bias: np.ndarray
     is_fitted: bool = False
+    is_dequantized: bool = False
 
     @classmethod
     def nearest(
@@ -126,4 +128,6 @@ class RoundedKernel:
     def of_channels(self, picked: slice) -> "RoundedKernel":
         scales = np.broadcast_to(self.quant.scales, self.bias.shape)[picked]
         quant = QuantParams.per_channel(scales, self.quant.bits, axis=1)
-        return RoundedKernel(self.steps[:, picked], quant, self.bias[picked], self.is_fitted)
+        return dataclasses.replace(
+            self, steps=self.steps[:, picked], quant=quant, bias=self.bias[picked]
+        )

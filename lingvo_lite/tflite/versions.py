@@ -48,6 +48,6 @@ def _variants(node: Node[BuiltinOp], rule: Builtin) -> dict[str, object]:
         found["bias"] = len(node.inputs) + len(node.op.absent) > where.bias
         found["no_bias"] = not found["bias"]
         found["int4"] = kernel.dtype == "int4"
-        found["hybrid"] = (data.dtype, kernel.dtype) == ("float32", "int8")
+        found["hybrid"] = data.dtype == "float32" and kernel.dtype in ("int8", "int4")
         found["grouped"] = data.shape[-1:] != kernel.shape[-1:]
     return found

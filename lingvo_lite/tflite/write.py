@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import hashlib
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -48,17 +49,22 @@ class _Writer:
     def __init__(self) -> None:
         self._model = schema.ModelT(_SCHEMA_VERSION, [], [], buffers=[schema.BufferT()])
         self._releases = {OLDEST[1]}
+        self._buffers: dict[object, int] = {}
         self._opcodes: dict[tuple[str, int], int] = {}
 
     def add_subgraph(self, graph: Graph, names: dict[Tensor, str]) -> int:
         number, subgraph = len(self._model.subgraphs), schema.SubGraphT([], [], [], [])
         self._model.subgraphs.append(subgraph)
         indices: dict[Tensor, int] = {}
+        # Tools that quantize a float file tell its tensors apart by their names.
+        is_float = not any(tensor.quant for tensor in graph.tensors())
 
         def index(tensor: Tensor | None) -> int:
             if tensor and tensor not in indices:
                 indices[tensor] = len(subgraph.tensors)
-                subgraph.tensors.append(self._tensor(tensor, names.get(tensor)))
+                needs_name = is_float and tensor.value is not None
+                spare = f"constant:{number}:{indices[tensor]}" if needs_name else None
+                subgraph.tensors.append(self._tensor(tensor, names.get(tensor, spare)))
             return indices[tensor] if tensor else -1
 
         subgraph.inputs = list(map(index, graph.inputs))
@@ -134,8 +140,14 @@ class _Writer:
         return operator
 
     def _buffer(self, value: np.ndarray) -> int:
-        self._model.buffers.append(schema.BufferT(value.ravel().view(np.uint8)))
-        return len(self._model.buffers) - 1
+        """Tensors with the same bytes share them, such as a table and a kernel that are tied."""
+        content = value.ravel().view(np.uint8)
+        # Equal floats are one tensor already, but equal integers may differ in their scales.
+        key = hashlib.sha256(content.data).digest() if value.dtype == np.int8 else object()
+        if key not in self._buffers:
+            self._buffers[key] = len(self._model.buffers)
+            self._model.buffers.append(schema.BufferT(content))
+        return self._buffers[key]
 
     def _opcode(self, name: str, version: int) -> int:
         if (name, version) not in self._opcodes:

@@ -65,7 +65,7 @@ class _Search:
     ) -> None:
         self._graph, self._recipe, self._target, self._goal = graph, recipe, target, goal
         self._batches = samples.batches(recipe.input_shapes(graph))
-        self._judged = _affordable(self._batches, len(samples), _macs(graph.nodes()))
+        self._judged = _affordable(self._batches, len(samples), count_macs(graph.nodes()))
         self._in_float = recipe.in_float()
         self._aim_db = goal.least_db + goal.margin_db
 
@@ -139,7 +139,7 @@ class _Search:
 
         if self._recipe.bits != 8:
             return {}
-        if target == "litert" and sum(_macs(nodes[layer]) for layer in kept) > _MOST_16X8_MACS:
+        if target == "litert" and sum(count_macs(nodes[layer]) for layer in kept) > _MOST_16X8_MACS:
             return dict.fromkeys(those(round_weights.is_worth_dynamic), "dynamic")
         return dict.fromkeys(
             those(lambda n: (rule := rule_of(n)) and rule.runs("int16", target)), "int16x8"
@@ -191,7 +191,7 @@ def _joined(results: list[Batch]) -> Batch:
     return joined
 
 
-def _macs(nodes: Iterable[Node]) -> int:
+def count_macs(nodes: Iterable[Node]) -> int:
     """Returns about how many multiply-accumulates the kernels take for one example."""
     return sum(
         node.op.kernel.size * math.prod(size or _OPEN_SIZE for size in node.output.shape[1:-1])

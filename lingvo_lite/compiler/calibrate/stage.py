@@ -4,9 +4,11 @@ from functools import partial
 
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler import passes
+from lingvo_lite.compiler.calibrate.dynamic import DynamicKernels, is_refined_dynamic
 from lingvo_lite.compiler.calibrate.int4 import Int4Kernels
 from lingvo_lite.compiler.calibrate.mixed_precision import keep_layers
 from lingvo_lite.compiler.calibrate.refinements import Calibration
+from lingvo_lite.compiler.calibrate.smoothing import smooth_inputs
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.passes import Passes
 from lingvo_lite.compiler.recipe import Recipe, asks_for_int4
@@ -20,7 +22,9 @@ def calibrate(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> Gr
     if recipe.bits:
         _require_ranges(graph, samples, recipe)
         calibration = Calibration(samples, recipe, target)
+        smooths = recipe.refines and recipe.float_io and samples
         steps = [
+            *([partial(smooth_inputs, samples=samples, recipe=recipe)] if smooths else []),
             calibration.place_scales,
             calibration.observe_samples,
             calibration.equalize_channels,
@@ -28,7 +32,15 @@ def calibrate(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> Gr
             calibration.correct_biases,
             calibration.choose_ranges,
         ]
-    if asks_for_int4(recipe.weight_bits):
+    if is_refined_dynamic(samples, recipe):
+        kernels = DynamicKernels(samples, recipe)
+        steps = [
+            kernels.smooth_inputs,
+            kernels.leave_first_inputs_unrounded,
+            kernels.rotate_inputs,
+            kernels.compensate_rounding,
+        ]
+    if asks_for_int4(recipe.weight_bits) and recipe.bits:
         int4 = Int4Kernels(samples, recipe, target)
         steps = [int4.set_int4_aside, *steps, int4.compensate_rounding]
     if recipe.goal and recipe.can_keep_layers(graph):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from lingvo_lite import ops
+from lingvo_lite.compiler.expansion import Expansion
 from lingvo_lite.compiler.integer_rules import rule_of
 from lingvo_lite.compiler.legalize.micro import breaks_a_port
 from lingvo_lite.compiler.placement.scale_groups import tied_tensors
@@ -21,6 +22,8 @@ _SMALLEST_RESCALE = 2.0**-31
 _LARGEST_RESCALE = 128.0
 # A smaller kernel is not worth the time that quantizing its input takes on every run.
 _FEWEST_DYNAMIC = 1024
+# A scale for a narrower row would add over an eighth to a table.
+_NARROWEST_ROW = 32
 
 
 def round_weights(graph: Graph, is_dynamic: bool, for_micro: bool) -> None:
@@ -54,15 +57,41 @@ def quantize_tables(graph: Graph) -> None:
     """Gives large lookup tables 8 bits, in a file whose activations stay in float."""
     for lookup in graph.each(BuiltinOp):
         table = lookup.input.value if lookup.op.name == "GATHER" and rule_of(lookup) else None
-        if table is not None and lookup.input.is_float and table.size >= _FEWEST_DYNAMIC:
+        if table is None or not lookup.input.is_float or table.size < _FEWEST_DYNAMIC:
+            continue
+        is_plain = not any(getattr(lookup.op.options, key, 0) for key in ("axis", "batchDims"))
+        has_rows = table.ndim == 2 and is_plain
+        if has_rows and table.shape[1] >= _NARROWEST_ROW and not lookup.stays_float:
+            _scale_each_row(Expansion(graph, lookup), table)
+        else:
             lookup.output.quant = QuantParams.covering(table.min(), table.max()).calibrated()
 
 
+def _scale_each_row(parts: Expansion, table: np.ndarray) -> None:
+    """Looks up a scale beside the row. A dense layer with the same weights has the same bytes."""
+    ids, shape = parts.node.inputs[1], parts.node.output.shape
+    scales = np.asarray(fake_quant.weight_scales(table.T, None, None, 8))[:, None]
+    steps = table / scales
+    # The least nudge settles ties as they are settled in a kernel.
+    steps = parts.constant(np.nextafter(steps, np.rint(steps), out=steps))
+    rows = parts.builtin("GATHER", steps, ids, shape=shape)
+    rows.quant = QuantParams(1.0, 0).calibrated()
+    sizes = parts.builtin("GATHER", parts.constant(scales), ids, shape=(*shape[:-1], 1))
+    parts.finish(parts.binary("MUL", rows, sizes))
+
+
+def rounded_for_floats(op: ops.Linear) -> RoundedKernel:
+    """Returns the integers that calibration chose, or else the nearest ones."""
+    if op.rounded:
+        return op.rounded
+    bits = op.weight_bits if isinstance(op, ops.Dense) else 8
+    scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, bits))
+    return RoundedKernel.nearest(op.kernel, scales, bits, op.bias)
+
+
 def _round_for_floats(node: Node[ops.Linear], is_dynamic: bool) -> None:
-    op, rounded = node.op, None
-    if is_dynamic and is_worth_dynamic(node):
-        scales = np.asarray(fake_quant.weight_scales(op.kernel, None, None, 8))
-        rounded = RoundedKernel.nearest(op.kernel, scales, 8, op.bias)
+    op = node.op
+    rounded = rounded_for_floats(op) if is_dynamic and is_worth_dynamic(node) else None
     if rounded is not op.rounded:
         node.op = op.replace(rounded=rounded)
 

@@ -7,6 +7,7 @@ from lingvo_lite.compiler.converter import convert_unknown_layers
 from lingvo_lite.compiler.converter.for_streaming import open_for_streaming
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.passes import Passes
+from lingvo_lite.compiler.placement.float_blocks import keep_norms_and_attention_in_float
 from lingvo_lite.compiler.placement.float_layers import keep_layers_in_float
 from lingvo_lite.compiler.placement.raw_inputs import protect_raw_inputs
 from lingvo_lite.compiler.placement.weight_bits import ask_for_int4
@@ -52,6 +53,9 @@ def rewrite(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> Grap
         raw_inputs = [
             partial(protect_raw_inputs, samples=samples, has_float_inputs=recipe.float_io)
         ]
+    blocks: Passes = []
+    if raw_inputs and recipe.bits == 8 and recipe.float_io and target == "litert":
+        blocks = [keep_norms_and_attention_in_float]
     int4: Passes = []
     if asks_for_int4(recipe.weight_bits):
         int4 = [partial(ask_for_int4, weight_bits=recipe.weight_bits)]
@@ -59,6 +63,7 @@ def rewrite(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> Grap
         partial(keep_layers_in_float, names=recipe.float_layers),
         *([open_for_streaming] if recipe.stream_frames else []),
         *raw_inputs,
+        *blocks,
         *int4,
         *simplifying(samples),
     ]

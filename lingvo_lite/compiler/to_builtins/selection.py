@@ -88,6 +88,7 @@ class _Selection:
         kernel = np.moveaxis(kernel.swapaxes(0, 2).swapaxes(1, 2) if axis else kernel, -1, axis)
         if rounded:
             found = [self._given(kernel, dataclasses.replace(rounded.quant, axis=axis))]
+            found = [self._dequantized(found[0])] if rounded.is_dequantized else found
         else:
             found = [self._floats(kernel)]
         bias = rounded.bias if rounded else op.bias
@@ -143,10 +144,13 @@ class _Selection:
             halves = value.astype(np.float16)
         if not np.array_equal(halves, value):
             return self._given(value)
-        stored = self._given(halves)
+        return self._dequantized(self._given(halves))
+
+    def _dequantized(self, stored: Tensor) -> Tensor:
+        """LiteRT does that once, when it loads the file."""
         if not stored.readers:
-            op = BuiltinOp(name="DEQUANTIZE", results=((value.shape, "float32"),))
-            self._result.add_node(op, [stored], [Tensor(value.shape)], _NAMELESS)
+            op = BuiltinOp(name="DEQUANTIZE", results=((stored.shape, "float32"),))
+            self._result.add_node(op, [stored], [Tensor(stored.shape)], _NAMELESS)
         return stored.readers[0].output
 
     def _constant(self, real: np.ndarray, quant: QuantParams | None) -> Tensor:

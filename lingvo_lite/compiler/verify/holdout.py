@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from lingvo_lite.compiler.calibrate.dynamic import is_refined_dynamic
 from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.verify.outputs import CHECKED_EXAMPLES
@@ -33,6 +34,7 @@ class Holdout:
         most = CHECKED_EXAMPLES if is_slow or not recipe.bits else _MOST_JUDGED
         most = min(most, max(_ENOUGH_TO_JUDGE, _JUDGED_VALUES // values))
         is_calibrated = bool(recipe.bits) and not _has_its_ranges(graph, recipe)
+        is_calibrated |= is_refined_dynamic(samples, recipe)
         # A handful of samples cannot spare any, and a verdict on one or two would be luck.
         if not is_calibrated or len(samples) < _ENOUGH_TO_JUDGE:
             return cls(samples, samples, most, is_calibrated)

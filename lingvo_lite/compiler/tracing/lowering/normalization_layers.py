@@ -6,7 +6,7 @@ import numpy as np
 from keras import layers
 
 from lingvo_lite import ops
-from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, array, entry, require
+from lingvo_lite.compiler.tracing.lowering.emitter import Emitter, array, entry, require, vector
 from lingvo_lite.compiler.tracing.lowering.stock_layers import LOWERINGS
 from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.ir.origin import Source
@@ -42,6 +42,21 @@ def _unit_norm(emit: Emitter, layer: layers.UnitNormalization, x: Tensor) -> Ten
     scale = np.full(sizes, count**-0.5, np.float32)
     op = ops.Normalize(scale=scale, epsilon=_SHORTEST_LENGTH**2 / count, centers=False)
     return _append(emit, op, Source(layer, {}), x)
+
+
+@entry(LOWERINGS, layers.GroupNormalization)
+def _group_norm(emit: Emitter, layer: layers.GroupNormalization, x: Tensor) -> Tensor:
+    """Normalizes over the positions and the channels of a group, with the groups in front."""
+    sizes = [size or 0 for size in x.shape[1:]]
+    require(all(sizes) and _axes(layer, x) == [x.rank - 1])
+    grouped = (0, math.prod(sizes[:-1]), layer.groups, sizes[-1] // layer.groups)
+    y = emit.transpose(emit(ops.Reshape(shape=grouped), x, part="group"), [0, 2, 1, 3], "to_last")
+    op = ops.Normalize(scale=np.ones((1, 1), np.float32), epsilon=layer.epsilon)
+    (y,) = emit.within("normalize").composite(op, Source(layer, {}), y)
+    y = emit(ops.Reshape(shape=(0, *sizes)), emit.transpose(y, [0, 2, 1, 3], "back"), part="join")
+    gamma, beta = vector(layer.gamma, sizes[-1], 1), vector(layer.beta, sizes[-1])
+    source = Source(layer, {"w": layer.gamma, "b": layer.beta})
+    return emit.trained(ops.ChannelScale(kernel=gamma, bias=beta), source, y)
 
 
 def _axes(layer: layers.Layer, x: Tensor) -> list[int]:
