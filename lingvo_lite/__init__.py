@@ -24,6 +24,8 @@ if typing.TYPE_CHECKING:
     from lingvo_lite.runtime.runner import Runner
     from lingvo_lite.runtime.streams import Stream
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Params",
     "QDomain",

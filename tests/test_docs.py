@@ -58,7 +58,7 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in manual if f"(docs/{page.name})" not in readme.read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["api", "layers", "ops"])
+@pytest.mark.parametrize("name", ["api", "commands", "layers", "ops"])
 def test_a_generated_page_is_current(name):
     page = importlib.import_module(f"docs.make_{name}").page()
     assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `python -m docs.make_{name}`."

@@ -4,6 +4,7 @@ Every command's module is imported to list its flags. So a module imports what n
 inside `run`, and `--help` and the commands that only read a file start fast.
 """
 
+import argparse
 import io
 import logging
 import os
@@ -16,11 +17,12 @@ from typing import Any
 import absl.logging
 from absl.flags import argparse_flags
 
+from lingvo_lite import __version__
 from lingvo_lite.cli import bench, compare, dump, export, generate_c, inspect, listen, output, train
 from lingvo_lite.common import errors, user_code
 from lingvo_lite.common.errors import UserError
 
-_COMMANDS = {
+COMMANDS = {
     "train": train,
     "export": export,
     "compare": compare,
@@ -87,25 +89,30 @@ def _parser() -> argparse_flags.ArgumentParser:
     parser = argparse_flags.ArgumentParser(
         prog="lingvo-lite", description="Trains Keras models and ships them as TFLite.", **options
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name, module in COMMANDS.items():
         command = subparsers.add_parser(
             name, help=module.__doc__, description=module.__doc__, **options
         )
         module.add_flags(command)
-        command.add_argument(
-            "--plugin",
-            action="append",
-            default=[],
-            metavar="FILE.py",
-            help="run this file first, so that its layers are known",
-        )
-        command.add_argument("--json", action="store_true", help="print JSON, in place of text")
-        command.add_argument(
-            "--verbose", action="store_true", help="show TensorFlow's messages, and tracebacks"
-        )
+        add_common_flags(command)
         command.set_defaults(run=module.run)
     return parser
+
+
+def add_common_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this file first, so that its layers are known",
+    )
+    command.add_argument("--json", action="store_true", help="print JSON, in place of text")
+    command.add_argument(
+        "--verbose", action="store_true", help="show TensorFlow's messages, and tracebacks"
+    )
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -1,6 +1,7 @@
 """Tables for a terminal. Names in them stay text, and are never read as markup."""
 
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -49,6 +50,11 @@ def table(
     for row in rows:
         result.add_row(*map(_cell, row))
     return result
+
+
+def decibels(snr_db: float, form: str = "{:.1f}") -> str:
+    """Returns a signal-to-noise ratio as text. Without any noise, that is "exact"."""
+    return "exact" if snr_db == math.inf else form.format(snr_db)
 
 
 def percentage(share: float) -> str:

@@ -4,7 +4,10 @@ import dataclasses
 
 import rich.console
 
-from lingvo_lite.common.tables import facts_table, percentage, plain_text, table
+from lingvo_lite.common.tables import decibels, facts_table, percentage, plain_text, table
+
+FLOAT_ROUNDING_DB = 100
+"""Above this, all noise is that of float32 itself, and no layer is to blame for it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,15 +55,17 @@ class Comparison:
         rows = [
             (
                 layer.name,
-                f"{layer.snr_db:.1f}",
-                f"{layer.own_snr_db:.1f}",
+                decibels(layer.snr_db),
+                decibels(layer.own_snr_db),
                 "" if layer.mean_steps is None else f"{layer.mean_steps:.2f}",
                 percentage(layer.clipped),
                 f"{layer.cost:.0%}",
             )
             for layer in self.layers
         ]
-        facts = [("Output", f"SNR {self.snr_db:.1f} dB"), ("Costs most", ", ".join(self.worst))]
+        facts = [("Output", decibels(self.snr_db, "SNR {:.1f} dB"))]
+        if self.worst and self.snr_db < FLOAT_ROUNDING_DB:
+            facts.append(("Costs most", ", ".join(self.worst)))
         headings = ["SNR, dB", "Own SNR, dB", "Steps off", "Clipped", "Cost"]
         return rich.console.Group(table(["Layer"], headings, rows), "", facts_table(facts))
 

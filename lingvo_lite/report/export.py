@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +12,12 @@ import numpy as np
 import rich.table
 
 from lingvo_lite.common import wording
-from lingvo_lite.common.tables import facts_table, plain_text
+from lingvo_lite.common.tables import decibels, facts_table, plain_text
 from lingvo_lite.metrics.detections import Matches
 from lingvo_lite.metrics.grading import Grade
 from lingvo_lite.report import page
 from lingvo_lite.report.apps import app_data, app_rows
-from lingvo_lite.report.comparison import LayerError
+from lingvo_lite.report.comparison import FLOAT_ROUNDING_DB, LayerError
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows
 from lingvo_lite.report.sections import Section
 from lingvo_lite.runtime import micro
@@ -91,6 +92,7 @@ class Report:
     _app: AppMetadata = dataclasses.field(default_factory=AppMetadata)
     _matches: dict[str, Matches] = dataclasses.field(default_factory=dict)
     _sections: Sequence[Section] = ()
+    _scores: Sequence[tuple[str, str]] = ()
 
     @property
     def ops(self) -> dict[str, int]:
@@ -194,7 +196,8 @@ class Report:
             steps = ""
             if error.mean_steps is not None:
                 steps = f", {error.mean_steps:.2f} quantization steps on average"
-            text = f"at most {error.relative:.2g} of its peak{steps}, SNR {error.snr_db:.1f} dB"
+            text = f"at most {error.relative:.2g} of its peak{steps}, SNR {{:.1f}} dB"
+            text = decibels(error.snr_db, text)
             if error.weakest_db < error.snr_db - 6:
                 text += f" ({error.weakest_db:.1f} dB where it is weakest)"
             rows.append(("Error", f"{name}: {text}"))
@@ -202,7 +205,8 @@ class Report:
                 rows.append(("Agreement", f"{name}: the model's class in {error.agreement:.1%}"))
         rows += [("Agreement", f"{name}: {m.describe()}") for name, m in self._matches.items()]
         for name, moved in self._qat_grades.items():
-            text = f"{name}: the model itself has SNR {moved.snr_db:.1f} dB against float"
+            ratio = decibels(moved.snr_db, "at SNR {:.1f} dB")
+            text = f"{name}: the model itself is {ratio} against float"
             if moved.agreement is not None:
                 text += f", and the same class in {moved.agreement:.1%}"
             if not self._has_samples:
@@ -221,13 +225,26 @@ class Report:
         """Returns an HTML page with each layer's cost and error. It needs matplotlib."""
         return page.document(self.path, self._html())
 
+    def _headline(self) -> list[tuple[str, str]]:
+        verdict = "Usable with care: read the warnings" if self.warnings else "Good"
+        match = decibels(self.snr_db, "SNR {:.1f} dB")
+        if self.agreement is not None:
+            match += f", and the same answer in {self.agreement:.1%}"
+        size = f"{self.size_bytes:,} bytes, {self.precision}"
+        return [("Verdict", verdict), *self._scores, ("Size", size), ("Against its model", match)]
+
     def _html(self) -> str:
         facts = [row for row in self._rows() if row[0] not in ("Rewrite", "Warning")]
+        errors = self._layer_errors
+        if self.snr_db >= FLOAT_ROUNDING_DB:
+            errors = [dataclasses.replace(error, cost=0.0) for error in errors]
         return page.body(
+            os.path.basename(self.path),
+            self._headline(),
             facts,
             self.warnings,
             self._summary,
-            self._layer_errors,
+            errors,
             self.rewrites,
             self._sections,
         )

@@ -3,15 +3,15 @@
 import html
 import importlib
 import io
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import rich.table
 
+from lingvo_lite.common.arrays import spread
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.common.tables import percentage
+from lingvo_lite.common.tables import decibels, percentage
 from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.report.sections import Section
 from lingvo_lite.tflite.summary import Summary
@@ -23,7 +23,8 @@ _STYLE = """<style>
 .ll th, .ll td { padding: 2px 8px; text-align: left; vertical-align: top; }
 .ll th { white-space: nowrap; }
 .ll td { white-space: nowrap; }
-.ll td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; }
+.ll td:nth-child(2) { white-space: normal; overflow-wrap: break-word; }
+.ll .headline td, .ll .headline th { font-size: 1.15em; }
 .ll tr { border-bottom: 1px solid #e4e8ee; }
 .ll .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .ll .warning { background: #fff4dc; border-left: 4px solid #d98a00; padding: 6px 10px; }
@@ -31,6 +32,7 @@ _STYLE = """<style>
 </style>"""
 _HEADINGS = ("MACs", "Weight bytes", "SNR, dB", "Clipped", "Noise share")
 _COSTLIEST = 5
+_MOST_NAMES_ON_AN_AXIS, _LONGEST_NAME = 36, 24
 
 
 def figures() -> Any:
@@ -46,6 +48,8 @@ def document(title: str, content: str) -> str:
 
 
 def body(
+    title: str,
+    headline: Iterable[tuple[str, str]],
     facts: Iterable[tuple[str, str]],
     notes: Sequence[str],
     summary: Summary,
@@ -62,13 +66,19 @@ def body(
         "Layers": _layers(summary, errors),
         "Rewrites": rewrites and _labelled((k, ", ".join(names)) for k, names in rewrites.items()),
     }
-    parts = "\n".join(f"<h2>{title}</h2>\n{part}" for title, part in sections.items() if part)
-    return f'{_STYLE}\n<div class="ll">\n{parts}\n</div>'
+    parts = "\n".join(f"<h2>{name}</h2>\n{part}" for name, part in sections.items() if part)
+    top = f'<h1>{html.escape(title)}</h1>\n<div class="headline">{_labelled(headline)}</div>'
+    return f'{_STYLE}\n<div class="ll">\n{top}\n{parts}\n</div>'
 
 
 def _labelled(rows: Iterable[tuple[str, str]]) -> str:
     cells = (f"<tr><th>{html.escape(a)}</th><td>{html.escape(b)}</td></tr>" for a, b in rows)
     return f"<table>{''.join(cells)}</table>"
+
+
+def _wrapping(name: str) -> str:
+    """Returns a layer's name as HTML that may break between its parts, but not inside a word."""
+    return html.escape(name).replace("/", "/<wbr>")
 
 
 def _section(section: Section) -> str:
@@ -100,7 +110,7 @@ def _bar(text: str, share: float = 0) -> str:
 
 def _error_cells(error: LayerError, snr_db: float) -> list[str]:
     return [
-        _bar("exact" if snr_db == math.inf else f"{snr_db:.1f}"),
+        _bar(decibels(snr_db)),
         _bar(html.escape(percentage(error.clipped)), error.clipped),
         _bar(f"{error.cost:.0%}", error.cost),
     ]
@@ -111,7 +121,7 @@ def _costliest(errors: Sequence[LayerError]) -> str:
     rows = ""
     for error in ranked[:_COSTLIEST]:
         cells = "".join(_error_cells(error, error.own_snr_db))
-        rows += f"<tr><td>{html.escape(error.name)}</td>{cells}</tr>\n"
+        rows += f"<tr><td>{_wrapping(error.name)}</td>{cells}</tr>\n"
     head = "".join(f'<th class="number">{text}</th>' for text in ("Own SNR, dB", *_HEADINGS[3:]))
     return rows and f"<table><tr><th>Layer</th>{head}</tr>\n{rows}</table>"
 
@@ -129,7 +139,7 @@ def _layers(summary: Summary, errors: Sequence[LayerError]) -> str:
     inputs = [("", port.name, "input", port.shape, 0, 0) for port in summary.inputs]
     rows = []
     for *texts, shape, macs, weight_bytes in inputs + named:
-        cells = [f"<td>{html.escape(str(t))}</td>" for t in (*texts, "x".join(map(str, shape)))]
+        cells = [f"<td>{_wrapping(str(t))}</td>" for t in (*texts, "x".join(map(str, shape)))]
         cells += [
             _bar(f"{n:,}" * bool(n), n / most)
             for n, most in ((macs, most_macs), (weight_bytes, most_bytes))
@@ -172,7 +182,14 @@ def _memory(summary: Summary) -> str:
     def draw(figure: Any) -> None:
         (axes,) = panels(figure, 1)
         axes.bar(range(len(sizes)), [size / 1024 for size in sizes])
-        axes.set(xlabel="op", ylabel="KiB alive")
+        # A layer may have several ops, and its name stands under the first.
+        firsts = {op.layer: place for place, op in reversed(list(enumerate(summary.operators)))}
+        named = spread([name for name in reversed(firsts) if name], _MOST_NAMES_ON_AN_AXIS)
+        style = {"rotation": 45, "ha": "right", "fontsize": 8, "parse_math": False}
+        labels = [n if len(n) <= _LONGEST_NAME else f"…{n[-_LONGEST_NAME:]}" for n in named]
+        axes.set_xticks([firsts[name] for name in named], labels, **style)
+        axes.set(ylabel="KiB alive")
+        figure.set_figheight(3.2)
 
     peak = max(sizes, default=0)
     return f"{_svg(draw)}<p>The peak is {peak:,} bytes, without scratch memory.</p>"

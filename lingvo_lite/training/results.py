@@ -19,6 +19,7 @@ from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.metrics.scores import Scores
 from lingvo_lite.report import curves
 from lingvo_lite.report.export import Report
+from lingvo_lite.report.score_sections import HEADINGS, spelled
 from lingvo_lite.runtime.runner import Runner
 from lingvo_lite.runtime.streams import Stream
 from lingvo_lite.training.budget import Budget, Usage
@@ -127,11 +128,15 @@ class ResultWriter:
             *self.task.sections(of_file),
             *heard,
         ]
+        scores = [
+            (HEADINGS[key], f"{spelled(key, figure)} on {len(of_file.wanted):,} test examples")
+            for key, figure in list(of_file.overall.items())[:1]
+        ]
         budget = Budget(self.params.budget)
         of_unpruned = self._metrics(self.task.completed(unpruned)) if budget.limits else None
         return Result(
             model,
-            dataclasses.replace(report, _sections=sections),
+            dataclasses.replace(report, _sections=sections, _scores=scores),
             model_accuracy=of_model.get("accuracy", math.nan),
             file_accuracy=of_file.overall.get("accuracy", math.nan),
             test_size=len(of_file.wanted),

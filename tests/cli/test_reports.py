@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from tests.helpers import chain, noise
+from tests.helpers import ROOT, chain, noise
 
 X = noise(16, 6, 6, 2)
 
@@ -57,3 +57,19 @@ def test_the_page_gives_each_op_of_a_last_layer_its_own_error(path):
     )
     # Steps of 1/256 are coarse for 40 probabilities.
     assert float(softmax[-1]) < float(dense[-1]) - 5
+
+
+def test_a_page_opens_with_what_matters_and_blames_nobody_for_an_exact_file(path):
+    model = chain((4,), layers.ReLU(name="$only$"))
+    report = ll.export(model, path, "float16")
+    top, _, rest = report.to_html().partition("<h2>")
+    assert "<h1>model.tflite</h1>" in top and ">Good<" in top and "exact" in top
+    assert "cost most" not in rest and ">$only$</text>" in rest
+    assert "$only$: exact" in str(report) and "inf" not in str(report)
+
+
+def test_the_version_is_that_of_the_changelog(command, capsys):
+    with pytest.raises(SystemExit):
+        command("--version")
+    assert capsys.readouterr().out == f"lingvo-lite {ll.__version__}\n"
+    assert f"\n## {ll.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
