@@ -7,6 +7,7 @@ import pytest
 
 import lingvo_lite as ll
 from lingvo_lite.tflite.column_record import ColumnRecord
+from lingvo_lite.training.sources.log_inputs import LogInputs
 from tests.helpers import chain
 
 
@@ -207,6 +208,15 @@ def test_a_signal_that_float32_cannot_hold_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'hz' varies by 1.* around"):
         load(tmp_path)
     assert load(tmp_path, columns=["x"]).input_shape == (4, 1)
+
+
+def test_only_the_standardization_stays_in_float(tmp_path):
+    network = chain((8, 2), keras.layers.Conv1D(4, 3), keras.layers.Flatten())
+    model = LogInputs(["x", "y"], 8, np.array([0.1, 0.2]), np.array([2, 3])).standardizing(network)
+    x = np.random.default_rng(0).normal(0, 2, (64, 8, 2)).astype(np.float32)
+    report = ll.export(model, tmp_path / "model.tflite", "int8", x)
+    assert "CONV_2D" in str(report) and "CONV_2D" not in str(report.float_ops)
+    assert min(row.snr_db for row in ll.compare(model, report.path, x).layers) > 30
 
 
 FIRMWARE = """

@@ -3,7 +3,8 @@
 This is safe when only kernels read the result, directly or through pooling and flattening. A bias
 cannot go into a kernel that reads padding, because it would then be added to the padded zeros too.
 A negative scale cannot move past a maximum, which it would turn into a minimum. A large offset
-stays, because the kernel would round it, and so does the scale that completes it.
+stays, because the kernel would round it, and so does the scale that completes it. A scale
+that the model marks as float stays too, or it would take an integer kernel into float with it.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 from lingvo_lite import ops
 from lingvo_lite.compiler.rewrites import offsets
 from lingvo_lite.ir.graph import Graph, Node, Tensor
+from lingvo_lite.ir.precision import Reason
 
 
 def fold_scales_forward(graph: Graph) -> Iterator[str]:
@@ -24,7 +26,8 @@ def fold_scales_forward(graph: Graph) -> Iterator[str]:
         if centering and offsets.is_large(centering.op.bias * factor):
             continue
         folded = absorbing(graph, node.output, factor, offset, keeps_precision=True)
-        if folded:
+        is_marked = node.precision is not None and node.precision.reason is Reason.MODEL
+        if folded and (not is_marked or all(reader.stays_float for reader in folded)):
             for reader, op in folded.items():
                 reader.op = op
                 reader.absorb(node)
