@@ -7,6 +7,7 @@ from lingvo_lite.compiler.evaluate.samples import Samples
 from lingvo_lite.compiler.legalize.stage import legalize
 from lingvo_lite.compiler.recipe import Recipe
 from lingvo_lite.compiler.rewrites.stage import rewrite
+from lingvo_lite.compiler.size_limit import require_room
 from lingvo_lite.compiler.streaming.stage import stream
 from lingvo_lite.compiler.streaming.timeline import Timeline
 from lingvo_lite.compiler.to_builtins import to_builtins
@@ -36,6 +37,7 @@ class Compiled:
 def compile(graph: Graph, samples: Samples, recipe: Recipe, target: str) -> Compiled:
     """`graph` is not changed. Nothing is checked here but that each stage leaves a valid graph."""
     recipe.require_target(target)
+    require_room(graph)
     rewritten = rewrite(graph, samples, recipe, target)
     annotated = calibrate(rewritten, samples, recipe, target)
     timeline = Timeline.aligned(annotated) if recipe.stream_frames else None

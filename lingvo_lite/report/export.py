@@ -1,5 +1,6 @@
 """What an export produced, and how well the file did in its check."""
 
+import collections
 import dataclasses
 import functools
 import importlib.util
@@ -21,11 +22,13 @@ from lingvo_lite.report.comparison import FLOAT_ROUNDING_DB, LayerError
 from lingvo_lite.report.kept_layers import KeptLayer, kept_rows
 from lingvo_lite.report.sections import Section
 from lingvo_lite.runtime import micro
+from lingvo_lite.tflite import versions
 from lingvo_lite.tflite.app_metadata import AppMetadata
 from lingvo_lite.tflite.ports import Port
 from lingvo_lite.tflite.summary import Summary
 
 _MOST_LISTED = 4
+_LAST_TFLITE_RUNTIME = "2.14"
 
 
 def summary_rows(summary: Summary, hidden_states: int = 0) -> list[tuple[str, str]]:
@@ -43,6 +46,26 @@ def _describe(port: Port) -> str:
         f", scale {port.quant.scale:.6g}, zero point {port.quant.zero_point}" if port.quant else ""
     )
     return f"{port.name} {list(port.shape)} {port.stored_dtype}{scaling}"
+
+
+def _describe_runtime(summary: Summary) -> str:
+    release = summary.min_runtime_version
+    text = f"TFLite {release.removesuffix('.0')} or newer"
+    if versions.numbers(release) <= versions.numbers(_LAST_TFLITE_RUNTIME):
+        return text
+    if op := next((op for op in summary.operators if op.min_runtime_version == release), None):
+        text += f", for {op.op} in {op.layer}"
+    text += f". PyPI's tflite-runtime ends at {_LAST_TFLITE_RUNTIME}: use ai-edge-litert"
+    return text + (", or export in int16x8." if op and op.op == "QUANTIZE" else ".")
+
+
+def _describe_gpu(summary: Summary) -> str:
+    left = collections.Counter(op.op for op in summary.operators if op.stays_on_cpu)
+    if not left:
+        return "the delegate has every op"
+    counts = wording.first_few([f"{n} {op}" for op, n in left.most_common()], _MOST_LISTED)
+    share = f"{left.total()} of {len(summary.operators)}"
+    return f"the delegate leaves {share} ops on the CPU: {counts}"
 
 
 def _by_layer(float_ops: Sequence[str]) -> str:
@@ -140,6 +163,16 @@ class Report:
         return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.is_float]
 
     @property
+    def min_runtime_version(self) -> str:
+        """The oldest TFLite release that gives right results for the file, such as "2.10.0"."""
+        return self._summary.min_runtime_version
+
+    @property
+    def cpu_ops(self) -> list[str]:
+        """The ops that the GPU delegate would leave on the CPU, as `OP in layer`."""
+        return [f"{op.op} in {op.layer}" for op in self._summary.operators if op.stays_on_cpu]
+
+    @property
     def receptive_field(self) -> int | None:
         """How many input frames an output of a streaming model depends on."""
         return self._stream.get("receptive_field")
@@ -174,7 +207,8 @@ class Report:
         if self.arena_bytes:
             rows.append(("Flash", f"{self.size_bytes:,} bytes, and the code of the ops above"))
             rows.append(("Arena", f"{self.arena_bytes:,} bytes, with {micro.KERNELS}"))
-        return rows
+        rows.append(("Runtime", _describe_runtime(self._summary)))
+        return rows if self.arena_bytes else [*rows, ("GPU", _describe_gpu(self._summary))]
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("File", f"{self.path} ({self.precision})"), ("Size", f"{self.size_bytes:,} bytes")]
@@ -257,6 +291,7 @@ class Report:
             "path", "precision", "size_bytes", "ops", "macs", "error", "snr_db", "latency_ms",
             "float_ops", "rewrites", "warnings", "arena_bytes", "receptive_field", "warm_up",
             "state_bytes", "kept_layers", "agreement", "quantization_snr_db", "weight_bits",
+            "min_runtime_version", "cpu_ops",
         )  # fmt: skip
         ends = {"inputs": self._summary.inputs, "outputs": self._summary.outputs}
         for_apps = app_data(self._app, self._summary)

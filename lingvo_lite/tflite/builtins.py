@@ -21,19 +21,23 @@ TO_INT8 = ("float32", "int8")
 BUILTINS = {
     "CONV_2D": Builtin(
         FREE, "Conv2DOptions", (1, "1.5"), (3, "1.14"), (4, "2.3"),
-        variants={"hybrid": (5, "2.4"), "grouped": (6, "2.9"), "int4": (7, "2.11")},
+        variants={"hybrid": (5, "2.4"), "grouped": (6, "2.9"), "int4": (7, "2.12")},
         weights=Weights(0, 1, 2, axis=0),
         port_limits=port_limits.CONV_2D,
     ),
     "DEPTHWISE_CONV_2D": Builtin(
         FREE, "DepthwiseConv2DOptions", (1, "1.5"), (3, "1.14"), (5, "2.3"),
-        variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.11")},
+        variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.12")},
         weights=Weights(0, 1, 2, axis=3),
         port_limits=port_limits.DEPTHWISE_CONV_2D,
     ),
     "FULLY_CONNECTED": Builtin(
         FREE, "FullyConnectedOptions", (1, "1.5"), (4, "1.14"), (7, "2.3"),
-        variants={"keeps_rank": (5, "2.0"), "no_bias": (6, "2.1"), "hybrid": (12, "2.17")},
+        variants={
+            "keeps_rank": (5, "2.0"), "no_bias": (6, "2.1"), "hybrid": (9, "2.3"),
+            "hybrid_per_channel": (12, "2.17"),
+            "per_channel": (1, "2.10"),  # Earlier releases load it, and give wrong values.
+        },
         weights=Weights(0, 1, 2, axis=0),
         port_limits=port_limits.FULLY_CONNECTED,
     ),
@@ -209,7 +213,7 @@ BUILTINS = {
     "REDUCE_ALL": Builtin(NONE, "ReducerOptions", (1, "2.6"), micro=FLOAT),
     "QUANTIZE": Builtin(
         FREE, None, (1, "1.14"), (1, "1.14"), (1, "1.14"),
-        variants={"to_int16": (2, "1.15")},
+        variants={"to_int16": (2, "1.15"), "widens": (2, "2.22")},
     ),
     "SHAPE": Builtin(FREE, "ShapeOptions", (1, "1.10"), (1, "1.10"), (1, "1.10")),
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lingvo_lite.ir.quant_params import QuantParams
 
 Version = tuple[int, str]
-"""An op's version, and the first TFLite release that runs it."""
+"""An op's version, and the first TFLite release that runs it right."""
 OLDEST: Version = (1, "1.5")
 
 

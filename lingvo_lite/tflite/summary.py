@@ -5,6 +5,7 @@ import dataclasses
 import math
 
 from lingvo_lite.ir.graph import Node, Tensor
+from lingvo_lite.tflite import gpu, versions
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp
 from lingvo_lite.tflite.builtins import BUILTINS
 from lingvo_lite.tflite.flatbuffer import byte_size
@@ -22,6 +23,9 @@ class OpSummary:
     is_float: bool
     live_bytes: int
     """The size of the computed tensors that must be kept while the op runs."""
+    min_runtime_version: str
+    stays_on_cpu: bool
+    """Whether the GPU delegate is known to refuse it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +33,14 @@ class Summary:
     inputs: list[Port]
     outputs: list[Port]
     operators: list[OpSummary]
+    min_runtime_version: str
 
     @classmethod
     def of(cls, graph: BuiltinGraph) -> "Summary":
         pairs = zip(graph.operators(), _live_bytes(graph), strict=True)
         operators = [_summarize(node, live) for node, live in pairs if node.outputs]
-        return cls(_ports(graph, "input"), _ports(graph, "output"), operators)
+        release = versions.min_runtime_version(graph)
+        return cls(_ports(graph, "input"), _ports(graph, "output"), operators, release)
 
     @property
     def op_counts(self) -> dict[str, int]:
@@ -108,4 +114,6 @@ def _summarize(node: Node[BuiltinOp], live_bytes: int) -> OpSummary:
         weight_bytes=weight_bytes(node),
         is_float=not converts and any(tensor.is_float for tensor in node.tensors),
         live_bytes=live_bytes,
+        min_runtime_version=versions.version_of(node)[1],
+        stays_on_cpu=gpu.stays_on_cpu(node),
     )

@@ -1,23 +1,43 @@
-"""Works out the version of each op in a file, and the oldest runtime that has them all."""
+"""Works out the version of each op in a file, and the oldest runtime that runs them all right."""
 
+import re
 from collections.abc import Iterable
 
-from lingvo_lite.ir.graph import Node
+from lingvo_lite.ir.graph import Graph, Node
 from lingvo_lite.tflite.builtin_graph import BuiltinOp
 from lingvo_lite.tflite.builtins import BUILTINS
-from lingvo_lite.tflite.rules import Builtin, Version
+from lingvo_lite.tflite.rules import OLDEST, Builtin, Version
+
+
+def numbers(release: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d{1,4}", release)), 0, 0, 0)[:3]
 
 
 def latest(releases: Iterable[str]) -> str:
     """Returns the newest of `releases`, with three parts, such as "2.3.0"."""
-    newest = max((*map(int, release.split(".")), 0)[:3] for release in releases)
-    return ".".join(map(str, newest))
+    return ".".join(map(str, max(map(numbers, (OLDEST[1], *releases)))))
 
 
-def needed_versions(node: Node[BuiltinOp]) -> list[Version]:
+def version_of(node: Node[BuiltinOp]) -> Version:
+    """Returns the lowest version that does what the op asks, and the first right release."""
+    needed = [node.op.version, *_needed_versions(node)]
+    return max(version for version, _ in needed), latest(release for _, release in needed)
+
+
+def min_runtime_version(graph: Graph) -> str:
+    """Returns the oldest release that gives right results for the graph and those that it calls."""
+    graphs, releases = [graph], []
+    for one in graphs:
+        for node in filter(None, (node.as_a(BuiltinOp) for node in one.nodes())):
+            releases.append(version_of(node)[1])
+            graphs += [called for called in node.op.subgraphs.values() if called not in graphs]
+    return latest(releases)
+
+
+def _needed_versions(node: Node[BuiltinOp]) -> list[Version]:
     """Returns the version for each thing that the op is asked to do. It needs the highest."""
     rule = BUILTINS.get(node.op.name)
-    if rule is None:
+    if rule is None or not node.inputs or not node.outputs:
         return []
     data = [node.inputs[rule.weights.data]] if rule.weights else [x for x in node.inputs if x.quant]
     plain = rule.versions.get(data[0].dtype if data else "float32", rule.float32)
@@ -39,6 +59,7 @@ def _variants(node: Node[BuiltinOp], rule: Builtin) -> dict[str, object]:
         "rank_5": output.rank > 4,
         "rank_6": output.rank > 5,
         "to_int16": output.dtype == "int16",
+        "widens": node.input.dtype in ("int8", "uint8") and output.dtype == "int16",
     }
     first, last, result = node.input.quant, node.inputs[-1].quant, output.quant
     if first and last and result:
@@ -48,6 +69,9 @@ def _variants(node: Node[BuiltinOp], rule: Builtin) -> dict[str, object]:
         found["bias"] = len(node.inputs) + len(node.op.absent) > where.bias
         found["no_bias"] = not found["bias"]
         found["int4"] = kernel.dtype == "int4"
+        is_per_channel = bool(kernel.quant and kernel.quant.scales.size > 1)
+        found["per_channel"] = is_per_channel
         found["hybrid"] = data.dtype == "float32" and kernel.dtype in ("int8", "int4")
+        found["hybrid_per_channel"] = found["hybrid"] and is_per_channel
         found["grouped"] = data.shape[-1:] != kernel.shape[-1:]
     return found

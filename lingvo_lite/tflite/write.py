@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers.builder import BuilderSizeError
 
+from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.names import UniqueNames
 from lingvo_lite.ir.graph import Graph, Node, Tensor
 from lingvo_lite.tflite import app_metadata, versions
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph, BuiltinOp, operands
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, RELEASE_NAME, ModelFile, pack_int4
 from lingvo_lite.tflite.own_metadata import FORMAT_VERSION
-from lingvo_lite.tflite.rules import OLDEST
 
+MOST_BYTES = 2**31 - 1
+TOO_LARGE = (
+    "A .tflite file holds at most 2 GB. Make the model smaller, or export its parts as models of "
+    "their own."
+)
 _SCHEMA_VERSION = 3
 _LAST_OLD_OPCODE = 127  # Old runtimes read an op's code from a single signed byte.
 
@@ -28,7 +34,10 @@ def write(graph: BuiltinGraph, app: app_metadata.AppMetadata | None = None) -> b
     writer.add_subgraph(graph, result_names(graph.operators()))
     if graph.output_interface.names:
         writer.add_signature(graph)
-    return writer.finish(graph.metadata, app)
+    try:
+        return writer.finish(graph, app)
+    except BuilderSizeError:
+        raise UserError(f"The file of {graph.name!r} is too large. {TOO_LARGE}") from None
 
 
 def result_names(nodes: Iterable[Node]) -> dict[Tensor, str]:
@@ -48,7 +57,6 @@ def result_names(nodes: Iterable[Node]) -> dict[Tensor, str]:
 class _Writer:
     def __init__(self) -> None:
         self._model = schema.ModelT(_SCHEMA_VERSION, [], [], buffers=[schema.BufferT()])
-        self._releases = {OLDEST[1]}
         self._buffers: dict[object, int] = {}
         self._opcodes: dict[tuple[str, int], int] = {}
 
@@ -87,11 +95,11 @@ class _Writer:
             main.tensors[entry.tensorIndex].name = entry.name
         self._model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default")]
 
-    def finish(self, metadata: dict[str, Any], app: app_metadata.AppMetadata | None) -> bytes:
+    def finish(self, graph: BuiltinGraph, app: app_metadata.AppMetadata | None) -> bytes:
         file = ModelFile.viewing(self._model, 0)
-        entries = {RELEASE_NAME: versions.latest(self._releases).ljust(16, "\0").encode()}
-        if metadata:
-            record = {"format": FORMAT_VERSION, **metadata}
+        entries = {RELEASE_NAME: versions.min_runtime_version(graph).ljust(16, "\0").encode()}
+        if graph.metadata:
+            record = {"format": FORMAT_VERSION, **graph.metadata}
             entries[METADATA_NAME] = json.dumps(record, separators=(",", ":")).encode()
         label_files: dict[str, str] = {}
         if app:
@@ -134,9 +142,7 @@ class _Writer:
             else:  # The schema's first union of options is full, so later ones are in a second.
                 operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, table)
                 operator.builtinOptions2 = options
-        needed = [op.version, *versions.needed_versions(node)]
-        self._releases.update(release for _, release in needed)
-        operator.opcodeIndex = self._opcode(op.name, max(version for version, _ in needed))
+        operator.opcodeIndex = self._opcode(op.name, versions.version_of(node)[0])
         return operator
 
     def _buffer(self, value: np.ndarray) -> int:

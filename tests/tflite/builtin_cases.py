@@ -91,7 +91,7 @@ LAYERS = {
     "CONV_2D": lambda: layers.Conv2D(4, 2, padding="same", groups=2),
     "DEPTHWISE_CONV_2D": lambda: layers.DepthwiseConv2D(2, depth_multiplier=2, dilation_rate=2),
     "ELU": layers.ELU,
-    "FULLY_CONNECTED": lambda: layers.Dense(1),
+    "FULLY_CONNECTED": lambda: keras.Sequential([layers.Reshape((-1, 2)), layers.Dense(1)]),
     "GELU": lambda: layers.Activation("gelu"),
     "HARD_SWISH": lambda: layers.Activation("hard_swish"),
     "LEAKY_RELU": layers.LeakyReLU,

@@ -37,7 +37,7 @@ def round_weights(graph: Graph, is_dynamic: bool, for_micro: bool) -> None:
             _widen(graph, node, sources[0] * float(scales.max()))
             _round_for_integers(linear, scales, sources[0], for_micro)
         elif linear:
-            _round_for_floats(linear, is_dynamic if is_asked is None else is_asked)
+            _round_for_floats(graph, linear, is_dynamic if is_asked is None else is_asked)
         elif rule and sources and rule.scaling is Scaling.FREE:
             multiplies = node.op.builtin in ("MUL", "BATCH_MATMUL")
             _widen(graph, node, math.prod(sources) if multiplies else max(sources))
@@ -89,11 +89,30 @@ def rounded_for_floats(op: ops.Linear) -> RoundedKernel:
     return RoundedKernel.nearest(op.kernel, scales, bits, op.bias)
 
 
-def _round_for_floats(node: Node[ops.Linear], is_dynamic: bool) -> None:
+def _round_for_floats(graph: Graph, node: Node[ops.Linear], is_dynamic: bool) -> None:
     op = node.op
     rounded = rounded_for_floats(op) if is_dynamic and is_worth_dynamic(node) else None
-    if rounded is not op.rounded:
+    is_int8_by_channel = rounded and rounded.quant.bits == 8 and rounded.quant.scales.size > 1
+    if rounded and is_int8_by_channel and isinstance(op, ops.Dense):
+        _factor_out_scales(Expansion(graph, node), op, rounded)
+    elif rounded is not op.rounded:
         node.op = op.replace(rounded=rounded)
+
+
+def _factor_out_scales(parts: Expansion, op: ops.Dense, rounded: RoundedKernel) -> None:
+    """Leaves the kernel one scale, and multiplies the results by each channel's own.
+
+    The integers are the same. A float input with a scale for each channel would need TFLite 2.17,
+    and the GPU delegate refuses it.
+    """
+    largest = rounded.quant.scales.max(keepdims=True)
+    factors = np.where(rounded.steps.any(0), rounded.quant.scales / largest, np.float32(1))
+    quant = QuantParams.per_channel(largest, 8, axis=1)
+    rounded = dataclasses.replace(rounded, quant=quant, bias=rounded.bias / factors)
+    dense = ops.Dense(kernel=op.kernel / factors, bias=op.bias / factors, rounded=rounded)
+    sums = parts.add(dense, parts.node.input)
+    scaling = ops.Binary(kind="MUL", activation=op.activation)
+    parts.finish(parts.add(scaling, sums, parts.constant(factors)))
 
 
 def _choose_scales(node: Node[ops.Linear], input_scale: float, for_micro: bool) -> np.ndarray:
