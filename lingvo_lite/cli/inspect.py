@@ -3,6 +3,8 @@
 import argparse
 import warnings
 
+from rich.table import Table
+
 from lingvo_lite.cli import output
 from lingvo_lite.common import files
 from lingvo_lite.common.tables import facts_table, table
@@ -43,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
     output.show(args, data, *shown)
 
 
-def _ops(summary: Summary) -> str:
+def _ops(summary: Summary) -> Table:
     rows = [
         (
             op.layer,

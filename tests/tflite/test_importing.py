@@ -102,6 +102,27 @@ def test_many_ops_keep_their_meaning(old, path):
     assert_close(ll.Runner(path)(noise(2, 6, 6, 4)), original(old, noise(2, 6, 6, 4)))
 
 
+def test_a_loop_that_the_data_ends_stays_a_loop(old, path):
+    def function(x):
+        return tf.while_loop(lambda y: tf.reduce_max(y) < 9, lambda y: [y * 2 + 1], [tf.abs(x)])[0]
+
+    ll.export(converted(old, function, (1, 3)), path)
+    assert_close(ll.Runner(path)(noise(4, 3)), original(old, noise(4, 3)))
+    assert "WHILE" in op_names(path)
+
+
+def test_sparse_weights_become_dense(old, path):
+    kernel = noise(3, 3, 4, 8) * (noise(3, 3, 4, 8, seed=1) > 1)
+    function = tf.function(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"))
+    concrete = function.get_concrete_function(tf.TensorSpec((1, 5, 5, 4)))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module())
+    converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]
+    old.write_bytes(converter.convert())
+    ll.export(old, path)
+    assert "DENSIFY" in op_names(old) and op_names(path) == ["CONV_2D"]
+    assert_close(ll.Runner(path)(x := noise(1, 5, 5, 4)), function(x))
+
+
 def test_examples_that_interact_keep_doing_so(old, path):
     converted(old, lambda x: x - tf.reduce_mean(x, 0, True), (None, 3))
     ll.export(old, path, batch_size=4)
@@ -200,6 +221,14 @@ def test_ops_and_states_that_cannot_be_read_are_named(old, path):
     ll.export(chain((8, 2), layers.Conv1D(2, 3, padding="causal")), old, stream_frames=1)
     with pytest.raises(ValueError, match="is a streaming step"):
         ll.export(old, path)
+
+
+def test_a_file_that_litert_refuses_is_not_sent_to_micro(old, path):
+    def from_the_future(file):
+        file.model.operatorCodes[0].version = 99
+
+    with pytest.raises(ValueError, match=r"LiteRT cannot load .* was made from\.$"):
+        ll.export(edited("uint8_conv", old, from_the_future), path)
 
 
 def test_the_original_is_never_replaced(old, tmp_path):

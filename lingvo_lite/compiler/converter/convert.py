@@ -20,6 +20,12 @@ def convert(node: Node[Opaque]) -> BuiltinGraph:
     return node.op.conversions[shapes]
 
 
+def cause_of(error: Exception) -> str:
+    """Returns the gist of the converter's error, which runs to pages."""
+    needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
+    return f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
+
+
 def _converted(node: Node[Opaque]) -> bytes:
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in node.inputs]
     try:
@@ -37,10 +43,8 @@ def _converted(node: Node[Opaque]) -> bytes:
     try:
         return bytes(converter.convert())
     except Exception as error:  # The converter's own error class is private.
-        needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
-        reason = f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
         raise UserError(
-            f"Layer {node.name!r} cannot be expressed in TFLite's builtin ops: {reason}. "
+            f"Layer {node.name!r} cannot be expressed in TFLite's builtin ops: {cause_of(error)}. "
             "Replace the layer or move it out of the model; a loop over frames also needs "
             "a fixed batch size and length."
         ) from None

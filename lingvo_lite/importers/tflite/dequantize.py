@@ -135,7 +135,7 @@ def _make_float(file: ModelFile) -> None:
     for index, tensor in enumerate(file.main.tensors):
         quant = _quant(file, index)
         if tensor.sparsity:  # Its dense form is stored already.
-            _store(file, index, np.zeros(0))
+            tensor.buffer, tensor.sparsity = 0, None
         if quant or file.dtype(index) == "float16":
             if (value := file.constant(index)) is not None:
                 _store(file, index, quant.dequantize(value) if quant else value.astype(np.float32))
@@ -181,8 +181,7 @@ def _clip(file: ModelFile, bounds: dict[int, Bounds]) -> None:
 def _store(file: ModelFile, index: int, value: np.ndarray) -> None:
     """Gives a tensor a buffer of its own, since tensors with other scales may share its old one."""
     file.model.buffers.append(schema.BufferT(np.ascontiguousarray(value).ravel().view(np.uint8)))
-    tensor = file.main.tensors[index]
-    tensor.buffer, tensor.sparsity = len(file.model.buffers) - 1, None
+    file.main.tensors[index].buffer = len(file.model.buffers) - 1
 
 
 def _new_tensor(file: ModelFile, like: int, scalar: float | None = None) -> int:

@@ -21,6 +21,7 @@ from lingvo_lite.importers.tflite.to_graph import add_ops
 from lingvo_lite.ir.graph import Tensor
 from lingvo_lite.ir.stage import Stage
 from lingvo_lite.ir.validate import validate
+from lingvo_lite.runtime.isolated import OTHER_RUNTIME
 from lingvo_lite.runtime.runner import LoadedFile
 from lingvo_lite.runtime.true_shapes import with_bias_axes_mended
 from lingvo_lite.tflite import app_metadata
@@ -90,7 +91,22 @@ class FileModel(ImportedModel):
         return {key: value for key, value in record.items() if key not in _OF_ONE_EXPORT}
 
 
+@contextlib.contextmanager
+def _needing_litert() -> Iterator[None]:
+    """Replaces the advice to try Micro, since an export cannot run the original there."""
+    try:
+        yield
+    except UserError as error:
+        if (problem := str(error).removesuffix(OTHER_RUNTIME["LiteRT"])) == str(error):
+            raise
+        raise UserError(
+            f"{problem}An export is checked against the file on LiteRT, so export the model that "
+            "the file was made from."
+        ) from None
+
+
 class _Original:
+    @_needing_litert()
     def __init__(self, content: bytes, source: str) -> None:
         file = ModelFile(content, source)
         refusals.require_importable(file)
@@ -98,6 +114,7 @@ class _Original:
         self.loaded = self.twin = _load(self._runnable, source)
         self.inputs, self.outputs = map(self.loaded.interface, ("inputs", "outputs"))
 
+    @_needing_litert()
     def make_twin(self, samples: Sequence[Any]) -> None:
         """Also runs the file once in a process of its own, before any of its ops runs in ours."""
         file, batches = self.loaded.file, self._batches(samples)

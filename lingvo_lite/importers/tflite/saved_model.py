@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from lingvo_lite.common import files, wording
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.compiler.converter.convert import cause_of
 
 _DEFAULT = "serving_default"
 # These ops reach outside the model: to files, to the network, or to Python.
@@ -49,11 +50,10 @@ def convert(folder: Path) -> bytes:
     try:
         return bytes(converter.convert())
     except Exception as error:  # The converter's own error class is private.
-        needed = sorted(set(re.findall(r"'(tf\.\w+)' op", str(error))))
-        reason = f"it needs {', '.join(needed)}" if needed else str(error).strip()[:300]
         raise UserError(
-            f"The SavedModel '{folder}' cannot be expressed in TFLite's builtin ops: {reason}. "
-            "Save the model again without that part, and with a fixed length for any loop."
+            f"The SavedModel '{folder}' cannot be expressed in TFLite's builtin ops: "
+            f"{cause_of(error)}. Save the model again without that part, and with a fixed length "
+            "for any loop."
         ) from None
 
 
