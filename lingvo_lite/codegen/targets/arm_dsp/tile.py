@@ -69,7 +69,8 @@ class Tile:
     def _accumulate(self) -> None:
         """Unrolls the first steps, which start the sums, and loops over the rest."""
         steps, is_remainder = self._pairs.steps, self._pixels < self._lanes
-        unrolled = 8 if is_remainder else 32 if self._pixels == 1 else 16
+        # Eight steps keep a tile of several pixels within a code cache of 1 KB, as an STM32 has.
+        unrolled = 32 if self._pixels == 1 and not is_remainder else 8
         head = steps if steps <= 2 * unrolled else steps % unrolled or unrolled
         self._steps(head, is_first=True)
         if head < steps:
