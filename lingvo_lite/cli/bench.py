@@ -1,11 +1,13 @@
-"""Time TFLite files side by side, or count their instructions on a Cortex-M."""
+"""Time TFLite files side by side, or estimate their cycles on a Cortex-M."""
 
 import argparse
+import dataclasses
+import math
 import os
 
 from lingvo_lite.cli import output
 from lingvo_lite.codegen import emulation
-from lingvo_lite.codegen.profiling import profile
+from lingvo_lite.codegen.profiling import Profile, profile
 from lingvo_lite.codegen.targets.cores import GOALS
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.tables import facts_table, table
@@ -20,14 +22,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--threads", type=int, default=1, metavar="N", help="for LiteRT (default: 1)"
     )
     parser.add_argument(
-        "--cpu", choices=list(emulation.CORES), help="count the instructions of the C under QEMU"
+        "--cpu", choices=list(emulation.CORES), help="estimate the cycles of the C under QEMU"
     )
     parser.add_argument("--optimize", choices=GOALS, default="speed", help="of the C, with --cpu")
+    parser.add_argument(
+        "--mhz", type=float, help="the clock of the --cpu, to turn cycles into milliseconds"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     if args.cpu:
         _count(args)
+    elif args.mhz is not None:
+        raise UserError(
+            f"--mhz {args.mhz:g} is the clock of a core. Add one, as in --cpu cortex-m4."
+        )
     else:
         _time(args)
 
@@ -35,31 +44,56 @@ def run(args: argparse.Namespace) -> None:
 def _count(args: argparse.Namespace) -> None:
     if args.threads != 1:
         raise UserError(f"--threads {args.threads} is for LiteRT. Leave it out with --cpu.")
-    profiles = [profile(path, args.cpu, args.optimize) for path in args.files]
-    shown: list[object] = []
-    for found in profiles:
-        total = found.instructions
-        rows = [
-            (f"{x.layer:.50}", x.op, f"{x.instructions:,}", f"{x.instructions / total:.1%}")
-            for x in found.layers
-        ]
-        facts = [
-            ("File", f"{found.path}, as C for the {found.cpu}"),
-            ("Instructions", f"{total:,} a run. A chip takes more cycles than that."),
-            ("Flash", f"{found.flash_bytes:,} bytes"),
-            ("RAM", f"{found.ram_bytes:,} bytes with the stack, and without inputs and outputs"),
-        ]
-        shown += [
-            table(["Layer", "Op"], ["Instructions", "Share"], rows),
-            "",
-            facts_table(facts),
-            "",
-        ]
+    if args.mhz is not None and not 0 < args.mhz < math.inf:
+        raise UserError(f"--mhz {args.mhz:g} must be a clock above 0, such as 80.")
+    if args.mhz and not emulation.CORES[args.cpu].pipeline:
+        raise UserError(f"A {args.cpu} has no estimate of cycles. Leave --mhz out.")
+    data, shown = [], []
+    for path in args.files:
+        found = profile(path, args.cpu, args.optimize)
+        ms = found.cycles / args.mhz / 1000 if found.cycles and args.mhz else None
+        data.append(dataclasses.asdict(found) | {"estimated_ms": ms})
+        time = [("Time", f"about {ms:,.2f} ms a run at {args.mhz:g} MHz")] if ms else []
+        shown += [_layers(found), "", _facts(found, time), ""]
         if found.listening:
-            parts = {**found.listening, "total": sum(found.listening.values())}
-            counts = [(part, f"{count:,}") for part, count in parts.items()]
-            shown += [table(["net_listen"], ["Instructions for a second of sound"], counts), ""]
-    output.show(args, profiles, *shown[:-1])
+            shown += [_listening(found.listening, found.listening_cycles), ""]
+    output.show(args, data, *shown[:-1])
+
+
+def _headings(has_cycles: bool) -> list[str]:
+    return ["Instructions", "Estimated cycles"] if has_cycles else ["Instructions"]
+
+
+def _layers(found: Profile) -> object:
+    rows = []
+    for x in found.layers:
+        counts = [f"{count:,}" for count in (x.instructions, x.cycles) if count is not None]
+        share = (
+            (x.cycles or 0) / found.cycles if found.cycles else x.instructions / found.instructions
+        )
+        rows.append((f"{x.layer:.50}", x.op, *counts, f"{share:.1%}"))
+    return table(["Layer", "Op"], [*_headings(bool(found.cycles)), "Share"], rows)
+
+
+def _facts(found: Profile, time: list[tuple[str, str]]) -> object:
+    cycles = "This core has no estimate."
+    if found.cycles:
+        cycles = f"{found.cycles:,} a run, estimated for memory without wait states"
+    facts = [
+        ("File", f"{found.path}, as C for the {found.cpu}"),
+        ("Instructions", f"{found.instructions:,} a run"),
+        ("Cycles", cycles),
+        *time,
+        ("Flash", f"{found.flash_bytes:,} bytes"),
+        ("RAM", f"{found.ram_bytes:,} bytes with the stack, and without inputs and outputs"),
+    ]
+    return facts_table(facts)
+
+
+def _listening(instructions: dict[str, int], cycles: dict[str, int] | None) -> object:
+    columns = [x | {"total": sum(x.values())} for x in (instructions, cycles) if x]
+    rows = [(part, *(f"{column[part]:,}" for column in columns)) for part in columns[0]]
+    return table(["net_listen, for a second of sound"], _headings(bool(cycles)), rows)
 
 
 def _time(args: argparse.Namespace) -> None:

@@ -1,6 +1,8 @@
-"""Counts the instructions that each layer of a file takes as C."""
+"""Counts the instructions that each layer of a file takes as C, and estimates its cycles."""
 
 import dataclasses
+import functools
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -20,23 +22,29 @@ class LayerCount:
     layer: str
     op: str
     instructions: int
+    cycles: int | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
     """One run on noise. Layers whose rows take turns are counted together.
 
+    Cycles are estimates for memory without wait states, or None for a core without a model.
+
     For a file that listens, `listening` has the instructions that the "features", the "model" and
     the "detector" take for a second of sound, and the sizes are those with `net_listen`.
+    `listening_cycles` has the cycles of the same parts.
     """
 
     path: str
     cpu: str
     instructions: int
+    cycles: int | None
     flash_bytes: int
     ram_bytes: int
     layers: list[LayerCount]
     listening: dict[str, int] | None = None
+    listening_cycles: dict[str, int] | None = None
 
 
 def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
@@ -48,20 +56,25 @@ def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
         outputs = [_noise(port) for _, port in source.header.outputs]
         # A stream's first run also resets its states, so the second is counted.
         runs = [inputs] * (2 if source.header.states else 1)
-        whole = linked = running.run(Path(folder), cpu, runs, outputs)
-        each_layer = running.Marks("NET_MARK", len(source.cascades))
-        marks = running.run(Path(folder), cpu, runs, outputs, marks=each_layer).marks
-        a_second = None
+        run = functools.partial(running.run, Path(folder), cpu, estimates_cycles=True)
+        whole = linked = run(runs, outputs)
+        marked = run(runs, outputs, marks=running.Marks("NET_MARK", len(source.cascades)))
+        a_second: list[dict[str, int] | None] = []
         if source.header.listening:
             linked, a_second = _listen(Path(folder), cpu, source.header.listening.record)
-    layers = [LayerCount(*names, n) for names, n in zip(source.cascade_names(), marks, strict=True)]
+    counts = itertools.zip_longest(marked.marks, marked.cycles[:-1])
+    layers = [
+        LayerCount(*names, *count)
+        for names, count in zip(source.cascade_names(), counts, strict=True)
+    ]
     sizes = linked.flash_bytes, linked.static_bytes + linked.stack_bytes
-    return Profile(str(path), cpu, whole.instructions, *sizes, layers, a_second)
+    cycles = sum(whole.cycles) or None
+    return Profile(str(path), cpu, whole.instructions, cycles, *sizes, layers, *a_second)
 
 
 def _listen(
     folder: Path, cpu: str, record: SoundRecord
-) -> tuple[running.Measurement, dict[str, int]]:
+) -> tuple[running.Measurement, list[dict[str, int] | None]]:
     """Gives `net_listen` chunks that each bring one run of the model, and counts the last."""
     mel = record.features
     period = record.detector.frames_per_run * mel.frame_step
@@ -74,11 +87,16 @@ def _listen(
         [],
         marks=running.Marks("NET_LISTEN_MARK", 3),
         call=f"net_listen({{0}}, {period})",
+        estimates_cycles=True,
     )
-    _, model, detector = measured.marks
-    features = measured.instructions - model - detector
-    parts = {"features": features, "model": model, "detector": detector}
-    return measured, {key: round(n * mel.sample_rate / period) for key, n in parts.items()}
+
+    def a_second(total: int, marks: list[int]) -> dict[str, int]:
+        model, detector = marks[1:3]
+        parts = {"features": total - model - detector, "model": model, "detector": detector}
+        return {key: round(n * mel.sample_rate / period) for key, n in parts.items()}
+
+    cycles = a_second(sum(measured.cycles), measured.cycles) if measured.cycles else None
+    return measured, [a_second(measured.instructions, measured.marks), cycles]
 
 
 def _noise(port: Port) -> np.ndarray:

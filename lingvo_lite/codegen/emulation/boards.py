@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from lingvo_lite.codegen.emulation import pipelines
+
 
 class Board(NamedTuple):
     machine: str
@@ -17,18 +19,23 @@ class Board(NamedTuple):
 class Core(NamedTuple):
     board: Board
     flags: str
+    pipeline: pipelines.Pipeline | None
+    """None for a core whose cycles cannot be estimated."""
 
 
 _MPS2 = Board("mps2-an385", 0x40000000, 25_000_000, False, 0x400, 0x20000000, 4 << 20)
 _AN547 = Board("mps3-an547", 0x49302000, 20_000_000, True, 0x60000000, 0x21000000, 4 << 20)
+_M4, _M7 = (_MPS2._replace(machine=name) for name in ("mps2-an386", "mps2-an500"))
 
 # An M0+ and an M33 have no board of their own here. Their instructions are a part of those of the
-# M3 and the M55, and take the same count there.
+# M3 and the M55, and take the same count there. An M85 runs the code of an M55. It issues two
+# instructions at once, as an M7 does, and neither has a model of its pipeline.
 CORES = {
-    "cortex-m0plus": Core(_MPS2, "-mfloat-abi=soft"),
-    "cortex-m3": Core(_MPS2, "-mfloat-abi=soft"),
-    "cortex-m4": Core(_MPS2._replace(machine="mps2-an386"), "-mfloat-abi=hard -mfpu=fpv4-sp-d16"),
-    "cortex-m7": Core(_MPS2._replace(machine="mps2-an500"), "-mfloat-abi=hard -mfpu=fpv5-d16"),
-    "cortex-m33": Core(_AN547, "-mfloat-abi=hard"),
-    "cortex-m55": Core(_AN547, "-mfloat-abi=hard"),
+    "cortex-m0plus": Core(_MPS2, "-mcpu=cortex-m0plus -mfloat-abi=soft", pipelines.M0PLUS),
+    "cortex-m3": Core(_MPS2, "-mcpu=cortex-m3 -mfloat-abi=soft", pipelines.M3),
+    "cortex-m4": Core(_M4, "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16", pipelines.M4),
+    "cortex-m7": Core(_M7, "-mcpu=cortex-m7 -mfloat-abi=hard -mfpu=fpv5-d16", None),
+    "cortex-m33": Core(_AN547, "-mcpu=cortex-m33 -mfloat-abi=hard", pipelines.M4),
+    "cortex-m55": Core(_AN547, "-mcpu=cortex-m55 -mfloat-abi=hard", pipelines.M55),
+    "cortex-m85": Core(_AN547, "-mcpu=cortex-m55 -mfloat-abi=hard", None),
 }

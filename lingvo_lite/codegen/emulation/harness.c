@@ -28,6 +28,9 @@ static uint32_t marks;
 
 void net_mark(void) { measured.ticks[++marks] = NOW(); }
 
+/* trace.c sees from this call that a run begins. */
+__attribute__((noipa)) void net_start(void) { marks = 0; }
+
 static int ask_host(int request, const void *argument) {
   register int r0 __asm__("r0") = request;
   register const void *r1 __asm__("r1") = argument;
@@ -56,7 +59,7 @@ static __attribute__((noinline)) void run_all(void) {
   for (uint32_t run = 0; run < RUNS; run++) {
     paint(outputs, OUTPUT_BYTES);
     paint(top - STACK_BYTES, STACK_BYTES);
-    marks = 0;
+    net_start();
     measured.ticks[0] = NOW();
     RUN_NET(inputs + run * INPUT_BYTES, outputs);
     measured.ticks[MARKS + 1] = NOW();

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingvo_lite.codegen.emulation.boards import CORES
+from lingvo_lite.codegen.emulation.cycles import span_cycles
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 
@@ -32,7 +33,8 @@ ENTRY(reset)
 SECTIONS {{
   .vectors 0 : {{ KEEP(*(.vectors)) }}
   .harness {code} : {{ harness.o(.text* .rodata*) }}
-  .flash : {{ *(.text* .rodata* .ARM.exidx*) }}
+  .code : {{ net_code = .; *(.text*) }}
+  .constants : {{ *(.rodata* .ARM.exidx*) }}
   .harness_ram {ram} (NOLOAD) : {{ harness.o(.bss*) . = ALIGN(16); guard_below = .; . += {guard}; }}
   .data : {{ *(.data*) }}
   .bss : {{ *(.bss* COMMON) }}
@@ -66,6 +68,7 @@ class Measurement(Results):
         flash_bytes: Code and constants.
         static_bytes: Static RAM.
         stack_bytes: The deepest stack.
+        cycles: If they were asked for, the estimate up to each mark, and then up to the end.
     """
 
     instructions: int
@@ -73,6 +76,7 @@ class Measurement(Results):
     flash_bytes: int
     static_bytes: int
     stack_bytes: int
+    cycles: list[int]
 
 
 def missing_tools() -> str | None:
@@ -82,13 +86,18 @@ def missing_tools() -> str | None:
     return f"This needs {_GCC} and {_QEMU}. On Debian or Ubuntu, run: apt install {_PACKAGES}"
 
 
+def _host_compiler() -> str:
+    compiler = next(filter(shutil.which, ("cc", "gcc", "clang")), None)
+    if not compiler:
+        raise UserError("This needs a C compiler: install cc, gcc or clang.")
+    return compiler
+
+
 def run_on_host(
     folder: Path, runs: Sequence[Batch], outputs: Batch, *, name: str = "net", flags: Sequence[str]
 ) -> Results:
     """Like `run`, with this computer's own compiler."""
-    compiler = next(filter(shutil.which, ("cc", "gcc", "clang")), None)
-    if not compiler:
-        raise UserError("This needs a C compiler: install cc, gcc or clang.")
+    compiler = _host_compiler()
     ins, outs = _Layout(runs[0]), _Layout(outputs)
     source = Path(folder, f"{name}.c").resolve()
     with _workplace("host.c", source, ins, outs, runs, "{name}_run({all})") as work:
@@ -108,6 +117,7 @@ def run(
     call: str = "{name}_run({all})",
     is_unaligned: bool = False,
     flags: Sequence[str] = ("-O2",),
+    estimates_cycles: bool = False,
 ) -> Measurement:
     """Calls `net_run` of the `net.c` in `folder`, once for each of `runs`.
 
@@ -121,6 +131,7 @@ def run(
         call: What a run does, where `{0}`, `{1}` and so on point to its inputs and outputs.
         is_unaligned: Give each array no more alignment than its type needs.
         flags: For compiling `net.c`.
+        estimates_cycles: Estimate the cycles too, if the core has a model of its pipeline.
     """
     if problem := missing_tools():
         raise UserError(problem)
@@ -138,12 +149,18 @@ def run(
         _build(work, source, cpu, [*flags, *definitions])
         clock = "-icount", f"shift={_LOG2_NS_AN_INSTRUCTION},sleep=off"
         quiet = "-display", "none", "-serial", "none", "-monitor", "none", "-semihosting"
-        _call(work, _QEMU, "-M", board.machine, *clock, *quiet, "-kernel", "net.elf")
+        pipeline = CORES[cpu].pipeline if estimates_cycles else None
+        plugin = ["-plugin", _build_tracer(work)] if pipeline else []
+        _call(work, _QEMU, "-M", board.machine, *clock, *quiet, *plugin, "-kernel", "net.elf")
+        cycles = []
+        if pipeline:
+            cycles = span_cycles(pipeline, _disassemble(work), (work / "trace").read_text())
         sizes = dict(
             re.findall(r"(\.\w+) +(\d+)", _call(work, "arm-none-eabi-size", "-A", "net.elf"))
         )
         results = (work / "results").read_bytes()
-    flash, data, bss = (int(sizes.get(part, 0)) for part in (".flash", ".data", ".bss"))
+    parts = ".code", ".constants", ".data", ".bss"
+    code, constants, data, bss = (int(sizes.get(part, 0)) for part in parts)
     written = outs.results(results, len(runs))
     stack, damaged, *ticks = np.frombuffer(results[len(runs) * outs.size :], "<u4").tolist()
     per_tick = 1e9 / board.timer_hz / 2**_LOG2_NS_AN_INSTRUCTION
@@ -152,9 +169,10 @@ def run(
         outputs=written.outputs,
         instructions=round(spans.sum()),
         marks=[round(span) for span in spans[:-1]],
-        flash_bytes=flash + data,
+        flash_bytes=code + constants + data,
         static_bytes=data + bss,
         stack_bytes=stack,
+        cycles=cycles[-len(spans) :],
         wrote_outside=bool(damaged) or written.wrote_outside,
     )
 
@@ -224,12 +242,31 @@ def _build(work: Path, source: Path, cpu: str, flags: Sequence[str]) -> None:
     (work / "link.ld").write_text(
         _SCRIPT.format(code=board.code, ram=board.ram, guard=_GUARD_BYTES)
     )
-    gcc = _GCC, "-mthumb", f"-mcpu={cpu}", *CORES[cpu].flags.split()
+    gcc = _GCC, "-mthumb", *CORES[cpu].flags.split()
     sections = "-ffunction-sections", "-fdata-sections"
     _call(work, *gcc, *flags, *sections, "-include", "mark.h", "-c", str(source), "-o", "net.o")
     _call(work, *gcc, "-O2", "-ffreestanding", "-c", "harness.c")
     linking = "-nostartfiles", "-T", "link.ld", "-Wl,--gc-sections", "-o", "net.elf"
     _call(work, *gcc, *linking, "harness.o", "net.o", "-lm")
+
+
+def _build_tracer(work: Path) -> str:
+    """Builds `trace.c` for the addresses of this image, and returns the plugin's path."""
+    (work / "trace.c").write_text(resources.files(__package__).joinpath("trace.c").read_text())
+    symbols = re.findall(r"(\w+) \w (\w+)", _call(work, "arm-none-eabi-nm", "net.elf"))
+    addresses = {name: address for address, name in symbols}
+    names = {"START": "net_start", "MARK": "net_mark", "NET": "net_code"}
+    macros = [f"-D{macro}=0x{addresses[name]}" for macro, name in names.items()]
+    # QEMU 9 was the first to refuse version 1 of the interface. Version 2 has the same calls.
+    release = int(re.findall(r"\d+", _call(work, _QEMU, "--version"))[0])
+    macros.append(f"-DAPI_VERSION={1 if release < 9 else 2}")
+    _call(work, _host_compiler(), "-O1", "-shared", "-fPIC", *macros, "trace.c", "-o", "trace.so")
+    return "./trace.so"
+
+
+def _disassemble(work: Path) -> str:
+    options = "-d", "-j", ".code", "-Mreg-names-std", "-marmv8.1-m.main"
+    return _call(work, "arm-none-eabi-objdump", *options, "net.elf")
 
 
 def _call(work: Path, *words: str) -> str:
