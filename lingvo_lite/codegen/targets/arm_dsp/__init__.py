@@ -11,6 +11,7 @@ from lingvo_lite.codegen.targets.arm_dsp.depthwise_sliding import (
 from lingvo_lite.codegen.targets.arm_dsp.depthwise_small import SmallDepthwise
 from lingvo_lite.codegen.targets.arm_dsp.pooling import Pool, PoolGlobally
 from lingvo_lite.codegen.targets.arm_dsp.scaling import Scaling
+from lingvo_lite.codegen.targets.arm_dsp.wide_tiles import Float, Int16
 
 FAMILIES: tuple[type[Kernel], ...] = (
     Scaling,
@@ -19,6 +20,8 @@ FAMILIES: tuple[type[Kernel], ...] = (
     SlidingDepthwise,
     SequenceDepthwise,
     Depthwise,
+    Int16,
+    Float,
     Add,
     Pool,
     PoolGlobally,

@@ -1,11 +1,21 @@
 """Kernels for Helium, the vector extension of the Cortex-M55."""
 
 from lingvo_lite.codegen.lower.kernel import Kernel
-from lingvo_lite.codegen.targets.arm_helium import convolution, depthwise, elementwise, pooling
+from lingvo_lite.codegen.targets.arm_helium import (
+    convolution,
+    depthwise,
+    elementwise,
+    pooling,
+    wide_depthwise,
+    wide_tiles,
+)
 
 FAMILIES: tuple[type[Kernel], ...] = (
     depthwise.Depthwise,
     convolution.Convolve,
+    wide_depthwise.Depthwise,
+    wide_tiles.Int16,
+    wide_tiles.Float,
     elementwise.Add,
     elementwise.LookUp,
     pooling.Pool,
