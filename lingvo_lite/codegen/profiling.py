@@ -1,16 +1,15 @@
 """Counts the instructions that each layer of a file takes as C, and estimates its cycles."""
 
 import dataclasses
-import functools
 import itertools
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from lingvo_lite.codegen.emulation import running
+from lingvo_lite.codegen.emit.source import Source
+from lingvo_lite.codegen.emulation import boards, running
 from lingvo_lite.codegen.generate import write_c
-from lingvo_lite.codegen.targets import cores
 from lingvo_lite.common import files
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.sound.record import SoundRecord
@@ -47,18 +46,42 @@ class Profile:
     listening_cycles: dict[str, int] | None = None
 
 
+def require_estimate(cpu: str | None) -> None:
+    """Raises a ValueError unless the cycles of `cpu` can be estimated on this computer."""
+    known = [name for name, core in boards.CORES.items() if core.pipeline]
+    if cpu not in known:
+        raise UserError(f"A limit on cycles needs one of {known} as its cpu, but cpu={cpu!r:.80}.")
+    if problem := running.missing_tools():
+        raise UserError(f"A limit on cycles is measured under QEMU. {problem}")
+
+
+def cycles(content: bytes, cpu: str | None, optimize: str) -> int:
+    """Returns the estimate for one run of a file, as `profile` gives it."""
+    require_estimate(cpu)
+    with tempfile.TemporaryDirectory() as folder:
+        files.write(path := Path(folder, "model.tflite"), content)
+        source = write_c(path, folder, "net", cpu, optimize)[0]
+        return sum(_run_on_noise(Path(folder), source, str(cpu)).cycles)
+
+
+def _run_on_noise(
+    folder: Path, source: Source, cpu: str, marks: running.Marks | None = None
+) -> running.Measurement:
+    inputs = [_noise(port) for _, port in source.header.inputs]
+    outputs = [_noise(port) for _, port in source.header.outputs]
+    # A stream's first run also resets its states, so the second is counted.
+    runs = [inputs] * (2 if source.header.states else 1)
+    return running.run(folder, cpu, runs, outputs, marks=marks, estimates_cycles=True)
+
+
 def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
     if problem := running.missing_tools():
         raise UserError(problem)
     with tempfile.TemporaryDirectory() as folder:
-        source = write_c(path, folder, "net", cpu if cpu in cores.CORES else None, optimize)[0]
-        inputs = [_noise(port) for _, port in source.header.inputs]
-        outputs = [_noise(port) for _, port in source.header.outputs]
-        # A stream's first run also resets its states, so the second is counted.
-        runs = [inputs] * (2 if source.header.states else 1)
-        run = functools.partial(running.run, Path(folder), cpu, estimates_cycles=True)
-        whole = linked = run(runs, outputs)
-        marked = run(runs, outputs, marks=running.Marks("NET_MARK", len(source.cascades)))
+        source = write_c(path, folder, "net", cpu, optimize)[0]
+        whole = linked = _run_on_noise(Path(folder), source, cpu)
+        each_layer = running.Marks("NET_MARK", len(source.cascades))
+        marked = _run_on_noise(Path(folder), source, cpu, each_layer)
         a_second: list[dict[str, int] | None] = []
         if source.header.listening:
             linked, a_second = _listen(Path(folder), cpu, source.header.listening.record)
@@ -68,8 +91,8 @@ def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
         for names, count in zip(source.cascade_names(), counts, strict=True)
     ]
     sizes = linked.flash_bytes, linked.static_bytes + linked.stack_bytes
-    cycles = sum(whole.cycles) or None
-    return Profile(str(path), cpu, whole.instructions, cycles, *sizes, layers, *a_second)
+    total = sum(whole.cycles) or None
+    return Profile(str(path), cpu, whole.instructions, total, *sizes, layers, *a_second)
 
 
 def _listen(
@@ -95,8 +118,8 @@ def _listen(
         parts = {"features": total - model - detector, "model": model, "detector": detector}
         return {key: round(n * mel.sample_rate / period) for key, n in parts.items()}
 
-    cycles = a_second(sum(measured.cycles), measured.cycles) if measured.cycles else None
-    return measured, [a_second(measured.instructions, measured.marks), cycles]
+    estimate = a_second(sum(measured.cycles), measured.cycles) if measured.cycles else None
+    return measured, [a_second(measured.instructions, measured.marks), estimate]
 
 
 def _noise(port: Port) -> np.ndarray:

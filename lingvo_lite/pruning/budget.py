@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from lingvo_lite.codegen import generate
+from lingvo_lite.codegen import generate, profiling
 from lingvo_lite.codegen.lower.tensors import bytes_of
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.compiler.compile import compile
@@ -14,14 +14,21 @@ from lingvo_lite.ir.graph import Graph
 from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.builtin_graph import BuiltinGraph
 from lingvo_lite.tflite.summary import Summary
+from lingvo_lite.tflite.write import write
 
 # RAM comes first, since only a few layers can lower it, and narrowing those saves the rest too.
 TITLES = {
     "ram_bytes": "RAM with inputs and outputs, bytes",
     "macs": "MACs",
+    "cycles": "Estimated cycles",
     "flash_bytes": "Flash, bytes",
 }
-_SHARE_OF_AN_OP = {"ram_bytes": "live_bytes", "macs": "macs", "flash_bytes": "weight_bytes"}
+_SHARE_OF_AN_OP = {
+    "ram_bytes": "live_bytes",
+    "macs": "macs",
+    "cycles": "macs",
+    "flash_bytes": "weight_bytes",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +51,18 @@ class Budget:
     cpu: str | None = None
     optimize: str = "speed"
     stream_frames: int | None = None
+    cycles: int | None = None
 
     def __post_init__(self) -> None:
         if not self.limits:
-            raise UserError("The budget is empty. Give macs, flash_bytes or ram_bytes.")
+            raise UserError("The budget is empty. Give macs, cycles, flash_bytes or ram_bytes.")
         for resource, limit in self.limits.items():
             is_count = is_whole(limit, 1) or (isinstance(limit, float) and limit >= 1)
             if not is_count:
                 raise UserError(f"{resource}={limit!r:.80} must be a count, such as 50_000.")
         generate.require_choices(self.cpu, self.optimize)
+        if self.cycles is not None:
+            profiling.require_estimate(self.cpu)
         Recipe("int8", stream_frames=self.stream_frames)
 
     @property
@@ -61,7 +71,7 @@ class Budget:
 
     @property
     def _is_for_c(self) -> bool:
-        return self.flash_bytes is not None or self.ram_bytes is not None
+        return bool(self.limits.keys() - {"macs"})
 
     def exceeded(self, cost: Cost) -> list[str]:
         return [key for key, limit in self.limits.items() if cost.amounts[key] > limit]
@@ -103,6 +113,8 @@ class Budget:
             amounts["flash_bytes"], amounts["ram_bytes"] = footprint(
                 builtin, self.cpu, self.optimize
             )
+        if self.cycles is not None:
+            amounts["cycles"] = profiling.cycles(write(builtin), self.cpu, self.optimize)
         return Cost(amounts, summary, _port_bytes(builtin))
 
 

@@ -29,6 +29,7 @@ def shrink(
     samples: object,
     *,
     macs: int | None = None,
+    cycles: int | None = None,
     flash_bytes: int | None = None,
     ram_bytes: int | None = None,
     cpu: str | None = None,
@@ -46,6 +47,8 @@ def shrink(
         model: Any trained Keras 3 model.
         samples: Real inputs, as for `model.predict`, without labels. At most 1024 are used.
         macs: The most multiply-accumulates for one example.
+        cycles: The most estimated cycles for one run of the generated C on `cpu`, as `bench` gives
+            them. This needs QEMU and a compiler for Arm.
         flash_bytes: The most flash for the generated C of the int8 file.
         ram_bytes: The most RAM for that C, with its stack, its inputs and its outputs.
         cpu: The processor that the C is for, as in `generate_c`.
@@ -55,7 +58,7 @@ def shrink(
     Raises:
         ValueError: If the budget cannot be met. The message gives the least that can be reached.
     """
-    budget = Budget(macs, flash_bytes, ram_bytes, cpu, optimize, stream_frames)
+    budget = Budget(macs, flash_bytes, ram_bytes, cpu, optimize, stream_frames, cycles)
     tracer.require_model(model)
     given = gather(samples)
     if not given:

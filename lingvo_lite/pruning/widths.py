@@ -16,6 +16,8 @@ Widths = tuple[int, ...]
 _LEAST_FAST_WIDTH = 4
 _BYTES_A_CHANNEL = 12
 """What the C stores beside the weights: a bias, a multiplier and a shift."""
+_MACS_A_RESULT = 10
+"""Requantizing and storing a result takes about the cycles of so many MACs."""
 _INPUT_TILE, _OUTPUT_TILE = 8, 16
 """LiteRT's widest kernels work on this many channels at once, even where there are fewer."""
 _PEAK_NORM = 8
@@ -26,7 +28,7 @@ def next_width(width: int, resource: str) -> int:
     """Returns the next smaller width that fills the kernels' vectors, or one below 4.
 
     A limit on MACs asks for speed, and LiteRT's widest kernels take as long for 40 channels as
-    for 48. A limit on bytes is met more closely in smaller steps.
+    for 48. A limit on bytes or cycles is met more closely in smaller steps.
     """
     coarse_above = 32 if resource == "macs" else 128
     for least, multiple in ((coarse_above, 16), (16, 8), (_LEAST_FAST_WIDTH, 4)):
@@ -107,6 +109,9 @@ class Planner:
             # A phone's time follows the tiles, and a microcontroller's the bare count.
             tiled = self._kernel_sizes(channels, _INPUT_TILE, _OUTPUT_TILE)
             return np.asarray((tiled + self._kernel_sizes(channels)) @ self._uses)
+        if resource == "cycles":
+            results = _MACS_A_RESULT * channels[:, self._outputs] @ self._positions[self._outputs]
+            return np.asarray(self._kernel_sizes(channels) @ self._uses + results)
         records = _BYTES_A_CHANNEL * channels[:, self._outputs]
         return np.asarray((self._kernel_sizes(channels) + records).sum(1))
 

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from lingvo_lite import hyperparams
+from lingvo_lite.codegen import profiling
 from lingvo_lite.codegen.targets.cores import CORES, GOALS
 from lingvo_lite.common import files
 from lingvo_lite.common.errors import UserError
@@ -21,7 +22,12 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
 
-_UNITS = {"macs": "MACs", "flash_bytes": "bytes of flash", "ram_bytes": "bytes of RAM"}
+_UNITS = {
+    "macs": "MACs",
+    "cycles": "estimated cycles",
+    "flash_bytes": "bytes of flash",
+    "ram_bytes": "bytes of RAM",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +35,9 @@ class Usage:
     """How much of its budget a file uses.
 
     Attributes:
-        used: The file's figures, by the keys "macs", "flash_bytes" and "ram_bytes".
+        used: The file's figures, by the keys "macs", "cycles", "flash_bytes" and "ram_bytes".
         limits: The budget's limits, by the same keys.
-        cpu: The `cpu` of `generate_c` for which flash and RAM were measured.
+        cpu: The `cpu` of `generate_c` for which the C was measured.
         optimize: The `optimize` of that call.
     """
 
@@ -66,6 +72,7 @@ class Budget(Checked):
     def Params(cls) -> hyperparams.Params:
         p = super().Params()
         p.Define("macs", None, "The most multiply-accumulates for one example.")
+        p.Define("cycles", None, "The most estimated cycles for one run of the C on the cpu.")
         p.Define("flash_bytes", None, "The most flash of the generated C, code included.")
         p.Define(
             "ram_bytes",
@@ -109,6 +116,8 @@ class Budget(Checked):
         self._require_number("temperature", 0.1, 100)
         self.limits_c = bool(self.limits.keys() - {"macs"})
         self._cpu = params.cpu or None
+        if "cycles" in self.limits:
+            profiling.require_estimate(self._cpu)
         automatic = GOALS if "ram_bytes" in self.limits else ("speed",)
         self._goals = automatic if params.optimize == "auto" else (params.optimize,)
 
@@ -139,11 +148,11 @@ class Budget(Checked):
     def usage(self, path: files.PathLike) -> Usage:
         """Measures the fastest allowed C that fits, or else the one that comes nearest."""
         file = ModelFile.read(path)
-        usages = [self._usage(file, goal) for goal in self._goals]
+        usages = [self._usage(file, goal, path) for goal in self._goals]
         limits = list(self.limits.values())
         return min(usages, key=lambda usage: np.divide(usage.excess, limits).sum())
 
-    def _usage(self, file: ModelFile, goal: str) -> Usage:
+    def _usage(self, file: ModelFile, goal: str, path: files.PathLike) -> Usage:
         graph = read(file)
         used = {"macs": Summary.of(graph).macs}
         # A limit on MACs alone also holds for a file that has no C.
@@ -151,6 +160,8 @@ class Budget(Checked):
             file.require_fixed_sizes("C")
             sizes = footprint(graph, self._cpu, goal, SoundRecord.of(file))
             used["flash_bytes"], used["ram_bytes"] = sizes
+        if "cycles" in self.limits:
+            used["cycles"] = profiling.cycles(files.read(path), self._cpu, goal)
         return Usage(used, self.limits, self._cpu, goal)
 
 

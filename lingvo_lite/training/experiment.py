@@ -119,7 +119,9 @@ class Experiment(Checked):
         rule = "must stay Params. Set its fields, as in budget.flash_bytes=16000."
         self._require(builds(params.budget, Budget), "budget", rule)
         self._budget = Budget(params.budget)
-        rule = "must be 'int8' for a budget of flash or RAM. Use that, or limit budget.macs."
+        rule = (
+            "must be 'int8' for a budget of cycles, flash or RAM. Use that, or limit budget.macs."
+        )
         self._require(params.precision == "int8" or not self._budget.limits_c, "precision", rule)
         is_source = builds(params.data, Data)
         self._require(is_source, "data", "must be Params, such as ll.training.Npz.Params().")

@@ -136,11 +136,27 @@ def test_the_flash_of_a_single_layer_includes_the_code_that_layers_share(kind, c
 @needs_tools
 def test_bench_counts_each_layer(command, path):
     path.write_bytes(residual_net())
-    (found,) = json.loads(command("bench", path, "--cpu", "cortex-m4", "--json"))
+    (found,) = json.loads(command("bench", path, "--cpu", "cortex-m4", "--mhz", "80", "--json"))
     assert [layer["op"] for layer in found["layers"][:4]] == ["CONV_2D"] * 3 + ["ADD"]
     counts = [layer["instructions"] for layer in found["layers"]]
     assert sum(counts) == pytest.approx(found["instructions"], abs=30 * len(counts))
     assert 0.5 < counts[1] / (48 * 32 * 8 * 72) < 2  # Two products an instruction is the limit.
+    cycles = [layer["cycles"] for layer in found["layers"]]
+    assert sum(cycles) == pytest.approx(found["cycles"], abs=30 * len(cycles))
+    assert counts[1] < cycles[1] < 2 * counts[1]
+    assert found["estimated_ms"] == pytest.approx(found["cycles"] / 80_000)
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("--mhz 80", "--cpu cortex-m4"),
+        ("--mhz 0 --cpu cortex-m4", "above 0"),
+        ("--mhz 480 --cpu cortex-m7", "no estimate"),
+    ],
+)
+def test_bench_refuses_a_clock_that_it_cannot_use(command, path, flags, message):
+    assert message in command("bench", path, *flags.split(), status=1)
 
 
 def test_bench_says_what_to_install(command, path, monkeypatch):

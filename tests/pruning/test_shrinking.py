@@ -7,11 +7,14 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
+from lingvo_lite.codegen.profiling import profile
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.pruning import importance, refitting, ties
 from lingvo_lite.pruning.widths import Planner, next_width
 from lingvo_lite.qat.trainable import float_model
+from lingvo_lite.training.budget import Budget
+from tests.codegen.cores import needs_tools
 from tests.compiler.random_models import random_model
 from tests.helpers import assert_close, chain, inputs_for, noise, randomized, snr_db
 
@@ -40,6 +43,18 @@ def tied_model():
 
 def width(model, name):
     return model.get_layer(name).output.shape[-1]
+
+
+@needs_tools
+def test_a_limit_on_cycles_holds_for_the_exported_file(path):
+    model = chain(X.shape[1:], conv(16, activation="relu"), conv(4))
+    ll.export(model, path, "int8", X, target="micro")
+    limit = profile(path, "cortex-m4", "speed").cycles * 2 // 3
+    ll.export(ll.shrink(model, X, cycles=limit, cpu="cortex-m4"), path, "int8", X, target="micro")
+    assert 0.7 * limit < profile(path, "cortex-m4", "speed").cycles <= limit
+    budget = Budget.Params().Set(cycles=limit // 2, cpu="cortex-m4").Instantiate()
+    usage = budget.usage(path)
+    assert usage.excess[0] > 0 and f"of {limit // 2:,} estimated cycles" in str(usage)
 
 
 def test_a_shrunk_model_fits_trains_saves_and_quantizes(path, capsys):
@@ -194,6 +209,7 @@ def test_among_equal_channels_a_limit_on_macs_frees_a_whole_tile_first():
     ("shape", "arguments", "message"),
     [
         ((4, 3), {}, "budget is empty"),
+        ((4, 3), {"cycles": 900}, "needs one of .*cortex-m4.* but cpu=None"),
         ((4, 3), {"macs": 0.5}, "macs=0.5 must be a count"),
         ((4, 3), {"ram_bytes": 900, "cpu": "z80"}, "cpu='z80' is unknown"),
         ((4, 3), {"macs": 9, "samples": None}, "`samples` is empty"),

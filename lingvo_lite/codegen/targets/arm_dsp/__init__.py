@@ -12,8 +12,15 @@ from lingvo_lite.codegen.targets.arm_dsp.depthwise_small import SmallDepthwise
 from lingvo_lite.codegen.targets.arm_dsp.pooling import Pool, PoolGlobally
 from lingvo_lite.codegen.targets.arm_dsp.scaling import Scaling
 from lingvo_lite.codegen.targets.arm_dsp.wide_tiles import Float, Int16
+from lingvo_lite.codegen.targets.drivers import transposed
+
+
+class Transposed(transposed.Transposed):
+    families = Convolve, Int16, Float
+
 
 FAMILIES: tuple[type[Kernel], ...] = (
+    Transposed,
     Scaling,
     Convolve,
     SmallDepthwise,

@@ -1,6 +1,6 @@
 """Convolutions and dense layers in int16 or float32. `drivers/tiles.py` describes their tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,12 +13,17 @@ _HAS_FPU = "defined(__ARM_FP) && (__ARM_FP & 4)"
 
 
 def share_float(
-    section: Section, code: Assembly, condition: str, plain: tuple[str, int], *parameters: str
+    section: Section,
+    stem: str,
+    code: Assembly,
+    condition: str,
+    plain: tuple[str, int],
+    parameters: Sequence[str],
 ) -> str:
     """Defines a function as `code` for chips that meet `condition`, and as plain C for others."""
     section.include("targets/thumb2")
     text = f"#if {condition}\n{code.function('$NAME', *parameters)}#else\n{plain[0]}#endif\n"
-    return section.shared("float_tile", text, max(code.size + 4, plain[1]))
+    return section.shared(stem, text, max(code.size + 4, plain[1]))
 
 
 def _in_rounds(
@@ -128,4 +133,4 @@ class Float(Tiled):
                 code(f"vstm r12, {{s{pixel * filters}-s{(pixel + 1) * filters - 1}}}")
             code(f"adds r2, #{4 * filters}", "subs r3, #1")
         code("vpop {s16-s31}", "pop {r4-r7, pc}")
-        return share_float(section, code, _HAS_FPU, in_c(tile, "float32"), *PARAMETERS)
+        return share_float(section, "float_tile", code, _HAS_FPU, in_c(tile, "float32"), PARAMETERS)

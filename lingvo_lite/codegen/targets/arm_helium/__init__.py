@@ -9,8 +9,15 @@ from lingvo_lite.codegen.targets.arm_helium import (
     wide_depthwise,
     wide_tiles,
 )
+from lingvo_lite.codegen.targets.drivers import transposed
+
+
+class Transposed(transposed.Transposed):
+    families = convolution.Convolve, wide_tiles.Int16, wide_tiles.Float
+
 
 FAMILIES: tuple[type[Kernel], ...] = (
+    Transposed,
     depthwise.Depthwise,
     convolution.Convolve,
     wide_depthwise.Depthwise,

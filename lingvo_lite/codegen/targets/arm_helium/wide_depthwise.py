@@ -2,7 +2,7 @@
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.targets.arm_dsp.wide_tiles import share_float
-from lingvo_lite.codegen.targets.arm_helium.wide_tiles import HAS_FLOAT_VECTORS
+from lingvo_lite.codegen.targets.arm_helium.results import HAS_FLOAT_VECTORS, Results
 from lingvo_lite.codegen.targets.portable import wide_depthwise
 from lingvo_lite.codegen.targets.portable.wide_depthwise import PARAMETERS
 from lingvo_lite.codegen.targets.thumb2 import Assembly
@@ -10,6 +10,7 @@ from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 class Depthwise(wide_depthwise.Depthwise):
     width = 16
+    results_type = Results
 
     def define(self, section: Section, channels: int) -> str:
         if channels % 4:
@@ -39,5 +40,7 @@ class Depthwise(wide_depthwise.Depthwise):
         code(*(f"vstrw.32 q{v}, [r2, #{16 * v}]" for v in vectors))
         code("vpop {d8-d11}", "pop {r4, r5, pc}")
         if g.dtype == "float32":
-            return share_float(section, code, HAS_FLOAT_VECTORS, self.in_c(channels), *PARAMETERS)
+            return share_float(
+                section, "depthwise_tile", code, HAS_FLOAT_VECTORS, self.in_c(channels), PARAMETERS
+            )
         return code.share(section, "depthwise_tile", *PARAMETERS)

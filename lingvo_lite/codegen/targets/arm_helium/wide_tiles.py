@@ -7,12 +7,11 @@ import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.targets.arm_dsp.wide_tiles import share_float
+from lingvo_lite.codegen.targets.arm_helium.results import HAS_FLOAT_VECTORS, Results
 from lingvo_lite.codegen.targets.arm_helium.vectors import masked
 from lingvo_lite.codegen.targets.drivers.tiles import PARAMETERS, Tile, Tiled
 from lingvo_lite.codegen.targets.portable.tiles import in_c
 from lingvo_lite.codegen.targets.thumb2 import Assembly
-
-HAS_FLOAT_VECTORS = "__ARM_FEATURE_MVE & 2"
 
 
 @contextlib.contextmanager
@@ -31,6 +30,7 @@ class Int16(Tiled):
     """VMLADAVA multiplies eight taps, and adds them to a register with an even number."""
 
     dtypes = ("int16",)
+    results_type = Results
     tile_pixels, tile_filters, widths = 3, 2, (1, 2, 3, 4, 5, 6)
 
     def pack(self, blocks: np.ndarray) -> np.ndarray:
@@ -79,6 +79,7 @@ class Float(Tiled):
     """A vector has one tap of four filters, and is multiplied by one value of a patch."""
 
     dtypes = ("float32",)
+    results_type = Results
     tile_pixels, tile_filters, widths = 3, 8, (4, 8, 12, 16, 24)
 
     def define(self, section: Section, tile: Tile) -> str:
@@ -110,4 +111,6 @@ class Float(Tiled):
                 code(f"vstrw.32 q{index}, [r2, #{4 * pixel * tile.row + 16 * v}]")
             code(f"adds r2, #{4 * tile.filters}", "subs r3, #1")
         code("vpop {d8-d15}", "pop {r4-r8, pc}")
-        return share_float(section, code, HAS_FLOAT_VECTORS, in_c(tile, "float32"), *PARAMETERS)
+        return share_float(
+            section, "float_tile", code, HAS_FLOAT_VECTORS, in_c(tile, "float32"), PARAMETERS
+        )

@@ -15,21 +15,35 @@ SAFE_TAPS = 504
 class Results:
     """Writes `void store(const SUM *sums, const ROW *row, T *y, int32_t count)` and its table.
 
-    `table` has a row of constants for each output channel. `sum_type` is the C type of a tile's
+    `table` has `columns` of constants, one after the other, and `row` points into the first.
+    `sum_type` is the C type of a tile's
     sums, and `total_type` that of a whole filter's, which is wider if the filter is long.
     """
 
     def __init__(self, layer: Convolution) -> None:
-        self._layer = layer
+        self.layer = layer
         self.is_float = layer.geometry.dtype == "float32"
-        self.is_long = not self.is_float and (
-            np.abs(layer.weights.astype(np.int16)).sum((1, 2, 3)).max() >= 2**16
-        )
+        self.is_long = not self.is_float and self.reach.max() >= 2**31
         self.sum_type = "float" if self.is_float else "int32_t"
         self.total_type = "int64_t" if self.is_long else self.sum_type
-        self._columns, self._steps = self._arithmetic()
-        self.table = np.stack(list(self._columns.values()), 1)
-        self.table = self.table.astype(np.float32 if self.is_float else np.int32)
+
+    @property
+    def reach(self) -> np.ndarray:
+        """No sum of an int16 layer's channel is larger than this in magnitude, without the bias."""
+        return np.abs(self.layer.weights.astype(np.int16)).sum((1, 2, 3), np.int64) << 15
+
+    @property
+    def upper_halves(self) -> np.ndarray:
+        """What `rescale_wide` keeps of each multiplier."""
+        return np.minimum((self.layer.multipliers + 0x8000) >> 16, 0x7FFF)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return self._arithmetic()[0]
+
+    @property
+    def table(self) -> np.ndarray:
+        return np.stack(list(self.columns.values())).astype("f4" if self.is_float else "i4")
 
     @staticmethod
     def can_rescale(layer: Convolution) -> bool:
@@ -38,7 +52,7 @@ class Results:
 
     def _arithmetic(self) -> tuple[dict[str, np.ndarray], str]:
         """Returns the columns of the table, and C for a result before its limits apply."""
-        layer = self._layer
+        layer = self.layer
         if self.is_float:
             return {"bias": layer.bias}, "{sum} + bias"
         if layer.sum_dtype == "int32":
@@ -47,9 +61,9 @@ class Results:
                 columns,
                 "rescale((int32_t)((uint32_t){sum} + (uint32_t)bias), multiplier, shift)",
             )
-        # `rescale_wide` is ((sum + bias) * upper + half) >> bits. Scaled to a shift of 32 bits, that
-        # is the high word of one long multiply-accumulate.
-        upper = np.minimum((layer.multipliers + 0x8000) >> 16, 0x7FFF)
+        # `rescale_wide` is ((sum + bias) * upper + half) >> bits. Scaled to a shift of 32 bits,
+        # that is the high word of one long multiply-accumulate.
+        upper = self.upper_halves
         bits = 15 - layer.shifts
         left, right = (32 - bits).clip(min=0), (bits - 32).clip(min=0)
         start, factor = (layer.bias * upper + (1 << (bits - 1))) << left, upper << left
@@ -69,20 +83,25 @@ class Results:
 
     def share(self, section: Section, pixels: int, row: int) -> str:
         """Returns the function's name. The sums of one pixel lie `row` before those of the next."""
-        g, output = self._layer.geometry, self._layer.output
+        return section.shared("store_results", *self.in_c(section, pixels, row))
+
+    def in_c(self, section: Section, pixels: int, row: int) -> tuple[str, int]:
+        """Returns the function as C that calls it `$NAME`, and its size."""
+        columns, steps = self._arithmetic()
+        g, output = self.layer.geometry, self.layer.output
         kind = c_text.TYPES[g.dtype]
         if self.is_float:
             section.include("targets/arithmetic/clamp")
-            limited = (
-                f"clamp({self._steps}, {c_text.number(output.low)}, {c_text.number(output.high)})"
-            )
+            limited = f"clamp({steps}, {c_text.number(output.low)}, {c_text.number(output.high)})"
         else:
             section.include("targets/arithmetic/clip")
-            if self._layer.sum_dtype == "int32":
+            if self.layer.sum_dtype == "int32":
                 section.include("targets/arithmetic/fixed_point")
             low, high = output.low - output.zero_point, output.high - output.zero_point
-            limited = f"(int16_t)(clip({self._steps}, {low}, {high}) + {output.zero_point})"
-        constants = ", ".join(f"{name} = row[{i}]" for i, name in enumerate(self._columns))
+            limited = f"(int16_t)(clip({steps}, {low}, {high}) + {output.zero_point})"
+        constants = ", ".join(
+            f"{name} = row[{i * g.out_channels}]" for i, name in enumerate(columns)
+        )
         stores = "\n".join(
             c_text.wrapped(
                 f"y[{pixel * g.out_channels}] = {limited.format(sum=f'sums[{pixel * row}]')};",
@@ -93,11 +112,11 @@ class Results:
         text = f"""\
 static NOINLINE void $NAME(
     const {self.total_type} *sums, const {self.sum_type} *row, {kind} *y, int32_t count) {{
-  for (const {kind} *end = y + count; y != end; sums++, row += {len(self._columns)}, y++) {{
+  for (const {kind} *end = y + count; y != end; sums++, row++, y++) {{
     const {self.sum_type} {constants};
 {stores}
   }}
 }}
 """
-        each = 150 if self._layer.sum_dtype == "int32" else 70
-        return section.shared("store_results", text, 50 + each * pixels)
+        each = 150 if self.layer.sum_dtype == "int32" else 70
+        return text, 70 + each * pixels

@@ -40,6 +40,7 @@ class Tiled(convolution.Convolve):
     tile_filters: ClassVar[int]
     widths: ClassVar[Sequence[int]]
     """The numbers of filters that a block may have, if the layer runs one pixel at a time."""
+    results_type: ClassVar[type[Results]] = Results
     longest_step: ClassVar[float] = math.inf
     """The most bytes between two patches of a tile."""
 
@@ -61,7 +62,7 @@ class Tiled(convolution.Convolve):
 
     @functools.cached_property
     def _results(self) -> Results:
-        return Results(self.layer)
+        return self.results_type(self.layer)
 
     @property
     def capacity(self) -> int:
@@ -110,20 +111,21 @@ class Tiled(convolution.Convolve):
     def multiply(self, section: Section, name: str, pixel_step: int) -> str:
         g, packed, table = self.layer.geometry, self._packed(), self._results.table
         weights = f"{section.array(f'{name}_weights', packed)} + group * {packed.shape[1]}"
-        rows = f"{section.array(f'{name}_rows', table)} + group * {table.size // len(packed)}"
+        rows = f"{section.array(f'{name}_rows', table)} + group * {self._filters}"
         arguments = (
             f"x + i * {pixel_step}, {weights},\n{' ' * 8}{rows}, y + i * {g.out_pixel_bytes}"
         )
-        loops = "".join(
-            f"    for (; i + {pixels} <= pixels; i += {pixels})\n"
-            f"      {self._share_product(section, pixels, pixel_step)}({arguments});\n"
+        statements = [
+            f"{self._share_product(section, pixels, pixel_step)}({arguments}), i += {pixels};"
             for pixels in sorted({self.capacity, 1}, reverse=True)
-        )
-        section.count("", 60 * loops.count("for") * (1 + g.reads_padding))
-        return f"{{\n    int32_t i = 0;\n{loops}  }}"
+        ]
+        section.count("", 60 * len(statements) * (1 + g.reads_padding))
+        choice = f"if (pixels - i >= {self.capacity}) " if self.capacity > 1 else ""
+        body = choice + "\n    else ".join(statements)
+        return f"for (int32_t i = 0; i < pixels;) {{\n    {body}\n  }}"
 
     def _share_product(self, section: Section, pixels: int, pixel_step: int) -> str:
-        """Defines the function that runs all filters on `pixels` patches, and stores the results."""
+        """Defines a function that runs all filters on `pixels` patches, and stores the results."""
         results, width, row = self._results, self._width, self._row
 
         def run(taps: slice, x: str) -> str:
@@ -146,17 +148,18 @@ int64_t totals[{pixels * row}] = {{0}};
         for (int32_t f = pixel; f < pixel + count; f++) totals[f] += sums[f];
     }}""",
             )
+        kind = c_text.TYPES[self.layer.geometry.dtype]
         text = f"""\
 static NOINLINE void $NAME(
     const int8_t *x, const void *weights, const {results.sum_type} *rows, void *output) {{
   const int8_t *w = (const int8_t *)weights;
-  {c_text.TYPES[self.layer.geometry.dtype]} *y = ({c_text.TYPES[self.layer.geometry.dtype]} *)output;
+  {kind} *y = ({kind} *)output;
   {results.sum_type} sums[{pixels * row}];
   for (int32_t first = 0; first < {self._filters}; first += {row}) {{
     const int32_t count = {self._filters} - first < {row} ? {self._filters} - first : {row};
     const int32_t blocks = (count + {width - 1}) / {width};
     {body}
-    {results.share(section, pixels, row)}({sums}, rows + first * {results.table.shape[1]}, y + first, count);
+    {results.share(section, pixels, row)}({sums}, rows + first, y + first, count);
   }}
 }}
 """

@@ -1,6 +1,7 @@
 """Kernels in C99, for any core."""
 
 from lingvo_lite.codegen.lower.kernel import Kernel
+from lingvo_lite.codegen.targets.drivers import transposed
 from lingvo_lite.codegen.targets.portable import (
     addition,
     convolution,
@@ -11,6 +12,11 @@ from lingvo_lite.codegen.targets.portable import (
     wide_depthwise,
 )
 
+
+class Transposed(transposed.Transposed):
+    families = convolution.Convolve, tiles.Convolve
+
+
 FALLBACKS: tuple[type[Kernel], ...] = (
     plain.Convolve,
     plain.LookUp,
@@ -20,6 +26,7 @@ FALLBACKS: tuple[type[Kernel], ...] = (
 )
 """They take every layer, within the scratch memory of any other kernel for it."""
 FAMILIES: tuple[type[Kernel], ...] = (
+    Transposed,
     depthwise.ConvolveDepthwise,
     convolution.Convolve,
     wide_depthwise.Depthwise,

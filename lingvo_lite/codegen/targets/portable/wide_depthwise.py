@@ -1,5 +1,7 @@
 """Depthwise convolutions in int16 or float32. They skip the padding, and so copy nothing."""
 
+from typing import ClassVar
+
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
@@ -15,6 +17,7 @@ class Depthwise(ConvolutionKernel):
     """Sums a block of channels at a time. The weights are `[height, width, channel]`."""
 
     dtypes = tuple(TYPES)
+    results_type: ClassVar[type[Results]] = Results
     stack_bytes = 240 + 4 * MOST_SUMS
 
     def applies(self) -> bool:
@@ -44,18 +47,15 @@ static NOINLINE void $NAME({", ".join(PARAMETERS)}) {{
   for (int32_t row = 0; row < extent >> 16; row++)
     for (int32_t column = 0; column < (extent & 0xffff); column++) {{
       const {value} *in = (const {value} *)x + row * {g.dilation[0] * g.in_width * g.in_channels};
-      const {weight} *w = (const {weight} *)weights + (row * {g.size[1]} + column) * {g.in_channels};
-      in += column * {g.dilation[1] * g.in_channels};
+      const {weight} *w = (const {weight} *)weights + row * {g.size[1] * g.in_channels};
+      in += column * {g.dilation[1] * g.in_channels}, w += column * {g.in_channels};
 {products}    }}
 {stores}}}
 """
         return text, 110 + (36 if g.dtype == "float32" else 24) * channels
 
-    def results(self) -> Results:
-        return Results(self.layer)
-
     def emit(self, section: Section, name: str) -> None:
-        g, results, width = self.layer.geometry, self.results(), self.width
+        g, results, width = self.layer.geometry, self.results_type(self.layer), self.width
         channels, (value, weight, total) = g.in_channels, TYPES[g.dtype]
         section.include("targets/portable/window")
         weights = section.array(f"{name}_weights", self.layer.weights.transpose(1, 2, 3, 0))
@@ -72,14 +72,16 @@ static NOINLINE void $NAME({", ".join(PARAMETERS)}) {{
       const struct extent down = taps_inside(top, {g.size[0]}, {g.dilation[0]}, 1, band->in_rows);
       const struct extent across = taps_inside(left, {g.size[1]}, {g.dilation[1]}, 1, {g.in_width});
       const int32_t extent = down.count && across.count ? down.count << 16 | across.count : 0;
-      const int32_t corner = (top + down.first * {g.dilation[0]}) * {g.in_width} + left + across.first * {g.dilation[1]};
+      const int32_t line = top + down.first * {g.dilation[0]};
+      const int32_t corner = line * {g.in_width} + left + across.first * {g.dilation[1]};
+      const int32_t tap = down.first * {g.size[1]} + across.first;
       const {value} *x = (const {value} *)band->x + (extent ? corner * {channels} : 0);
-      const {weight} *w = {weights} + (extent ? (down.first * {g.size[1]} + across.first) * {channels} : 0);
+      const {weight} *w = {weights} + (extent ? tap * {channels} : 0);
       for (int32_t first = 0; first < {channels}; first += {MOST_SUMS}) {{
         const int32_t count = {channels} - first < {MOST_SUMS} ? {channels} - first : {MOST_SUMS};
         {total} sums[{MOST_SUMS}];
         int32_t c = 0;
-{tiles}        {store}(sums, {rows} + first * {results.table.shape[1]}, y + first, count);
+{tiles}        {store}(sums, {rows} + first, y + first, count);
       }}
 """
         section.code(function(name, each_window(g, body)), 560)

@@ -1,0 +1,39 @@
+"""Loops cost the cycles that follow by hand from Arm's timing tables."""
+
+import pytest
+
+from lingvo_lite.codegen import emulation
+from tests.codegen.cores import needs_tools
+
+pytestmark = needs_tools
+_END = "subs r3, #1; bne 1b"
+
+
+@pytest.mark.parametrize(
+    "cpu, body, cycles",
+    [
+        (
+            "cortex-m0plus",
+            f"ldr r1, [r0]; ldr r2, [r0, #4]; muls r1, r2; {_END}",
+            2 + 2 + 1 + 1 + 2,
+        ),
+        ("cortex-m3", f"ldr r1, [r0]; mla r2, r1, r1, r2; {_END}", 2 + 2 + 1 + 2),
+        # The second load overlaps with the first, and is unaligned.
+        ("cortex-m4", f"ldr r1, [r0]; ldr r2, [r0, #2]; {_END}", 2 + 1 + 1 + 1 + 2),
+        ("cortex-m4", f"ldm r0, {{r1, r2, r12}}; vfma.f32 s0, s1, s2; {_END}", 4 + 3 + 1 + 2),
+        # The load is hidden behind two products, which hold the multiplier for two cycles each.
+        ("cortex-m55", "vldrw.32 q0, [r0]; vmul.i32 q2, q0, q1; vmul.i32 q3, q1, q1; le lr, 1b", 4),
+    ],
+)
+def test_a_round_of_a_loop(cpu, body, cycles, tmp_path):
+    loops = "".join(
+        f'__asm__ volatile(".syntax unified; mov r0, sp; movs r3, #{rounds}; mov lr, r3;"\n'
+        f'  ".balign 4; 1: {body}" ::: "r0", "r1", "r2", "r3", "r12", "lr", "cc"); MARK();\n'
+        for rounds in (1, 50, 250, 1)
+    )
+    (tmp_path / "net.h").write_text("void net_run(void);\n")
+    (tmp_path / "net.c").write_text(f"void net_run(void) {{\n{loops}}}\n")
+    marks = emulation.running.Marks("MARK", 4)
+    measured = emulation.run(tmp_path, cpu, [[], []], [], marks=marks, estimates_cycles=True)
+    few, many = measured.cycles[1:3]
+    assert many - few == pytest.approx(200 * cycles, abs=2)
