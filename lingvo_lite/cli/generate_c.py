@@ -19,9 +19,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     result = ll.generate_c(args.file, args.out, args.name, cpu=args.cpu, optimize=args.optimize)
     source, _, test, *examples = result.files
-    core = "a Cortex-M"
-    if examples:
-        core += " with an FPU" if CORES[args.cpu].has_fpu else "3 or above"
+    core = f"a {args.cpu}" if args.cpu else "any Cortex-M"
+    if examples and CORES[args.cpu].has_fpu:
+        core += " with an FPU"
     stack = f"{result.stack_bytes} of stack"
     facts = [
         ("Wrote", ", ".join(result.files + result.library_files)),

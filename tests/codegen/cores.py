@@ -8,7 +8,6 @@ import pytest
 
 from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.generate import write_c
-from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.runtime.runner import LoadedFile
 
 STRICT = ("-O2", "-std=c99", "-Wall", "-Wextra", "-Werror")
@@ -35,8 +34,7 @@ def stored_inputs(loaded, runs=3):
 def assert_equals_micro(content, cpu, folder, optimize="speed", flags=STRICT):
     """Returns the source with its sizes, and the measurement."""
     (folder / "model.tflite").write_bytes(content)
-    tuned_for = cpu if cpu in CORES else None
-    generated, _ = write_c(folder / "model.tflite", folder, "net", tuned_for, optimize)
+    generated, _ = write_c(folder / "model.tflite", folder, "net", cpu, optimize)
     micro = LoadedFile(content, "the file", runtime="micro")
     runs = stored_inputs(micro)
     wanted = list(map(micro.engine, runs))

@@ -88,7 +88,7 @@ def test_a_chain_needs_only_lines(dtype, tmp_path):
 @pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
 def test_the_figures_bound_what_the_compiler_makes_of_int16(cpu, tmp_path):
     content = TypedFile("int16", 2).chain()
-    generated = generate(content, tmp_path, cpu=cpu if cpu in cores.CORES else None)
+    generated = generate(content, tmp_path, cpu=cpu)
     graph = read(ModelFile(content))
     x, y = (np.zeros(tensor.shape, tensor.dtype) for tensor in (*graph.inputs, *graph.outputs))
     measured = emulation.run(tmp_path, cpu, [[x]], [y])

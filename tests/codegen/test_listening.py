@@ -341,8 +341,8 @@ def test_helium_computes_the_features_of_training_in_far_fewer_instructions(tmp_
 )
 def test_the_sizes_hold_and_a_second_is_counted(contents, tmp_path, cpu, features):
     path, listener = write_file(contents["int8 stream"], tmp_path, features)
-    tuned_for, length = cpu if cpu == "cortex-m4" else None, features.frame_length
-    stated, measured = ll.generate_c(path, tmp_path, cpu=tuned_for), profile(path, cpu, "speed")
+    length = features.frame_length
+    stated, measured = ll.generate_c(path, tmp_path, cpu=cpu), profile(path, cpu, "speed")
     assert 0.7 * stated.flash_bytes < measured.flash_bytes <= stated.flash_bytes
     assert stated.ram_bytes - stated.stack_bytes < measured.ram_bytes <= stated.ram_bytes
     assert measured.listening["model"] == pytest.approx(25 * measured.instructions, 0.05)
@@ -350,8 +350,8 @@ def test_the_sizes_hold_and_a_second_is_counted(contents, tmp_path, cpu, feature
         measured.listening["features"] > 50 * 30 * length > measured.listening["detector"] / 2 > 0
     )
     path.write_bytes(contents["int8 stream"])
-    added = stated.flash_bytes - ll.generate_c(path, tmp_path, cpu=tuned_for).flash_bytes
-    assert added <= added_bytes(listener.record, True, tuned_for)[0] < added + 500
+    added = stated.flash_bytes - ll.generate_c(path, tmp_path, cpu=cpu).flash_bytes
+    assert added <= added_bytes(listener.record, True, cpu)[0] < added + 500
 
 
 def test_the_files_build_together_and_from_cpp(example):

@@ -9,9 +9,11 @@ import pytest
 import tensorflow as tf
 
 import lingvo_lite as ll
+from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.generate import footprint
 from lingvo_lite.codegen.plan import schedule
+from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.ir.quant_params import QuantParams
 from lingvo_lite.ir.window import Window
 from lingvo_lite.tflite.flatbuffer import ModelFile
@@ -125,12 +127,23 @@ def test_the_figures_bound_what_the_compiler_makes(cpu, optimize, tmp_path):
 
 
 @needs_tools
-@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("kind", ["conv", "global_pool"])
 def test_the_flash_of_a_single_layer_includes_the_code_that_layers_share(kind, cpu, tmp_path):
     content = random_layers.separate_layers(kind, seed=0, count=1)
     generated, measured = assert_equals_micro(content, cpu, tmp_path)
     assert measured.flash_bytes <= generated.flash_bytes
+
+
+@needs_tools
+def test_portable_c_has_flash_enough_for_a_cortex_m0plus(tmp_path):
+    generated, measured = assert_equals_micro(random_layers.chains(3), "cortex-m0plus", tmp_path)
+    portable = footprint(generated.model, None, "speed")[0]
+    assert footprint(generated.model, "cortex-m3", "speed")[0] < measured.flash_bytes <= portable
+
+
+def test_generate_c_and_bench_take_the_same_cores():
+    assert list(filter(None, CORES)) == list(emulation.CORES)
 
 
 @needs_tools

@@ -5,7 +5,6 @@ import pytest
 
 from lingvo_lite.codegen import emulation
 from lingvo_lite.codegen.generate import write_c
-from lingvo_lite.codegen.targets.cores import CORES
 from lingvo_lite.runtime.runner import LoadedFile
 from tests.codegen.cores import STRICT, needs_tools
 from tests.codegen.test_element_types import TypedFile
@@ -34,9 +33,7 @@ class ExtremeFile(TypedFile):
 
 def measure(content, cpu, folder, optimize="speed", flags=STRICT):
     (folder / "model.tflite").write_bytes(content)
-    source, _ = write_c(
-        folder / "model.tflite", folder, "net", cpu if cpu in CORES else None, optimize
-    )
+    source, _ = write_c(folder / "model.tflite", folder, "net", cpu, optimize)
     micro, rng = LoadedFile(content, "the file", runtime="micro"), np.random.default_rng(0)
     is_float = micro.inputs[0].stored_dtype == "float32"
     noise = [rng.uniform(-1, 1, port.shape).astype("float32") for port in micro.inputs]

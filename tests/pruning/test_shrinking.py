@@ -7,7 +7,7 @@ import pytest
 from keras import layers
 
 import lingvo_lite as ll
-from lingvo_lite.codegen.profiling import profile
+from lingvo_lite.codegen.profiling import cycles
 from lingvo_lite.compiler.evaluate import in_float
 from lingvo_lite.compiler.tracing import tracer
 from lingvo_lite.pruning import importance, refitting, ties
@@ -47,11 +47,10 @@ def width(model, name):
 
 @needs_tools
 def test_a_limit_on_cycles_holds_for_the_exported_file(path):
-    model = chain(X.shape[1:], conv(16, activation="relu"), conv(4))
-    ll.export(model, path, "int8", X, target="micro")
-    limit = profile(path, "cortex-m4", "speed").cycles * 2 // 3
+    model = chain(X.shape[1:], conv(8, activation="relu"), conv(4))
+    limit = 20_000
     ll.export(ll.shrink(model, X, cycles=limit, cpu="cortex-m4"), path, "int8", X, target="micro")
-    assert 0.7 * limit < profile(path, "cortex-m4", "speed").cycles <= limit
+    assert 0.7 * limit < cycles(path.read_bytes(), "cortex-m4", "speed") <= limit
     budget = Budget.Params().Set(cycles=limit // 2, cpu="cortex-m4").Instantiate()
     usage = budget.usage(path)
     assert usage.excess[0] > 0 and f"of {limit // 2:,} estimated cycles" in str(usage)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 import posixpath
 import re
 import string
@@ -30,6 +31,7 @@ _LIBRARY_BYTES = {
     "sqrtf": 500,
     "tanhf": 1400,
 }
+_THUMB1_GROWTH, _THUMB1_FLOAT_BYTES = 1.25, 1200
 
 
 @dataclasses.dataclass
@@ -78,6 +80,13 @@ class Section:
         needed -= self.parent._linked if self.parent else set()
         self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
         self._linked |= needed
+
+    def code_bytes_for(self, may_lack_thumb2: bool) -> int:
+        """The code is longer on a Cortex-M0+, and most of all its arithmetic on floats."""
+        if not may_lack_thumb2:
+            return self.code_bytes
+        floats = _THUMB1_FLOAT_BYTES * ("float" in self._linked)
+        return math.ceil(_THUMB1_GROWTH * self.code_bytes) + floats
 
     def rely_on_fpu(self) -> None:
         """Counts no library for the arithmetic on floats in whatever is added from now on."""

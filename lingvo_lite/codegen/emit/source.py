@@ -194,7 +194,8 @@ class Source:
 
     @property
     def code_bytes(self) -> int:
-        return self._program.section.code_bytes + self._tuned.code_bytes
+        sections = self._program.section, self._tuned
+        return sum(section.code_bytes_for(self.core.may_lack_thumb2) for section in sections)
 
     @property
     def ram_bytes(self) -> int:

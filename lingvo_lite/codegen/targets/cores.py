@@ -15,6 +15,8 @@ class Core(NamedTuple):
     """The first that applies to a layer is taken."""
     fallback: str | None = None
     """The `cpu` whose code a build gets that does not meet the condition."""
+    may_lack_thumb2: bool = False
+    """Whether its flash must be enough for a Cortex-M0+ too."""
 
     @property
     def has_fpu(self) -> bool:
@@ -29,23 +31,27 @@ _THUMB2 = (
     " && !defined(__ARM_BIG_ENDIAN)"
 )
 _DSP = Core(f"{_THUMB2} && defined(__ARM_FEATURE_DSP)", (*arm_dsp.FAMILIES, *portable.FAMILIES))
+_HELIUM = Core(
+    f"{_THUMB2} && defined(__ARM_FEATURE_MVE)",
+    (*arm_helium.FAMILIES, *_DSP.families),
+    fallback="cortex-m4",
+)
+_PORTABLE = Core(None, portable.FAMILIES, may_lack_thumb2=True)
 CORES = {
-    None: Core(None, portable.FAMILIES),
+    None: _PORTABLE,
+    "cortex-m0plus": _PORTABLE,
+    "cortex-m3": Core(None, portable.FAMILIES),
     "cortex-m4": _DSP,
     "cortex-m7": _DSP,
     "cortex-m33": _DSP,
-    "cortex-m55": Core(
-        f"{_THUMB2} && defined(__ARM_FEATURE_MVE)",
-        (*arm_helium.FAMILIES, *_DSP.families),
-        fallback="cortex-m4",
-    ),
+    "cortex-m55": _HELIUM,
+    "cortex-m85": _HELIUM,
 }
 
 
 def with_fallbacks(cpu: str | None) -> list[str | None]:
     """Returns `cpu` and the slower ones that stand in for it. The last is that of portable C."""
-    core = CORES[cpu]
-    return [cpu, *with_fallbacks(core.fallback)] if core.condition else [cpu]
+    return [cpu, *with_fallbacks(CORES[cpu].fallback)] if cpu else [cpu]
 
 
 def choose_kernel(layer: Layer, families: Sequence[type[Kernel]], is_frugal: bool) -> Kernel:

@@ -17,19 +17,16 @@ class Transposed(transposed.Transposed):
     families = convolution.Convolve, tiles.Convolve
 
 
-FALLBACKS: tuple[type[Kernel], ...] = (
-    plain.Convolve,
-    plain.LookUp,
-    addition.Add,
-    pooling.Pool,
-    pooling.PoolGlobally,
-)
-"""They take every layer, within the scratch memory of any other kernel for it."""
 FAMILIES: tuple[type[Kernel], ...] = (
     Transposed,
     depthwise.ConvolveDepthwise,
     convolution.Convolve,
     wide_depthwise.Depthwise,
     tiles.Convolve,
-    *FALLBACKS,
+    plain.Convolve,
+    plain.LookUp,
+    addition.Add,
+    pooling.Pool,
+    pooling.PoolGlobally,
 )
+"""Together they take every layer."""

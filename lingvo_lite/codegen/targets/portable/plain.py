@@ -1,4 +1,4 @@
-"""The simplest kernels. They need no scratch memory, so they can stand in for any other."""
+"""The simplest kernels. They take whatever no faster one does."""
 
 from typing import Any
 
