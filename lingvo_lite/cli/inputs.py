@@ -16,11 +16,27 @@ if TYPE_CHECKING:
     import keras
 
 
+class _Weights(argparse.Action):
+    """Keeps Keras's weights apart, because any others mark the model as Caffe's."""
+
+    def __call__(
+        self, parser: object, args: argparse.Namespace, path: object, flag: str | None = None
+    ) -> None:
+        is_keras = str(path).lower().endswith((".h5", ".hdf5", ".keras"))
+        setattr(args, "keras_weights" if is_keras else "weights", path)
+
+
 def add_model_flags(parser: argparse.ArgumentParser, more_kinds: str = "") -> None:
-    parser.add_argument("model", help=f"a .keras, .h5{more_kinds} or .prototxt file")
+    parser.add_argument("model", help=f"a .keras, .h5, .json{more_kinds} or .prototxt file")
+    parser.add_argument(
+        "--weights",
+        action=_Weights,
+        metavar="FILE",
+        help="the .caffemodel of a .prototxt, or the .h5 file of a .json",
+    )
+    parser.set_defaults(keras_weights=None)
     samples.add_flags(parser)
     group = parser.add_argument_group("for a .prototxt")
-    group.add_argument("--weights", metavar="FILE", help="its .caffemodel")
     group.add_argument(
         "--untrained",
         action="store_true",
@@ -62,7 +78,7 @@ def stem(path: str) -> Path:
 
 def sources(args: argparse.Namespace) -> list[overwriting.Named]:
     """Returns the files that these flags make a command read."""
-    found = [("the model", args.model), ("the file of weights", args.weights)]
+    found = [("the model", args.model), ("the file of weights", args.weights or args.keras_weights)]
     return [*found, *(("a plugin", path) for path in args.plugin), *samples.sources(args)]
 
 
@@ -70,10 +86,10 @@ def model(args: argparse.Namespace, needs_weights: bool = True) -> "keras.Model"
     if not is_caffe(args):
         if args.input_shape or args.output or args.channels_first or args.untrained:
             raise UserError(f"'{args.model}' is no .prototxt. Leave out the flags for one.")
-        return model_files.load_model(args.model)
+        return model_files.load_model(args.model, weights=args.keras_weights)
     loaded = ll.caffe.load(
         args.model,
-        args.weights,
+        args.weights or args.keras_weights,
         "channels_first" if args.channels_first else "channels_last",
         input_shapes=dict(args.input_shape or []),
         outputs=args.output,

@@ -1,13 +1,9 @@
-import zipfile
-
 import pytest
 
-from tests.helpers import RECORDINGS
+from tests.keras2.recorded import unpacked
 
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     """Holds a folder of files for each version of Keras 2. See `record_keras2.py`."""
-    folder = tmp_path_factory.mktemp("keras2")
-    zipfile.ZipFile(RECORDINGS / "keras2.zip").extractall(folder)
-    return folder
+    return unpacked("keras2.zip", tmp_path_factory)

@@ -50,8 +50,9 @@ def strays(folder, tmp_path_factory):
     for name, whole in {"cut.h5": folder / "2.15/nested.h5", "cut.keras": "whole.keras"}.items():
         content = (strays / whole).read_bytes()
         (strays / name).write_bytes(content[: len(content) // 2])
-    for name in "only_weights.h5", "version_2.keras":
-        shutil.copy(folder / "2.15" / name, strays)
+    shutil.copy(folder / "2.15/only_weights.h5", strays)
+    (strays / "other.json").write_text('{"modelTopology": {}}')
+    (strays / "cut.json").write_text('{"class_name": "Sequ')
     (strays / "saved").mkdir()
     for name in "saved/saved_model.pb", "ckpt.index", "empty.h5":
         (strays / name).touch()
@@ -74,7 +75,8 @@ def strays(folder, tmp_path_factory):
         ("empty.h5", "cut short"),
         ("pointer.h5", "git lfs pull"),
         ("download.zip", "unpack"),
-        ("version_2.keras", "save('model.h5')"),
+        ("other.json", "model.to_json()"),
+        ("cut.json", "cut short"),
     ],
 )
 def test_a_file_that_is_no_whole_model_is_recognized(command, strays, path, name, message):

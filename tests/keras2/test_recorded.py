@@ -11,6 +11,7 @@ import pytest
 import lingvo_lite as ll
 from lingvo_lite.importers.keras2 import activations, functions, graph_ops, layers
 from tests.helpers import ROOT, assert_close, noise, snr_db
+from tests.keras2.recorded import inputs_and_outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 
@@ -23,9 +24,8 @@ MODELS = [
 
 def recorded(folder, name, **options):
     """Returns the loaded model, its inputs, and the list of Keras 2's outputs."""
-    model, arrays = ll.load_model(folder / f"{name}.h5", **options), np.load(folder / f"{name}.npz")
-    x, y = ([arrays[key] for key in arrays if key[0] == letter] for letter in "xy")
-    return model, keras.tree.pack_sequence_as(model.input, x), y
+    model = ll.load_model(path := folder / f"{name}.h5", **options)
+    return model, *inputs_and_outputs(model, path)
 
 
 def assert_gives(function, x, y, tolerance=1e-5):

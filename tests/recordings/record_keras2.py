@@ -15,11 +15,11 @@ import inspect
 import json
 import os
 import tempfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from archives import renew
 
 if tf.__version__.startswith("1."):
     import keras
@@ -422,14 +422,7 @@ def main(folder):
     if VERSION == "2.2":
         layer = L.UpSampling2D(interpolation="bilinear", input_shape=(2, 2, 1))
         keras.Sequential([layer]).save(str(folder / "refused_bilinear.h5"))
-    members = {f"{VERSION}/{path.name}": path.read_bytes() for path in folder.iterdir()}
-    target = Path(__file__).with_name("keras2.zip")
-    with zipfile.ZipFile(target, "a") as old:
-        others = (name for name in old.namelist() if not name.startswith(f"{VERSION}/"))
-        members.update((name, old.read(name)) for name in others)
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as archive:
-        for name in sorted(members):
-            archive.writestr(name, members[name])
+    renew("keras2.zip", VERSION, folder)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,8 @@ import keras
 import numpy as np
 
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.importers.keras2 import activations, functions
-
-Config = dict[str, Any]
+from lingvo_lite.importers.keras2 import activations, functions, tfmot
+from lingvo_lite.importers.keras2.archive import Config
 
 
 def _in_1d_to_3d(*patterns: str) -> set[str]:
@@ -98,8 +97,9 @@ _CELLS = {"GRUCell": "GRU", "LSTMCell": "LSTM", "SimpleRNNCell": "SimpleRNN"}
 
 def registered(name: str) -> Any:
     """Returns the user's own class or function. Keras 2 may have saved it without a package."""
-    if exact := keras.saving.get_registered_object(name):
-        return exact
+    for key in name, name.rpartition(">")[2]:
+        if exact := keras.saving.get_registered_object(key):
+            return exact
     found = {
         value
         for key, value in keras.saving.get_custom_objects().items()
@@ -122,9 +122,11 @@ def make(entry: Config, inner: Callable[[Config], Any] | None = None) -> keras.l
         return _own_layer(own, config)
     if kind in REFUSED:
         raise UserError(REFUSED[kind])
+    if advice := tfmot.REFUSED.get(kind.rpartition(">")[2]):
+        raise UserError(advice)
     if kind not in KEPT and kind not in REPLACED:
         raise UserError(
-            f"{kind!r} is no layer of Keras 2. Write it for Keras 3, register it with "
+            "it is no stock layer of Keras 2. Write it for Keras 3, register it with "
             "keras.saving.register_keras_serializable, and name its file with --plugin."
         )
     if kind == "RNN" and config["cell"]["class_name"] in _CELLS:

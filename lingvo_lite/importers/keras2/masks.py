@@ -15,7 +15,7 @@ from keras import ops
 
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.importers.keras2 import layers
-from lingvo_lite.importers.keras2.layers import Config
+from lingvo_lite.importers.keras2.archive import Config
 
 Mask: TypeAlias = keras.KerasTensor | None
 MaskOf = Callable[[Any], Mask]

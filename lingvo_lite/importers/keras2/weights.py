@@ -7,6 +7,8 @@ import h5py
 import keras
 
 from lingvo_lite.common.errors import UserError
+from lingvo_lite.importers.keras2 import groups, tfmot
+from lingvo_lite.importers.keras2.groups import Group
 
 _ROLES = {"beta", "bias", "gamma", "kernel", "moving_mean", "moving_variance"}
 
@@ -18,6 +20,9 @@ class Part:
     layer: Any
     is_trainable: bool
     children: list["Part"] = dataclasses.field(default_factory=list)
+    name: str = ""
+    """What the model that holds it calls it in the file."""
+    is_pruned: bool = False
 
 
 def _in_stored_order(part: Part) -> tuple[list[keras.Variable], list[keras.Variable]]:
@@ -30,16 +35,62 @@ def _in_stored_order(part: Part) -> tuple[list[keras.Variable], list[keras.Varia
     return (trainable, fixed) if part.is_trainable else ([], trainable + fixed)
 
 
-def assign(part: Part, arrays: list[h5py.Dataset]) -> None:
+def _pruned(part: Part) -> list[Part]:
+    return [part] if part.is_pruned else [one for child in part.children for one in _pruned(child)]
+
+
+def assign_list(part: Part, arrays: list[h5py.Dataset]) -> None:
+    """Takes the list that an `.h5` file has for a layer of the outermost model."""
+    states: dict[str, list[h5py.Dataset]] = {one.name.split("/")[-1]: [] for one in _pruned(part)}
+    stored, arrays = arrays, []
+    for array in stored:
+        *_, owner, role = ("", *_tail(array.name))
+        (states.get(owner, arrays) if role in tfmot.PRUNING_STATE else arrays).append(array)
     trainable, fixed = _in_stored_order(part)
     variables = list({id(v): v for v in trainable + fixed}.values())
-    if len(variables) != len(arrays):
-        raise UserError(f"it has {len(variables)} weights, but the file holds {len(arrays)}.")
     # Files do not always record which nested model was frozen, so names win if they all match.
     named = {_tail(array.name): array for array in arrays}
     names = [_tail(v.path) for v in variables]
-    if sorted(names) == sorted(named):
+    if len(named) == len(arrays) and sorted(names) == sorted(named):
         arrays = [named[name] for name in names]
+    _assign(variables, arrays)
+    for one in _pruned(part):
+        tfmot.apply_masks(one.layer, states[one.name.split("/")[-1]])
+
+
+def assign_group(part: Part, group: Group) -> None:
+    """Takes the group that a `.keras` file has for a layer or a model."""
+    if part.is_pruned:
+        _assign_attributes(part.layer, group.children.get("layer", Group()))
+        tfmot.apply_masks(part.layer, group.arrays)
+    elif part.children:
+        for child in part.children:
+            key = child.name if isinstance(part.layer, keras.Model) else "layer"
+            assign_group(child, group.children.get(key, Group()))
+    else:
+        _assign_attributes(part.layer, group)
+
+
+def _assign_attributes(layer: Any, group: Group) -> None:
+    """A layer of Keras 3 keeps its inner layers in the same attributes as its namesake did."""
+    inner: list[tuple[Any, Group]] = []
+    for name, child in group.children.items():
+        held = getattr(layer, name, None)
+        if isinstance(held, keras.Layer):
+            inner.append((held, child))
+        elif isinstance(held, list | tuple | dict):
+            inner += groups.in_order(child, held.values() if isinstance(held, dict) else held)
+    for held, child in inner:
+        _assign_attributes(held, child)
+    taken = {id(v) for held, _ in inner for v in held.weights}
+    own = [v for v in layer.trainable_weights + layer.non_trainable_weights if id(v) not in taken]
+    repeats_kernel = isinstance(layer, keras.layers.SpectralNormalization)
+    _assign(own, group.arrays[1:] if repeats_kernel else group.arrays)
+
+
+def _assign(variables: list[keras.Variable], arrays: list[h5py.Dataset]) -> None:
+    if len(variables) != len(arrays):
+        raise UserError(f"it has {len(variables)} weights, but the file holds {len(arrays)}.")
     for variable, array in zip(variables, arrays, strict=True):
         roles = {variable.name, _tail(array.name)[-1]}
         if array.shape != tuple(variable.shape) or len(roles & _ROLES) > 1:

@@ -10,21 +10,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
 
 from lingvo_lite.common.errors import UserError
-from lingvo_lite.importers.keras2 import archive, functions, graph_ops, layers, masks, weights
+from lingvo_lite.importers.keras2 import functions, graph_ops, layers, masks
+from lingvo_lite.importers.keras2.archive import MODELS, Config, name_of
 from lingvo_lite.importers.keras2.functions import unwrapped
-from lingvo_lite.importers.keras2.layers import Config
 from lingvo_lite.importers.keras2.weights import Part
 from lingvo_lite.layers.keras_internals import calls_behind
 
 MOST_DEPTH = 16
 MOST_CALLS = 20_000
 
-_MODELS = ("Functional", "Model", "Sequential")
 _FUNCTIONS = ("SlicingOpLambda", "TensorFlowOpLayer", "TFOpLambda")
 _CONSTANT = "_CONSTANT_VALUE"
 _WIDTHS = (
@@ -42,27 +40,15 @@ class LayerError(UserError):
     """An error whose message already names the layer."""
 
 
-def read(file: h5py.File) -> keras.Model:
-    """Returns the model of an open file, as a Functional one."""
-    entry, stored = archive.config(file), archive.weights(file)
-    if entry["class_name"] not in _MODELS:
-        raise UserError(
-            f"it holds a {entry['class_name']}, but only Sequential and Functional models can be "
-            "read. In Keras 2, save keras.Model(model.inputs, model.outputs)."
-        )
-    widest = max((max(x.shape, default=1) for x in itertools.chain(*stored.values())), default=0)
+def build(entry: Config, widest: int, version: str) -> "Network":
+    """Returns the model without its weights. No layer may be wider than `widest`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask attached")
-        network = _Builder(widest, archive.version(file)).network(entry, None, 0)
-    for name, (layer_entry, part) in network.parts.items():
-        with _naming(layer_entry):
-            weights.assign(part, stored.get(name, []))
-    weights.finish(network)
-    return network.layer
+        return _Builder(widest, version).network(entry, None, 0)
 
 
 @contextlib.contextmanager
-def _naming(entry: Config) -> Iterator[None]:
+def naming(entry: Config) -> Iterator[None]:
     try:
         yield
     except LayerError:
@@ -70,11 +56,12 @@ def _naming(entry: Config) -> Iterator[None]:
     except Exception as error:  # Keras has many ways to refuse a setting.
         cause = re.sub(r"\x1b\[\d+m|\s*Arguments received by[\s\S]*", "", str(error))
         cause = cause if isinstance(error, ValueError) else f"{type(error).__name__}: {cause}"
-        raise LayerError(f"{entry['class_name']} {_name(entry)!r}: {cause:.500}") from error
+        kind = entry["class_name"].rpartition(">")[2]
+        raise LayerError(f"{kind} {name_of(entry)!r}: {cause:.500}") from error
 
 
 @dataclasses.dataclass
-class _Network(Part):
+class Network(Part):
     parts: dict[str, tuple[Config, Part]] = dataclasses.field(default_factory=dict)
     inputs: Any = None
     """The inputs, as the config nests them. A nested model takes them as a flat list."""
@@ -87,12 +74,7 @@ class _Network(Part):
 
 
 def _calls_in(part: Part) -> int:
-    return part.calls if isinstance(part, _Network) else sum(map(_calls_in, part.children))
-
-
-def _name(entry: Config) -> str:
-    config = entry["config"]
-    return str(entry.get("name") or (config.get("name") if isinstance(config, dict) else "model"))
+    return part.calls if isinstance(part, Network) else sum(map(_calls_in, part.children))
 
 
 def _is_link(value: Any) -> bool:
@@ -123,7 +105,7 @@ def _named_arguments(call: Any) -> Config:
 def _declared_input(entry: Config) -> Config | None:
     """Returns the config of the first layer, if that states the input's shape."""
     config = entry["config"]
-    if entry["class_name"] not in _MODELS:
+    if entry["class_name"] not in MODELS:
         return config if config.get("batch_input_shape") else None
     return _declared_input((config if isinstance(config, list) else config["layers"])[0])
 
@@ -136,24 +118,24 @@ def _as_graph(entry: Config, given: Any) -> Config:
     if given is not None:
         (x,) = _flat(given)
         known = {"batch_input_shape": x.shape, "dtype": x.dtype}
-    elif config.get("build_input_shape"):
-        known = {"batch_input_shape": config["build_input_shape"]}
+    elif shape := config.get("build_input_shape", entry.get("build_config", {}).get("input_shape")):
+        known = {"batch_input_shape": shape}
     else:
         known = {}
     source: Config = _declared_input(entry) or known
     if not source:
         raise UserError("its input shape is unknown. In Keras 2, build it and save it again.")
     if config["layers"][0]["class_name"] != "InputLayer":
-        source = source | {"name": f"{_name(chain[0])}_input"}
+        source = source | {"name": f"{name_of(chain[0])}_input"}
     listed: Config = {
         source["name"]: {"class_name": "InputLayer", "config": source, "inbound_nodes": []}
     }
     first = last = [source["name"], 0, 0]
     for layer in chain:
-        listed.setdefault(_name(layer), layer | {"inbound_nodes": []})
-        calls = listed[_name(layer)]["inbound_nodes"]
+        listed.setdefault(name_of(layer), layer | {"inbound_nodes": []})
+        calls = listed[name_of(layer)]["inbound_nodes"]
         calls.append([last])
-        last = [_name(layer), len(calls) - 1, 0]
+        last = [name_of(layer), len(calls) - 1, 0]
     return config | {"layers": [*listed.values()], "input_layers": [first], "output_layers": [last]}
 
 
@@ -176,12 +158,12 @@ class _Builder:
         found = [self._mask_of(x) for x in tensors]
         return [mask is not None for mask in found], [mask for mask in found if mask is not None]
 
-    def network(self, entry: Config, given: Any, depth: int) -> _Network:
+    def network(self, entry: Config, given: Any, depth: int) -> Network:
         """Builds a model. `given` is the input of its first call, if it is nested."""
         if depth > MOST_DEPTH:
             raise UserError(f"models are nested more than {MOST_DEPTH} deep, which is the limit.")
         config = _as_graph(entry, given) if entry["class_name"] == "Sequential" else entry["config"]
-        network = _Network(None, config.get("trainable", True))
+        network = Network(None, config.get("trainable", True))
         graph = _Graph(config)
         inputs = graph.inputs()
         if given is not None:
@@ -190,7 +172,7 @@ class _Builder:
             own = [keras.Input(batch_shape=mask.shape, dtype=mask.dtype) for mask in outer]
             self._set_masks(inputs, network.masked_inputs, own)
         for layer_entry, index, first, named in graph.calls():
-            with _naming(layer_entry):
+            with naming(layer_entry):
                 result = self._call(network, layer_entry, first, named, depth)
             graph.record(layer_entry, index, result)
         outputs = graph.resolve(config["output_layers"])
@@ -201,13 +183,13 @@ class _Builder:
             network.reads_masks = [any(x is mask for x in read) for mask in own]
             inputs += itertools.compress(own, network.reads_masks)
         _make_names_unique(_flat(outputs))
-        name = layers.clean_name(_name(entry))
+        name = layers.clean_name(name_of(entry))
         network.layer = keras.Model(unwrapped(inputs), unwrapped(outputs), name=name)
         network.children = [network.parts[n][1] for n in graph.entries if n in network.parts]
         return network
 
-    def _call(self, network: _Network, entry: Config, first: Any, named: Config, depth: int) -> Any:
-        name, kind = _name(entry), entry["class_name"]
+    def _call(self, network: Network, entry: Config, first: Any, named: Config, depth: int) -> Any:
+        name, kind = name_of(entry), entry["class_name"]
         named = {key: value for key, value in named.items() if value is not None}
         network.calls += 1
         if kind in _FUNCTIONS:
@@ -221,11 +203,11 @@ class _Builder:
         network.calls += _calls_in(part)
         if network.calls > MOST_CALLS:
             raise UserError(f"the model has more than {MOST_CALLS:,} calls, which is the limit.")
-        if isinstance(part, _Network):
+        if isinstance(part, Network):
             return self._call_network(part, first, named)
         return self._call_layer(entry, part.layer, first, named)
 
-    def _call_network(self, network: _Network, first: Any, named: Config) -> list[Any]:
+    def _call_network(self, network: Network, first: Any, named: Config) -> list[Any]:
         inputs = _arranged(first, network.inputs)
         has_mask, given = self._split_masks(inputs)
         if "mask" in named:
@@ -244,7 +226,7 @@ class _Builder:
         else:
             function = functions.find(entry["config"]["function"])
             named = functions.arguments(named)
-        result = functions.call(function, first, named, layers.clean_name(_name(entry)))
+        result = functions.call(function, first, named, layers.clean_name(name_of(entry)))
         mask = self._mask_of(first)
         is_cast = function in ("cast", "convert_to_tensor")
         if mask is not None and is_cast and result.dtype == first.dtype:
@@ -261,7 +243,8 @@ class _Builder:
         mask, first = self._mask_of(first), layers.prepared(entry, layer, first)
         self._masks[id(first)] = first, mask
         result, mask = masks.call(entry, layer, first, named, self._mask_of)
-        for y in _flat(result) if mask is not None else ():
+        # A pruning wrapper passes no mask on.
+        for y in _flat(result) if mask is not None and "is_pruned" not in entry else ():
             is_state = entry["class_name"] in layers.RECURRENT and y.ndim < first.ndim
             self._masks[id(y)] = y, None if is_state else mask
         return result
@@ -270,10 +253,11 @@ class _Builder:
         key = entry.get("shared_object_id")
         if key in self._shared:
             return self._shared[key]
-        if entry["class_name"] in _MODELS:
+        if entry["class_name"] in MODELS:
             part: Part = self.network(entry, given, depth + 1)
         else:
             part = self._layer(entry, given, depth)
+        part.name, part.is_pruned = name_of(entry), "is_pruned" in entry
         if key is not None:
             self._shared[key] = part
         return part
@@ -292,7 +276,7 @@ class _Builder:
         def inner(wrapped: Config) -> Any:
             frame = keras.KerasTensor((None, *given.shape[2:]), given.dtype)
             children.append(part := self._part(wrapped, frame, depth + 1))
-            if any(part.masked_outputs) if isinstance(part, _Network) else masks.is_source(wrapped):
+            if any(part.masked_outputs) if isinstance(part, Network) else masks.is_source(wrapped):
                 raise masks.refusal("the layer inside it makes a mask")
             return part.layer
 
@@ -325,7 +309,7 @@ class _Graph:
     """The calls of one model, and the results of those that have been made."""
 
     def __init__(self, config: Config) -> None:
-        self.entries = {_name(entry): entry for entry in config["layers"]}
+        self.entries = {name_of(entry): entry for entry in config["layers"]}
         self._config = config
         self._results: dict[tuple[str, int], list[Any]] = {}
         self._sources = {
@@ -338,7 +322,7 @@ class _Graph:
         # The calls of a nested model count from 0 or from 1, depending on how it was made.
         self._first_index: dict[str, int] = collections.defaultdict(lambda: 1)
         for name, index, *_ in _links([*self._sources.values(), config["output_layers"]]):
-            is_model = name != _CONSTANT and self.entries[name]["class_name"] in _MODELS
+            is_model = name != _CONSTANT and self.entries[name]["class_name"] in MODELS
             self._first_index[name] = min(self._first_index[name], index if is_model else 0)
 
     def inputs(self) -> Any:
@@ -377,7 +361,7 @@ class _Graph:
     def record(self, entry: Config, index: int, result: Any) -> None:
         leaves = _flat(result)
         is_sizes = not any(map(functions.is_tensor, leaves))  # Their list stands for one tensor.
-        self._results[_name(entry), index] = [result] if is_sizes else leaves
+        self._results[name_of(entry), index] = [result] if is_sizes else leaves
 
     def resolve(self, nest: Any) -> Any:
         def value(link: list[Any]) -> Any:
