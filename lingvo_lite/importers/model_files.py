@@ -61,8 +61,7 @@ def refuse_folder(path: files.PathLike) -> None:
     if given.name == "saved_model.pb" or (given / "saved_model.pb").exists():
         raise UserError(
             f"'{path}' is a TensorFlow SavedModel, which holds a traced program and no layers. "
-            "With Keras 2 (pip install tf-keras), run "
-            "tf_keras.models.load_model(FOLDER).save('model.h5'), and give that file."
+            "Give its folder to ll.export or lingvo-lite export, and go on with the .tflite file."
         )
     if given.is_dir():
         raise UserError(f"'{path}' is a folder. Name a .keras, .h5 or .prototxt file.")

@@ -50,7 +50,7 @@ def upgrade(config: Config, release: tuple[int, ...]) -> None:
 def _use_public_name(entry: Config) -> None:
     """The first releases named some classes by their inner modules, which have moved since."""
     family = next((part for part in entry["module"].split(".")[1:3] if part in _FAMILIES), None)
-    name = _RENAMED.get(entry["class_name"], entry["class_name"])
+    name = _RENAMED.get(entry["class_name"]) or entry["class_name"]
     if family and hasattr(getattr(keras, family), name):
         entry.update(module=f"keras.{family}", class_name=name, registered_name=None)
 
