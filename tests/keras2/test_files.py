@@ -65,8 +65,6 @@ def strays(folder, tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("saved", "SavedModel"),
-        ("saved/saved_model.pb", "SavedModel"),
         ("only_weights.h5", "only weights"),
         ("m.weights.h5", "only weights"),
         ("ckpt.index", "only weights"),
@@ -82,6 +80,12 @@ def strays(folder, tmp_path_factory):
 def test_a_file_that_is_no_whole_model_is_recognized(command, strays, path, name, message):
     printed = command("export", strays / name, "-o", path, status=1)
     assert message in printed and name in printed
+
+
+@pytest.mark.parametrize("name", ["saved", "saved/saved_model.pb"])
+def test_a_saved_model_has_no_layers_and_is_sent_to_the_export(strays, name):
+    with pytest.raises(ValueError, match=r"SavedModel.*ll\.export"):
+        ll.load_model(strays / name)
 
 
 @pytest.fixture
