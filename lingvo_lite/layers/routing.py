@@ -30,7 +30,7 @@ class _AxisLayer(BaseLayer):
             self._require(params.axis is None, self._OLD_KEY, rule)
             self._require_count(self._OLD_KEY, least=0)
 
-    def _own_axis(self, shape: ops.Shape) -> int:
+    def own_axis(self, shape: ops.Shape) -> int:
         for key in ("axis", self._OLD_KEY):
             if self.params.Get(key) is not None:
                 return self._axis(key, shape)
@@ -43,7 +43,7 @@ class ConcatLayer(_AxisLayer):
     _OLD_KEY = "concat_dim"
 
     def concat_op(self, shapes: Sequence[ops.Shape]) -> ops.Concat:
-        axis = self._own_axis(shapes[0])
+        axis = self.own_axis(shapes[0])
         others = zip(*((*shape[:axis], *shape[axis + 1 :]) for shape in shapes), strict=False)
         if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {None}) > 1 for sizes in others):
             self._fail(
@@ -62,7 +62,7 @@ class ConcatLayer(_AxisLayer):
         parts, masks = tf.nest.flatten(inputs), tf.nest.flatten(previous_mask)
         if all(mask is None for mask in masks):
             return None
-        axis = self._own_axis(tuple(parts[0].shape))
+        axis = self.own_axis(tuple(parts[0].shape))
         return keras.layers.Concatenate(axis).compute_mask(parts, masks)
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -100,7 +100,7 @@ class SliceLayer(_AxisLayer):
 
     def slice_ops(self, shape: ops.Shape) -> list[ops.Slice] | None:
         """Returns an op for each piece, or None for an even split of an unknown size."""
-        axis = self._own_axis(shape)
+        axis = self.own_axis(shape)
         size, points, pieces = shape[axis], self._points, self.params.num_outputs
         where = f"the size {size} of axis {axis} in the input {shape}."
         if points:
@@ -128,7 +128,7 @@ class SliceLayer(_AxisLayer):
         """Each piece gets the mask, or its part of it if the cuts go through the mask's axes."""
         if previous_mask is None:
             return None
-        axis, pieces = self._own_axis(tuple(inputs.shape)), len(self._points) + 1
+        axis, pieces = self.own_axis(tuple(inputs.shape)), len(self._points) + 1
         if axis >= len(previous_mask.shape):
             return [previous_mask] * (self.params.num_outputs or pieces)
         cuts = list(self._points) or self.params.num_outputs
@@ -136,7 +136,7 @@ class SliceLayer(_AxisLayer):
 
     def call(self, inputs: tf.Tensor) -> list[tf.Tensor]:
         shape = tuple(inputs.shape)
-        cuts, axis = self.slice_ops(shape), self._own_axis(shape)
+        cuts, axis = self.slice_ops(shape), self.own_axis(shape)
         if cuts is None:
             return list(tf.split(inputs, self.params.num_outputs, axis))
         if shape[axis] is None:  # Unlike slicing, a split fails if the size turns out too small.

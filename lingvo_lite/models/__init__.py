@@ -2,6 +2,7 @@
 
 from lingvo_lite.models.blocks import Branches, Residual, Sequence
 from lingvo_lite.models.networks import (
+    conformer,
     ds_cnn,
     mobilenet_v1,
     mobilenet_v2,
@@ -15,6 +16,7 @@ __all__ = [
     "Branches",
     "Residual",
     "Sequence",
+    "conformer",
     "ds_cnn",
     "mobilenet_v1",
     "mobilenet_v2",

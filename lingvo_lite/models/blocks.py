@@ -9,6 +9,7 @@ from lingvo_lite.compiler.placement import float_layers
 from lingvo_lite.hyperparams.checks import Checked, is_whole
 from lingvo_lite.layers.base import define_inherited, inherit
 from lingvo_lite.layers.quantizable import define_qdomain, qdomain_of
+from lingvo_lite.models.paddings import Padded, call
 from lingvo_lite.qat import trainable
 
 
@@ -31,6 +32,12 @@ class Block(Checked):
             None,
             "The shape of the input, without the batch axis. Only the outermost block has it.",
         )
+        p.Define(
+            "takes_paddings",
+            False,
+            "The model takes `[input, paddings]` and gives `[output, paddings]`. Only the "
+            "outermost block has it.",
+        )
         define_inherited(p)
         define_qdomain(p)
         return p
@@ -42,8 +49,13 @@ class Block(Checked):
         block._require(is_named, "name", "must be text that is not empty. Set one.")
         holds = isinstance(shape, list | tuple) and all(n is None or is_whole(n, 1) for n in shape)
         block._require(holds, "input_shape", "must be the sizes of one example, like (28, 28, 1).")
-        inputs = keras.Input(tuple(shape), name="input")
-        model = keras.Model(inputs, block.wire(inputs), name=params.name)
+        block._require_flags("takes_paddings")
+        x = Padded(keras.Input(tuple(shape), name="input"))
+        if params.takes_paddings:
+            block._require(len(shape) > 1, "input_shape", "must be (time, ..., channels).")
+            x = x._replace(paddings=keras.Input(tuple(shape[:1]), name="paddings"))
+        ends = [list(end) if params.takes_paddings else end.values for end in (x, block.wire(x))]
+        model = keras.Model(*ends, name=params.name)
         if any(map(qdomain_of, block._blocks)):
             model = block._quantized(model)
         model.params = params
@@ -73,11 +85,11 @@ class Block(Checked):
             float_layers.require_names(domain.float_layers, known)
         return trainable.make_trainable(model, None, lambda node: domains[node.origin.path[1]])
 
-    def wire(self, x: Any) -> Any:
+    def wire(self, x: Padded) -> Padded:
         """Calls this block's layers on the symbolic tensor `x`."""
         raise NotImplementedError
 
-    def _run(self, template: hyperparams.Params, default_name: str, x: Any) -> Any:
+    def _run(self, template: hyperparams.Params, default_name: str, x: Padded) -> Padded:
         if not isinstance(template.name, str):
             self._fail(f"a layer inside has name={template.name!r}, which must be text.")
         name = self._prefix + (template.name or default_name)
@@ -87,9 +99,9 @@ class Block(Checked):
         layer = p.Instantiate()
         own = qdomain_of(layer) if isinstance(layer, Checked) else None
         self._layer_domains[name] = self._chosen(own or self._domain, name)
-        return layer(x)
+        return call(layer, x)
 
-    def _run_all(self, key: str, chain: Any, stem: str, x: Any) -> Any:
+    def _run_all(self, key: str, chain: Any, stem: str, x: Padded) -> Padded:
         """Runs `chain`: Params, a list of them, or None for nothing."""
         if chain is None:
             return x
@@ -113,7 +125,7 @@ class Sequence(Block):
         p.Define("layers", [], "Params of layers and blocks. An empty list passes the input on.")
         return p
 
-    def wire(self, x: Any) -> Any:
+    def wire(self, x: Padded) -> Padded:
         return self._run_all("layers", self.params.layers, "layer", x)
 
 
@@ -128,12 +140,14 @@ class Residual(Block):
         p.Define("activation", "NONE", "The activation that is applied to the sum.")
         return p
 
-    def wire(self, x: Any) -> Any:
+    def wire(self, x: Padded) -> Padded:
         p = self.params
-        body, shortcut = (self._run_all(key, p.Get(key), key, x) for key in ("body", "shortcut"))
+        paths = [self._run_all(key, p.Get(key), key, x) for key in ("body", "shortcut")]
+        both = Padded.joined(paths)
+        body, shortcut = both.values
         rule = f"gives {shortcut.shape} and the body {body.shape}. Project it to match."
         self._require(body.shape == shortcut.shape, "shortcut", rule)
-        y = keras.layers.Add(name=f"{self._prefix}add")([body, shortcut])
+        y = both._replace(values=keras.layers.Add(name=f"{self._prefix}add")(both.values))
         if p.activation == "NONE":
             return y
         return self._run(layers.ActivationLayer.Params().Set(activation=p.activation), "out", y)
@@ -150,14 +164,16 @@ class Branches(Block):
         p.Define("concat", layers.ConcatLayer.Params(), "Params of the layer that joins them.")
         return p
 
-    def wire(self, x: Any) -> Any:
+    def wire(self, x: Padded) -> Padded:
         p = self.params
         self._require(p.branches, "branches", "must hold at least one branch.")
-        pieces = [x] * len(p.branches) if p.slice is None else self._run(p.slice, "slice", x)
+        pieces = [x] * len(p.branches)
+        if p.slice is not None:
+            pieces = [x._replace(values=piece) for piece in self._run(p.slice, "slice", x).values]
         rule = f"must have one branch for each of the {len(pieces)} slices."
         self._require(len(pieces) == len(p.branches), "branches", rule)
         results = [
             self._run_all("branches", branch, f"branch{index}", piece)
             for index, (branch, piece) in enumerate(zip(p.branches, pieces, strict=True))
         ]
-        return self._run(p.concat, "concat", results)
+        return self._run(p.concat, "concat", Padded.joined(results))

@@ -126,6 +126,39 @@ def tcn(
     return _classifier("tcn", input_shape, body, num_classes)
 
 
+def conformer(
+    input_shape: Shape,
+    num_classes: int,
+    channels: int = 32,
+    blocks: int = 2,
+    heads: int = 4,
+    left_context: int = 16,
+    stride: int = 4,
+) -> Params:
+    """Returns Params of a small causal Conformer, for `(time, frequency)` features.
+
+    It gives logits for every `stride`-th frame, as CTC needs them, so `num_classes` counts the
+    blank. Attention reads `left_context` of those frames. Time may be None.
+    """
+    block = layers.ConformerLayer.CommonParams(
+        input_dim=channels,
+        is_causal=True,
+        atten_num_heads=heads,
+        atten_left_context=left_context,
+        atten_right_context=0,
+        kernel_size=7,
+        fflayer_hidden_dim=4 * channels,
+        conv_norm_layer_tpl=layers.LayerNorm.Params(),
+    )
+    linear = layers.FCLayer.Params().Set(activation="NONE")
+    return _sequence(
+        layers.StackingOverTime.Params().Set(name="stack", left_context=stride - 1, stride=stride),
+        linear.Copy().Set(name="stem", output_dim=channels),
+        *[block.Copy().Set(name=f"block{i}") for i in range(blocks)],
+        linear.Set(name="logits", output_dim=num_classes),
+    ).Set(name="conformer", input_shape=tuple(input_shape))
+
+
 def _classifier(
     name: str, input_shape: Shape | None, body: list[Params], num_classes: int | None
 ) -> Params:

@@ -1,0 +1,56 @@
+"""Paddings go through a Params tree, so a padded example gives what it gives alone."""
+
+import numpy as np
+import pytest
+
+import lingvo_lite as ll
+from tests.helpers import assert_close, noise, randomized
+
+X, PADDINGS = noise(2, 12, 4), np.float32([[0] * 12, [0] * 8 + [1] * 4])
+
+
+def stock(layer, **args):
+    return ll.layers.KerasLayer.Params().Set(layer=layer, args=args)
+
+
+def tree(*layers):
+    return ll.models.Sequence.Params().Set(name="net", input_shape=(None, 4), layers=list(layers))
+
+
+def branched():
+    conv = ll.layers.Conv2DLayer.Params().Set(filter_shape=(3, 1, None, 2))
+    halves = ll.layers.SliceLayer.Params().Set(num_outputs=2)
+    both = ll.models.Branches.Params().Set(slice=halves, branches=[conv.Copy(), conv.Copy()])
+    return tree(
+        ll.layers.TransformerAttentionLayer.Params().Set(input_dim=4, num_heads=2),
+        stock("Reshape", target_shape=(-1, 1, 4)),
+        ll.models.Residual.Params().Set(body=both, activation="TANH"),
+        conv.Set(filter_shape=(2, 1, None, 2), filter_stride=(2, 1)),
+        stock("Dense", units=3),
+    )
+
+
+@pytest.mark.parametrize("params", [branched(), ll.models.conformer((None, 4), 3, 8, 1, stride=2)])
+def test_a_padded_example_gives_what_it_gives_alone(params):
+    plain = randomized(params.Instantiate())
+    padded = ll.Params.Load(params.Copy().Set(takes_paddings=True).ToText()).Instantiate()
+    padded.set_weights(plain.get_weights())
+    y, paddings = padded([X, PADDINGS])
+    assert_close(y[1:, :4], plain(X[1:, :8]))
+    assert_close(y[:1], plain(X[:1]))
+    assert np.array(paddings)[:, [3, 5]].tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [stock("GRU", units=2), stock("Softmax", axis=1), stock("Reshape", target_shape=(-1, 2))],
+)
+def test_a_layer_that_would_read_padded_frames_is_refused(layer):
+    with pytest.raises(ValueError, match=r"takes no paddings.*takes_paddings=False"):
+        tree(layer).Set(takes_paddings=True).Instantiate()
+    tree(layer).Instantiate()
+
+
+def test_keras_attention_attends_to_its_own_input():
+    model = tree(stock("MultiHeadAttention", num_heads=2, key_dim=2)).Instantiate()
+    assert_close(model(X), model.layers[-1](X, X))
