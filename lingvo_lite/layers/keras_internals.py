@@ -100,6 +100,15 @@ class WiringAwareLayer(keras.layers.Layer):
     def on_wiring(self, x: keras.KerasTensor) -> None:
         """Receives the first symbolic input of each call, once the layer is built."""
 
+    @property
+    def output(self) -> Any:
+        """The outputs of the first call that gave the most tensors.
+
+        Keras takes their number for that of every call, and a call with paddings gives one more.
+        """
+        later = (tuple(node.outputs) for node in self._inbound_nodes[1:])
+        return max([super().output, *later], key=lambda outputs: len(keras.tree.flatten(outputs)))
+
     def symbolic_call(self, *args: Any, **kwargs: Any) -> Any:
         given = keras.tree.flatten(args or kwargs.get("inputs"))
         if given and isinstance(given[0], keras.KerasTensor):

@@ -50,12 +50,7 @@ class Block(Checked):
         holds = isinstance(shape, list | tuple) and all(n is None or is_whole(n, 1) for n in shape)
         block._require(holds, "input_shape", "must be the sizes of one example, like (28, 28, 1).")
         block._require_flags("takes_paddings")
-        x = Padded(keras.Input(tuple(shape), name="input"))
-        if params.takes_paddings:
-            block._require(len(shape) > 1, "input_shape", "must be (time, ..., channels).")
-            x = x._replace(paddings=keras.Input(tuple(shape[:1]), name="paddings"))
-        ends = [list(end) if params.takes_paddings else end.values for end in (x, block.wire(x))]
-        model = keras.Model(*ends, name=params.name)
+        model = block._model(tuple(shape))
         if any(map(qdomain_of, block._blocks)):
             model = block._quantized(model)
         model.params = params
@@ -74,6 +69,16 @@ class Block(Checked):
             f"{prefix}add": self._chosen(self._domain, f"{prefix}add")
         }
 
+    def _model(self, shape: tuple[int | None, ...]) -> keras.Model:
+        p, inputs = self.params, keras.Input(shape, name="input")
+        if not p.takes_paddings:
+            return keras.Model(inputs, self.wire(Padded(inputs)).values, name=p.name)
+        self._require(len(shape) > 1, "input_shape", "must be (time, ..., channels) for paddings.")
+        x = Padded(inputs, keras.Input(shape[:1], name="paddings"))
+        outputs, paddings = self.wire(x)
+        named = keras.layers.Identity(name="output_paddings")(paddings)
+        return keras.Model(list(x), [outputs, named], name=p.name)
+
     @staticmethod
     def _chosen(domain: Any, name: str) -> Any:
         return None if not domain or name in domain.float_layers else domain
@@ -83,7 +88,7 @@ class Block(Checked):
         known = [layer.name for layer in model.layers] + [b.params.name for b in self._blocks]
         for domain in filter(None, map(qdomain_of, self._blocks)):
             float_layers.require_names(domain.float_layers, known)
-        return trainable.make_trainable(model, None, lambda node: domains[node.origin.path[1]])
+        return trainable.make_trainable(model, None, lambda node: domains.get(node.origin.path[1]))
 
     def wire(self, x: Padded) -> Padded:
         """Calls this block's layers on the symbolic tensor `x`."""

@@ -1,10 +1,11 @@
 """Paddings go through a Params tree, so a padded example gives what it gives alone."""
 
+import keras
 import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from tests.helpers import assert_close, noise, randomized
+from tests.helpers import assert_close, noise, randomized, snr_db
 
 X, PADDINGS = noise(2, 12, 4), np.float32([[0] * 12, [0] * 8 + [1] * 4])
 
@@ -54,3 +55,22 @@ def test_a_layer_that_would_read_padded_frames_is_refused(layer):
 def test_keras_attention_attends_to_its_own_input():
     model = tree(stock("MultiHeadAttention", num_heads=2, key_dim=2)).Instantiate()
     assert_close(model(X), model.layers[-1](X, X))
+
+
+def test_a_tree_with_a_qdomain_keeps_its_paddings(path):
+    params = tree(ll.layers.FCLayer.Params().Set(output_dim=3)).Set(takes_paddings=True)
+    params.qdomain.default = ll.QDomain.Params()
+    model = params.Instantiate()
+    model([X, PADDINGS], training=True)
+    ll.export(model, path)
+    y, paddings = ll.Runner(path)([X, PADDINGS])
+    assert snr_db(y, model([X, PADDINGS])[0]) > 30 and not y[1, 8:].any()
+    assert_close(paddings, PADDINGS)
+
+
+def test_a_layer_is_wired_without_paddings_and_then_with_them():
+    conv = ll.layers.Conv2DLayer.Params().Set(name="conv", filter_shape=(1, 1, 1, 2)).Instantiate()
+    x, paddings = keras.Input((12, 4, 1)), keras.Input((12,))
+    keras.Model(x, conv(x))
+    model = keras.Model([x, paddings], conv(x, paddings=paddings))
+    assert_close(model([X[..., None], PADDINGS])[1], PADDINGS)

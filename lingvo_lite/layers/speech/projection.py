@@ -32,7 +32,8 @@ class MultiHeadedProjectionLayer(BaseLayer):
         for key in ("input_dim", "num_heads", "dim_per_head"):
             self._require_count(key)
         self._require_flags("is_output_projection", "use_bias")
-        frame, heads = (params.input_dim,), (params.num_heads, params.dim_per_head)
+        frame: Shape = (params.input_dim,)
+        heads: Shape = (params.num_heads, params.dim_per_head)
         self._from, self._to = (heads, frame) if params.is_output_projection else (frame, heads)
 
     def build(self, input_shape: Shape) -> None:
