@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lingvo_lite as ll
-from tests.helpers import assert_close, noise, randomized, snr_db
+from tests.helpers import assert_close, noise, randomized
 
 X, PADDINGS = noise(2, 12, 4), np.float32([[0] * 12, [0] * 8 + [1] * 4])
 
@@ -64,7 +64,8 @@ def test_a_tree_with_a_qdomain_keeps_its_paddings(path):
     model([X, PADDINGS], training=True)
     ll.export(model, path)
     y, paddings = ll.Runner(path)([X, PADDINGS])
-    assert snr_db(y, model([X, PADDINGS])[0]) > 30 and not y[1, 8:].any()
+    assert_close(y, model([X, PADDINGS])[0], 0.01)
+    assert not y[1, 8:].any()
     assert_close(paddings, PADDINGS)
 
 
