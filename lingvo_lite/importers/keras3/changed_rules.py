@@ -15,8 +15,13 @@ _TAKE_LISTS = (
 
 
 def check(model: keras.Model, release: tuple[int, ...]) -> None:
-    if release < (3, 8) and hasattr(model, "outputs"):
+    if release < (3, 8) and _has_graph(model):
         _masked_outputs(model, [], release)
+
+
+def _has_graph(layer: Any) -> bool:
+    """A subclass of Model has none, though it may call one of its layers `outputs`."""
+    return isinstance(layer, keras.Function | keras.Sequential) and hasattr(layer, "outputs")
 
 
 def _masked_outputs(model: keras.Model, given: list[bool], release: tuple[int, ...]) -> list[bool]:
@@ -29,7 +34,7 @@ def _masked_outputs(model: keras.Model, given: list[bool], release: tuple[int, .
             raise _refusal(layer, "gets a mask, and Keras 3.4 changed how masks are joined")
         if isinstance(layer, layers.RandomCrop):  # Older ones have become a Resizing by now.
             raise _refusal(layer, "cropped when it predicted, and no longer does since Keras 3.8")
-        if isinstance(layer, keras.Model) and hasattr(layer, "outputs"):
+        if _has_graph(layer):
             gives = _masked_outputs(layer, gets, release)
         else:
             makes = isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", False)
