@@ -27,7 +27,7 @@ BUILTINS = {
     ),
     "DEPTHWISE_CONV_2D": Builtin(
         FREE, "DepthwiseConv2DOptions", (1, "1.5"), (3, "1.14"), (5, "2.3"),
-        variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.12")},
+        variants={"dilated": (2, "1.12"), "hybrid": (6, "2.3"), "int4": (7, "2.13")},
         weights=Weights(0, 1, 2, axis=3),
         port_limits=port_limits.DEPTHWISE_CONV_2D,
     ),
