@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.targets.arm_dsp.results import Results
 from lingvo_lite.codegen.targets.drivers.tiles import PARAMETERS, Tile, Tiled
 from lingvo_lite.codegen.targets.portable.tiles import in_c
 from lingvo_lite.codegen.targets.thumb2 import Assembly
@@ -42,6 +43,7 @@ class Int16(Tiled):
     """SMLAD multiplies two taps. A word of weights has those of two filters."""
 
     dtypes = ("int16",)
+    results_type = Results
     tile_pixels, tile_filters, widths = 3, 2, (2, 4, 6)
     longest_step = 2000  # A load reaches 4095 bytes from its pointer.
 

@@ -1,7 +1,5 @@
 """Stores the results of an int16 or float32 layer four at a time."""
 
-import functools
-
 import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
@@ -11,30 +9,17 @@ from lingvo_lite.codegen.targets.drivers import results
 from lingvo_lite.codegen.targets.thumb2 import Assembly
 
 HAS_FLOAT_VECTORS = "__ARM_FEATURE_MVE & 2"
-_PARAMETERS = "const void *sums", "const void *row", "void *y", "int32_t count"
 
 
 class Results(results.Results):
     """Leaves a layer to the plain C if its arithmetic needs more than 32 bits."""
 
-    @functools.cached_property
-    def _narrow_columns(self) -> dict[str, np.ndarray] | None:
-        """VRMULH rounds as `rescale_wide` does, once the whole shift is made 32 bits."""
-        layer = self.layer
-        if layer.sum_dtype != "int64" or layer.output.zero_point or layer.shifts.min() < -17:
-            return None
-        left = (layer.shifts + 1).clip(min=0)
-        if (self.reach + np.abs(layer.bias) >= 2**31 >> left).any():
-            return None
-        columns = {"bias": layer.bias, "factor": self.upper_halves << (17 + layer.shifts - left)}
-        return columns | {"left": left} if left.any() else columns
-
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        return self._narrow_columns or super().columns
+        return self.narrow or super().columns
 
     def share(self, section: Section, pixels: int, row: int) -> str:
-        if not self.is_float and not self._narrow_columns:
+        if not self.is_float and not self.narrow:
             return super().share(section, pixels, row)
         code, g, output = Assembly(), self.layer.geometry, self.layer.output
         code.roles(sums="r0", constants="r1", output="r2", low="q2", high="q3")
@@ -57,9 +42,9 @@ class Results(results.Results):
         if self.is_float:
             plain = self.in_c(section, pixels, row)
             return share_float(
-                section, "store_results", code, HAS_FLOAT_VECTORS, plain, _PARAMETERS
+                section, "store_results", code, HAS_FLOAT_VECTORS, plain, results.PARAMETERS
             )
-        return code.share(section, "store_results", *_PARAMETERS)
+        return code.share(section, "store_results", *results.PARAMETERS)
 
     def _finish(self, code: Assembly, address: str) -> None:
         if self.is_float:

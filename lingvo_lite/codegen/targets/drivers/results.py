@@ -1,11 +1,14 @@
 """Turns the sums of an int16 or float32 layer into its stored results."""
 
+import functools
+
 import numpy as np
 
 from lingvo_lite.codegen.c99 import c_text
 from lingvo_lite.codegen.c99.section import Section
 from lingvo_lite.codegen.lower.layers import Convolution
 
+PARAMETERS = "const void *sums", "const void *row", "void *y", "int32_t count"
 MOST_SUMS = 48
 """So many sums lie on the stack between a tile and the function that stores them."""
 SAFE_TAPS = 504
@@ -36,6 +39,21 @@ class Results:
     def upper_halves(self) -> np.ndarray:
         """What `rescale_wide` keeps of each multiplier."""
         return np.minimum((self.layer.multipliers + 0x8000) >> 16, 0x7FFF)
+
+    @functools.cached_property
+    def narrow(self) -> dict[str, np.ndarray]:
+        """The columns for a layer whose arithmetic fits 32 bits, and none for any other.
+
+        A result is the rounded high word of `((sum + bias) << left) * factor`.
+        """
+        layer = self.layer
+        if layer.sum_dtype != "int64" or layer.output.zero_point or layer.shifts.min() < -17:
+            return {}
+        left = (layer.shifts + 1).clip(min=0)
+        if (self.reach + np.abs(layer.bias) >= 2**31 >> left).any():
+            return {}
+        columns = {"bias": layer.bias, "factor": self.upper_halves << (17 + layer.shifts - left)}
+        return columns | {"left": left} if left.any() else columns
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
