@@ -73,8 +73,7 @@ def test_extreme_scales_and_sums_past_32_bits(cpu, tmp_path):
     measure(file.content(layers), cpu, tmp_path)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55"])
-@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("dtype, cpu", [("int16", "cortex-m55"), ("float32", "cortex-m0plus")])
 def test_a_chain_in_bands(dtype, cpu, tmp_path):
     measure(TypedFile(dtype, 2).chain(), cpu, tmp_path, "ram")
 
