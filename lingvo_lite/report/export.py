@@ -207,8 +207,10 @@ class Report:
         if self.arena_bytes:
             rows.append(("Flash", f"{self.size_bytes:,} bytes, and the code of the ops above"))
             rows.append(("Arena", f"{self.arena_bytes:,} bytes, with {micro.KERNELS}"))
+            release = self.min_runtime_version.removesuffix(".0")
+            return [*rows, ("Runtime", f"Micro, or TFLite {release} or newer")]
         rows.append(("Runtime", _describe_runtime(self._summary)))
-        return rows if self.arena_bytes else [*rows, ("GPU", _describe_gpu(self._summary))]
+        return [*rows, ("GPU", _describe_gpu(self._summary))]
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("File", f"{self.path} ({self.precision})"), ("Size", f"{self.size_bytes:,} bytes")]
