@@ -38,7 +38,7 @@ print(sorted({"keras", "tensorflow"} & set(sys.modules)))
 def test_files_and_params_need_no_tensorflow(path, tmp_path):
     ll.export(chain((4,), layers.Dense(2)), path, "int8", noise(8, 4))
     printed = run_python(WITHOUT_TENSORFLOW, path, FORMAT_1 / "step.tflite", tmp_path)
-    assert printed.count("usage: lingvo-lite") == 8 and printed.splitlines()[-1] == "[]"
+    assert printed.count("usage: lingvo-lite") == 9 and printed.splitlines()[-1] == "[]"
 
 
 LOAD = """

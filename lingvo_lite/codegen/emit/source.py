@@ -69,7 +69,8 @@ def require_kernels(graph: BuiltinGraph) -> None:
     if lacking:
         raise UserError(
             f"{graph.name} has ops without a C kernel: {wording.first_few(lacking, 8)}. Export "
-            "with target='micro', and change such layers, or run the file on TFLite Micro."
+            "it again, as in ll.export(FILE, NEW, 'int8', samples, target='micro'), and change "
+            "any layer that remains."
         )
 
 

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from lingvo_lite import ops
 from lingvo_lite.compiler.compile import Compiled
 from lingvo_lite.compiler.recipe import asks_for_int4
 from lingvo_lite.compiler.verify import output_kind
@@ -18,10 +19,7 @@ from lingvo_lite.runtime.runner import LoadedFile
 
 _NEARLY_AS_BAD_DB = 6
 _OFTEN_CLIPPED = 0.005
-_MORE_BITS = (
-    "Give more layers 8 bits in a copy of report.weight_bits and pass that as weight_bits, or "
-    "train with ll.quantize(model, samples, weight_bits=4)."
-)
+_MORE_BITS = "Give more layers 8 bits in a copy of report.weight_bits and pass that as weight_bits"
 
 
 @dataclasses.dataclass
@@ -49,6 +47,8 @@ class Diagnosis:
     reference: Reference
     grades: dict[str, Grade]
     costs: LayerCosts
+    can_train: bool
+    """Whether the model has layers, and did not come as a finished file."""
 
     def explain(self, name: str) -> str:
         """Returns the cause and the remedy for the output `name`, in whole sentences."""
@@ -110,9 +110,9 @@ class Diagnosis:
             layers = []
         if not any(layer.cost for layer in layers):
             if asks_for_int4(self.compiled.recipe.weight_bits):
-                return _MORE_BITS
+                return self._or_train(_MORE_BITS)
             if self.compiled.recipe.bits == 8:
-                return "Use precision='int16x8', or train with ll.quantize."
+                return self._or_train("Use precision='int16x8'")
             return "Use precision='float32'."
         worst = max(layers, key=lambda layer: layer.cost)
         name, is_input = (
@@ -134,15 +134,23 @@ class Diagnosis:
                 f"`samples`, and normalize the features before the model, or in it{unrounded}."
             )
         if asks_for_int4(self.compiled.recipe.weight_bits):
-            return f"{causes}. {_MORE_BITS}"
-        others = "use precision='int16x8', or " if self.compiled.recipe.bits == 8 else ""
-        last = "train it further" if self.graph.is_quantized else "train with ll.quantize"
+            return self._or_train(f"{causes}. {_MORE_BITS}")
+        wider = ", or use precision='int16x8'" if self.compiled.recipe.bits == 8 else ""
+        if self.compiled.target == "litert" and any(self.graph.each(ops.Attention)):
+            wider = ", or use precision='dynamic', which suits transformers"
         if worst.cost < 0.3:
-            return (
+            return self._or_train(
                 f"{causes}, and the rest is spread over many layers. Let min_snr_db=25 choose "
-                f"which ones need more bits, or {others}{last}."
+                f"which ones need more bits{wider}"
             )
-        return (
-            f"{causes}. Pass float_layers=[{name!r}], or let min_snr_db=25 choose the layers, "
-            f"or {others}{last}."
+        return self._or_train(
+            f"{causes}. Pass float_layers=[{name!r}], or let min_snr_db=25 choose the layers{wider}"
         )
+
+    def _or_train(self, advice: str) -> str:
+        if not self.can_train:
+            return f"{advice}."
+        if self.graph.is_quantized:
+            return f"{advice}, or train it further."
+        is_int4 = asks_for_int4(self.compiled.recipe.weight_bits)
+        return f"{advice}, or train with ll.quantize{'(model, samples, weight_bits=4)' * is_int4}."

@@ -105,7 +105,8 @@ class Verifier:
             notes += self.limits.warnings_at_size(*whole.grades_when_large(loaded), grades)
         is_compared = recipe.precision != "float32" and not compiled.timeline
         costs = LayerCosts(self.traced if is_compared else None, content, whole.inputs)
-        diagnosis = Diagnosis(self.traced, compiled, whole, grades, costs)
+        can_train = not isinstance(self.model, ImportedModel)
+        diagnosis = Diagnosis(self.traced, compiled, whole, grades, costs, can_train)
         matches = {}
         if self.detectors:
             backbone, graph = loaded, self.detectors.attached_to(compiled)

@@ -84,7 +84,7 @@ class Emitter:
         self._prefix = prefix_of(operation.place, layer)
 
     def refuse(
-        self, reason: str, remedy: str = "Change that layer, or run the file on TFLite Micro"
+        self, reason: str, remedy: str = "Export it with target='micro', or change that layer"
     ) -> NoReturn:
         raise UserError(
             f"{self.program.source}: {self.name} in layer {self._layer!r} cannot be written as C: "
