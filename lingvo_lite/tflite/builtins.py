@@ -82,7 +82,7 @@ BUILTINS = {
     "ABS": Builtin(FREE, None, (1, "1.13"), (2, "2.4"), (3, "2.5")),
     "CEIL": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
     "COS": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
-    "ELU": Builtin(NONE, None, (1, "1.14"), micro=FLOAT),
+    "ELU": Builtin(FREE, None, (1, "1.14"), (1, "2.7"), micro=TO_INT8),
     "EXP": Builtin(FREE, None, (1, "1.7"), (2, "2.12"), (2, "2.12"), micro=FLOAT, approximation=1),
     "FLOOR": Builtin(NONE, None, (1, "1.9"), micro=FLOAT),
     "GELU": Builtin(FREE, "GeluOptions", (1, "2.9"), (2, "2.9"), micro=()),

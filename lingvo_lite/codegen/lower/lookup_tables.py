@@ -30,6 +30,10 @@ def int8_table(
         steps = np.where(x < 0, rescale(x * int(np.sign(below)), abs(below)), rescale(x, above))
     elif name in ("LOGISTIC", "TANH"):
         steps = _sigmoid(x, source.scale, name == "TANH")
+    elif name == "ELU":
+        values = np.float32(source.scale) * x.astype(np.float32)
+        decay = np.exp(values.clip(max=0), dtype=np.float64).astype(np.float32)
+        steps = round_away(np.where(x < 0, decay - 1, values) * (1 / np.float32(result.scale)))
     elif name == "HARD_SWISH":
         steps = _hard_swish(x, np.float32(source.scale), np.float32(result.scale))
     elif name == "RSQRT":
