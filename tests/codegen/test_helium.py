@@ -12,6 +12,7 @@ from lingvo_lite.tflite.flatbuffer import ModelFile
 from lingvo_lite.tflite.read import read
 from tests.codegen import random_layers
 from tests.codegen.cores import STRICT, assert_equals_micro, needs_tools
+from tests.codegen.test_element_types import TypedFile
 
 CPU = "cortex-m55"
 
@@ -23,13 +24,21 @@ class WideFile(random_layers.RandomFile):
         return self.pick(3, 64, 127, 128, 130, 143, 144, 301)
 
 
+def families_chosen(*contents):
+    operations = [op for content in contents for op in recognize(read(ModelFile(content)))]
+    return {
+        type(choose_kernel(op.layer, CORES[CPU].families, False)) for op in operations if op.layer
+    }
+
+
 def test_every_family_is_chosen_and_no_layer_is_left_to_others():
-    chosen = set()
-    for kind in random_layers.KINDS:
-        file = ModelFile(random_layers.separate_layers(kind, 7, 20), "the file")
-        layers = [operation.layer for operation in recognize(read(file)) if operation.layer]
-        chosen |= {type(choose_kernel(layer, CORES[CPU].families, False)) for layer in layers}
-    assert chosen == set(arm_helium.FAMILIES)
+    files = [random_layers.separate_layers(kind, 7, 20) for kind in random_layers.KINDS]
+    for dtype in "int16", "float32":
+        file = TypedFile(dtype)
+        x, window = file.input((1, 6, 6, 8)), Window.of((3, 3))
+        x = file.convolve("DEPTHWISE_CONV_2D", x, window, (1, 3, 3, 8), 3, depthMultiplier=1)
+        files.append(file.content([file.pointwise(x), *(file.transposed(x) for _ in range(4))]))
+    assert families_chosen(*files) == set(arm_helium.FAMILIES)
 
 
 @needs_tools
