@@ -19,10 +19,12 @@ class Error:
     @classmethod
     def between(cls, got: np.ndarray, want: np.ndarray, scale: float | None = None) -> "Error":
         got, want = got.astype(np.float64), want.astype(np.float64)
-        agree = (got == want) | (np.isnan(got) & np.isnan(want))
         with np.errstate(invalid="ignore"):
-            gaps = np.where(agree, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
-        signal = np.abs(np.where(np.isfinite(want), want, 0))
+            gaps, signal = np.abs(got - want), np.abs(want)
+        if not np.isfinite(gaps.max(initial=0)):  # This is rare, and the masks are slow.
+            agree = (got == want) | (np.isnan(got) & np.isnan(want))
+            gaps = np.where(agree, 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
+            signal = np.where(np.isfinite(signal), signal, 0)
         if not gaps.any():
             return cls(0.0, math.inf, scale and 0.0)
         with np.errstate(divide="ignore"):

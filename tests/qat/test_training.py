@@ -8,7 +8,16 @@ import lingvo_lite as ll
 from lingvo_lite.qat.observers import RangeLayer
 from lingvo_lite.tflite.flatbuffer import ModelFile
 from tests.compiler.random_models import random_model
-from tests.helpers import assert_close, chain, inputs_for, make, noise, snr_db, steps_off
+from tests.helpers import (
+    assert_close,
+    chain,
+    inputs_for,
+    make,
+    noise,
+    randomized,
+    snr_db,
+    steps_off,
+)
 
 
 def conv(filters=8, size=3, **options):
@@ -233,3 +242,9 @@ def test_what_is_not_carried_over_warns(path):
         )
     with pytest.warns(UserWarning, match="kernels inside .* are trained in float"):
         assert not ll.export(ll.quantize(closed, x), path, samples=x).float_ops
+
+
+def test_a_float_file_of_a_trained_model_has_its_exact_slopes(path):
+    model, x = randomized(chain((4,), layers.Dense(8), layers.PReLU())), noise(16, 4)
+    ll.export(ll.quantize(model, x), path, "float32")
+    assert_close(ll.Runner(path)(x), model(x))

@@ -18,6 +18,8 @@ from lingvo_lite.report.comparison import LayerError
 from lingvo_lite.runtime.runner import LoadedFile
 
 _NEARLY_AS_BAD_DB = 6
+# On large inputs, finding the costly layer would otherwise take longer than the export.
+_COMPARED_VALUES = 1 << 18
 _OFTEN_CLIPPED = 0.005
 _MORE_BITS = "Give more layers 8 bits in a copy of report.weight_bits and pass that as weight_bits"
 
@@ -35,7 +37,8 @@ class LayerCosts:
         if self.graph is None:
             return []
         given = list(map(self.graph.input_interface.pack, self.inputs))
-        return compare_graph(self.graph.copy(), LoadedFile(self.content, "the file"), given).layers
+        loaded = LoadedFile(self.content, "the file")
+        return compare_graph(self.graph.copy(), loaded, given, _COMPARED_VALUES).layers
 
 
 @dataclasses.dataclass(frozen=True)

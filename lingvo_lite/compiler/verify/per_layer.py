@@ -65,8 +65,13 @@ def compare(model: keras.Model, path: files.PathLike, x: Any) -> Comparison:
         return compare_graph(graph, loaded, given)
 
 
-def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Comparison:
-    """Like `compare`, for a graph as it was traced, and batches in the model's nesting."""
+def compare_graph(
+    graph: Graph, loaded: LoadedFile, given: list[Any], values: int = _ELEMENTS
+) -> Comparison:
+    """Like `compare`, for a graph as it was traced, and batches in the model's nesting.
+
+    It takes as many examples as have about `values` values together.
+    """
     _require_match(graph, loaded)
     outputs = dict(enumerate(loaded.file.main.outputs))
     # Detections change places, so their offsets and scores are compared, and found by name.
@@ -76,7 +81,7 @@ def compare_graph(graph: Graph, loaded: LoadedFile, given: list[Any]) -> Compari
     evidence = Samples(given, graph) if loaded.file.metadata.get("flushed") else None
     passes.run(graph, [*simplifying(evidence), (lift_sequences, cancel_layouts)])
     samples = Samples(given, graph)
-    rows = np.clip(_ELEMENTS // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
+    rows = np.clip(values // samples.batches(rows=1)[0][0].size, 2, _MOST_ROWS)
     shapes = [port.shape for port in loaded.inputs]
     return _Comparer(graph, loaded, outputs).run(samples.batches(shapes, int(rows)))
 

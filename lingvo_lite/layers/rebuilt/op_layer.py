@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingvo_lite import ops
 from lingvo_lite.layers.base import PlainLayer
 from lingvo_lite.layers.rebuilt.op_schema import describe, revive, weight_names
-from lingvo_lite.ops.fake_quant import round_constant
+from lingvo_lite.ops.fake_quant import is_rounding, round_constant
 from lingvo_lite.tflite.builtins import BUILTINS, Scaling
 
 FRAME_BY_FRAME = (
@@ -78,6 +78,6 @@ class OpLayer(PlainLayer):
         return results if isinstance(self._op, ops.Composite) else results[0]
 
     def call(self, inputs: Any) -> tf.Tensor:
-        read = round_constant if self.rounds_weights else tf.convert_to_tensor
+        read = round_constant if self.rounds_weights and is_rounding() else tf.convert_to_tensor
         weights = {name: read(weight) for name, weight in self.arrays.items()}
         return self._op.replace(**weights)(*keras.tree.flatten(inputs))
