@@ -210,6 +210,14 @@ class Report:
             release = self.min_runtime_version.removesuffix(".0")
             return [*rows, ("Runtime", f"Micro, or TFLite {release} or newer")]
         rows.append(("Runtime", _describe_runtime(self._summary)))
+        operators = self._summary.operators
+        if wide := [op for op in operators if op.dtype == "int16"]:
+            share = 1 - sum(op.macs for op in wide) / (self.macs or 1)
+            text = (
+                f"takes at most {share:.0%} of the MACs, and none of the {len(wide)} ops in 16 "
+                "bits. On a phone, precision='dynamic' may be much faster."
+            )
+            rows.append(("XNNPACK", text))
         return [*rows, ("GPU", _describe_gpu(self._summary))]
 
     def _rows(self) -> list[tuple[str, str]]:

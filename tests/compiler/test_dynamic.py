@@ -92,7 +92,8 @@ def test_int8_for_litert_with_float_ports_has_no_16_bit_op(path):
     model = keras.Model(loud.input, layers.MultiHeadAttention(2, 8)(loud.output, loud.output))
     ll.export(model, path, "int8", X, float_io=True)
     assert "int16" not in types() and fresh_db(model, path) > 25
-    assert not ll.export(model, path, "int8", X, tolerance=10).float_ops and "int16" in types()
+    report = ll.export(model, path, "int8", X, tolerance=10)
+    assert not report.float_ops and "int16" in types() and "XNNPACK" in str(report)
 
 
 def test_every_tensor_of_a_float_file_has_a_name_of_its_own(path):
@@ -111,3 +112,24 @@ def test_group_normalization_runs_and_trains_in_integers(path):
     trained = ll.quantize(model, x)
     assert sum(w.numpy().size for w in trained.trainable_weights) == model.count_params()
     assert not ll.export(trained, path).float_ops
+
+
+def test_learned_positions_train_in_integers(path):
+    class WithPositions(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.table = layers.Dense(8), layers.Embedding(8, 8, name="positions")
+
+        def call(self, x):
+            return self.dense(x) + self.table(keras.ops.arange(self.table.input_dim))
+
+    model = chain(X.shape[1:], WithPositions(), layers.Dense(2))
+    trained = ll.quantize(randomized(model), X)
+    assert snr_db(trained(FRESH), model(FRESH)) > 25
+    trained.compile("adam", "mse")
+    before = trained.get_layer("positions").get_weights()[0]
+    trained.train_on_batch(X, noise(48, 8, 2))
+    assert (trained.get_layer("positions").get_weights()[0] != before).any()
+    trained.save(path.with_suffix(".keras"))
+    assert not ll.export(ll.load_model(path.with_suffix(".keras")), path).float_ops
+    assert fresh_db(trained, path) > 30

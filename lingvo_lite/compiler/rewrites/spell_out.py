@@ -19,7 +19,8 @@ def spell_out_lookups(graph: Graph) -> None:
     """GATHER takes neither floats nor negative ids, and on Micro only int32."""
     for node in graph.each(ops.Lookup):
         parts, table, shape = Expansion(graph, node), node.op.table, node.input.shape
-        ids = parts.cast(node.input, "int32")
+        known = node.input.value
+        ids = parts.cast(node.input, "int32") if known is None else parts.constant(known, "int32")
         zero, rows = parts.constant(0, "int32"), parts.constant(len(table), "int32")
         is_negative = parts.cast(
             parts.builtin("LESS", ids, zero, shape=shape, dtype="bool"), "int32"

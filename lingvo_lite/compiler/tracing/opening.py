@@ -6,9 +6,10 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from lingvo_lite.common import nests
@@ -27,13 +28,16 @@ from lingvo_lite.ops.opaque import Opaque
 _LIBRARIES = tuple(str(Path(module.__file__).parent) for module in (keras, tf))
 
 
+Source: TypeAlias = Tensor | keras.Variable | np.ndarray
+
+
 class Closed(Exception):
     """The layer stays in one piece. The text says why, and is empty if it is not a user's."""
 
 
 class Opened(NamedTuple):
     wired: keras.Model
-    sources: list[Tensor | keras.Variable]
+    sources: list[Source]
     """What each input of `wired` stands for."""
     result: object
     """The outputs of `wired`, nested as the layer returns them."""
@@ -70,9 +74,12 @@ def _run(
     args, kwargs = op.bind(symbols)
     if "training" in inspect.signature(layer.call).parameters:
         kwargs["training"] = training
-    ports: list[tuple[keras.KerasTensor, Tensor | keras.Variable]]
+    ports: list[tuple[keras.KerasTensor, Source]]
     ports = list(zip(symbols, inputs, strict=True))
-    values = {}
+    values: dict[int, object] = {}
+    for inner in sublayers(layer) if has_symbolic_weights else ():
+        if isinstance(inner, keras.layers.Embedding):
+            values[id(inner)] = _SymbolicLookup(inner, ports)
     for weight in direct_weights(layer):
         if has_symbolic_weights and weight.dtype == "float32":
             values[id(weight)] = keras.Input(batch_shape=tuple(weight.shape))
@@ -98,6 +105,23 @@ def _run(
         if not isinstance(call.operation, keras.layers.Layer) and None in sizes:
             raise Closed(f"it asks for the shape {tuple(sizes)}; write -1 for an unknown size")
     return Opened(wired, [source for _, source in ports], result, calls)
+
+
+class _SymbolicLookup:
+    """Stands in for an embedding, which would look up constant positions at once and not train."""
+
+    def __init__(self, layer: keras.layers.Layer, ports: list[tuple[Any, Source]]) -> None:
+        self._layer, self._ports = layer, ports
+
+    def __call__(self, ids: Any, **options: Any) -> Any:
+        if not isinstance(ids, keras.KerasTensor):
+            value = np.asarray(ids, np.int32)
+            ids = keras.Input(batch_shape=value.shape, dtype="int32")
+            self._ports.append((ids, value))
+        return self._layer(ids, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._layer, name)
 
 
 def _stand_in(layer: keras.layers.Layer, values: dict[int, object]) -> keras.layers.Layer:
@@ -145,7 +169,7 @@ def _require_known_ops(opened: Opened) -> None:
 def _require_plain_kernels(opened: Opened) -> None:
     """A kernel trains in integers as a layer's one weight, so it must be nothing more than that."""
     pairs = zip(opened.wired.inputs, opened.sources, strict=True)
-    weights = {id(x): source for x, source in pairs if not isinstance(source, Tensor)}
+    weights = {id(x): source for x, source in pairs if isinstance(source, keras.Variable)}
     uses = collections.Counter(id(x) for call in opened.calls for x in call.inputs)
     derived = dict(weights)
     for call in opened.calls:

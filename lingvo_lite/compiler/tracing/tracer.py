@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import keras
+import numpy as np
 
 from lingvo_lite import ops
 from lingvo_lite.common import nests
@@ -206,10 +207,17 @@ def _add_layer(
     except opening.Closed as closed:
         masks.require_no_inner_source(operation)
         return _keep_whole(graph, op.replace(obstacle=str(closed)), inputs)
-    sources = [
-        x if isinstance(x, Tensor) else own_weights.weight_tensor(graph, operation, x)
-        for x in opened.sources
-    ]
+
+    def tensor_of(source: opening.Source) -> Tensor:
+        if isinstance(source, np.ndarray):
+            ids = Tensor(source.shape, source.dtype.name)
+            constant, origin = ops.Constant(value=source), Origin(operation.name, "ids")
+            return graph.add_node(constant, [], [ids], origin).output
+        if isinstance(source, Tensor):
+            return source
+        return own_weights.weight_tensor(graph, operation, source)
+
+    sources = list(map(tensor_of, opened.sources))
     results = nests.leaves(_inline(graph, opened.wired, sources, is_model=False))
     return nests.fill(opened.result, (y for _, y in results))
 
