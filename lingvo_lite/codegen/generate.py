@@ -78,7 +78,8 @@ def generate_c(
         cpu: "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55" or "cortex-m85", for kernels in
             that processor's assembly. The source still builds for any other processor. None gives
             portable C. So do "cortex-m0plus" and "cortex-m3", with the check and sizes for them.
-        optimize: "speed", or "ram" to save memory by running layers a few rows at a time.
+        optimize: "speed"; "ram" to save memory by running layers a few rows at a time; or
+            "fastest" to spend flash and RAM on faster int8 convolutions for an M4, M7 or M33.
 
     Raises:
         ValueError: If an op cannot be written as C, if the C fails its check, or if it would
@@ -145,8 +146,8 @@ def _write_sources(
     file.require_fixed_sizes("C")
     require_kernels(read(file))
     mended, sound = mend(file, content), SoundRecord.of(file)
-    graph, is_frugal = read(file), optimize == "ram"
-    sources = {c: Source(graph, name, CORES[c], is_frugal, sound) for c in with_fallbacks(cpu)}
+    graph = read(file)
+    sources = {c: _source(graph, name, c, optimize, sound) for c in with_fallbacks(cpu)}
     code, header = Fallbacks(list(sources.values())), sources[cpu].header
     _write(Path(folder, f"{name}.c"), code.source_parts())
     text = header.text(code.size_macros(), labels.declarations(header, file, content))
@@ -154,12 +155,21 @@ def _write_sources(
     return sources, mended
 
 
+def _source(
+    graph: BuiltinGraph, name: str, cpu: str | None, optimize: str, sound: SoundRecord | None
+) -> Source:
+    core = CORES[cpu]
+    if optimize == "fastest":
+        core = core._replace(families=(*core.costly_families, *core.families))
+    return Source(graph, name, core, optimize == "ram", sound)
+
+
 def footprint(
     graph: BuiltinGraph, cpu: str | None, optimize: str, sound: SoundRecord | None = None
 ) -> tuple[int, int]:
     """Returns the flash and the RAM of the C for a graph with true shapes, without writing it."""
     require_kernels(graph)
-    source = Source(graph, "net", CORES[cpu], optimize == "ram", sound)
+    source = _source(graph, "net", cpu, optimize, sound)
     source.parts()
     return source.flash_bytes, source.ram_bytes
 

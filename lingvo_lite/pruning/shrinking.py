@@ -52,7 +52,7 @@ def shrink(
         flash_bytes: The most flash for the generated C of the int8 file.
         ram_bytes: The most RAM for that C, with its stack, its inputs and its outputs.
         cpu: The processor that the C is for, as in `generate_c`.
-        optimize: "speed" or "ram", as in `generate_c`.
+        optimize: "speed", "ram" or "fastest", as in `generate_c`.
         stream_frames: If given, the limits apply to a streaming step with this many frames.
 
     Raises:

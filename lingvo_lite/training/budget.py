@@ -85,7 +85,7 @@ class Budget(Checked):
         p.Define(
             "optimize",
             "auto",
-            "'speed' or 'ram', as in generate_c. 'auto' takes whichever keeps more weights.",
+            "As in generate_c. 'auto' takes 'speed' or 'ram', whichever keeps more weights.",
         )
         p.Define("epochs", None, "The number of fine-tuning epochs. None takes the experiment's.")
         p.Define(
@@ -118,7 +118,7 @@ class Budget(Checked):
         self._cpu = params.cpu or None
         if "cycles" in self.limits:
             profiling.require_estimate(self._cpu)
-        automatic = GOALS if "ram_bytes" in self.limits else ("speed",)
+        automatic = ("speed", "ram") if "ram_bytes" in self.limits else ("speed",)
         self._goals = automatic if params.optimize == "auto" else (params.optimize,)
 
     def shrink(

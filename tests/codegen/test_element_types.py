@@ -80,7 +80,7 @@ def test_transposed_int8_layers(cpu, tmp_path):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_a_chain_needs_only_lines(dtype, tmp_path):
     content = TypedFile(dtype, 2).chain()
-    fast, frugal = (generate(content, tmp_path, optimize=goal) for goal in cores.GOALS)
+    fast, frugal = (generate(content, tmp_path, optimize=goal) for goal in ("speed", "ram"))
     assert frugal.ram_bytes - frugal.stack_bytes < 0.6 * (fast.ram_bytes - fast.stack_bytes)
 
 

@@ -17,6 +17,8 @@ class Core(NamedTuple):
     """The `cpu` whose code a build gets that does not meet the condition."""
     may_lack_thumb2: bool = False
     """Whether its flash must be enough for a Cortex-M0+ too."""
+    costly_families: Sequence[type[Kernel]] = ()
+    """Kernels that spend memory on speed. With optimize="fastest", they are asked first."""
 
     @property
     def has_fpu(self) -> bool:
@@ -24,13 +26,17 @@ class Core(NamedTuple):
         return self.condition is not None
 
 
-GOALS = ("speed", "ram")
+GOALS = ("speed", "ram", "fastest")
 # The assembly loads words from any address, and expects their first byte to be the lowest.
 _THUMB2 = (
     "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED)"
     " && !defined(__ARM_BIG_ENDIAN)"
 )
-_DSP = Core(f"{_THUMB2} && defined(__ARM_FEATURE_DSP)", (*arm_dsp.FAMILIES, *portable.FAMILIES))
+_DSP = Core(
+    f"{_THUMB2} && defined(__ARM_FEATURE_DSP)",
+    (*arm_dsp.FAMILIES, *portable.FAMILIES),
+    costly_families=arm_dsp.COSTLY_FAMILIES,
+)
 _HELIUM = Core(
     f"{_THUMB2} && defined(__ARM_FEATURE_MVE)",
     (*arm_helium.FAMILIES, *_DSP.families),

@@ -2,7 +2,7 @@
 
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.targets.arm_dsp.addition import Add
-from lingvo_lite.codegen.targets.arm_dsp.convolution import Convolve
+from lingvo_lite.codegen.targets.arm_dsp.convolution import Convolve, ConvolveFromRam
 from lingvo_lite.codegen.targets.arm_dsp.depthwise import Depthwise
 from lingvo_lite.codegen.targets.arm_dsp.depthwise_sliding import (
     SequenceDepthwise,
@@ -12,6 +12,7 @@ from lingvo_lite.codegen.targets.arm_dsp.depthwise_small import SmallDepthwise
 from lingvo_lite.codegen.targets.arm_dsp.pooling import Pool, PoolGlobally
 from lingvo_lite.codegen.targets.arm_dsp.scaling import Scaling
 from lingvo_lite.codegen.targets.arm_dsp.wide_tiles import Float, Int16
+from lingvo_lite.codegen.targets.arm_dsp.winograd import Winograd
 from lingvo_lite.codegen.targets.drivers import transposed
 
 
@@ -33,3 +34,4 @@ FAMILIES: tuple[type[Kernel], ...] = (
     Pool,
     PoolGlobally,
 )
+COSTLY_FAMILIES: tuple[type[Kernel], ...] = (Winograd, ConvolveFromRam)

@@ -1,14 +1,19 @@
 """Convolutions and dense layers: gathers the patches of a few pixels, then runs a tile on them."""
 
 import functools
+import math
+
+import numpy as np
 
 from lingvo_lite.codegen.c99.section import Section
+from lingvo_lite.codegen.lower.kernel import function
 from lingvo_lite.codegen.targets.arm_dsp import tile
 from lingvo_lite.codegen.targets.arm_dsp.filter_pairs import FilterPairs
 from lingvo_lite.codegen.targets.arm_dsp.patches import Gatherer, patch_order
 from lingvo_lite.codegen.targets.drivers import convolution
 
 _MOST_SCRATCH, _MOST_FRUGAL_SCRATCH = 8192, 3584
+_MOST_COPIED_BYTES, _PIXELS_A_COPY = 8192, 120
 
 
 class Convolve(convolution.Convolve):
@@ -21,6 +26,14 @@ class Convolve(convolution.Convolve):
     def _pairs(self) -> FilterPairs:
         layer = self.layer
         return FilterPairs(self.channels, layer.groups, layer.weight_bits, patch_order(layer))
+
+    @functools.cached_property
+    def _words(self) -> np.ndarray:
+        return self._pairs.words()
+
+    def _weights(self, section: Section, name: str) -> str:
+        """Returns the C pointer to the words that the tiles read."""
+        return section.array(f"{name}_weights", self._words)
 
     @property
     def capacity(self) -> int:
@@ -63,9 +76,9 @@ class Convolve(convolution.Convolve):
         return f"{gather}({corner}, patch, top, left, band->in_rows);"
 
     def multiply(self, section: Section, name: str, pixel_step: int) -> str:
-        g, lanes, words = self.layer.geometry, self.capacity, self._pairs.words()
-        weights = section.array(f"{name}_weights", words)
-        weights += f" + group * {words.size // self.layer.groups}"
+        g, lanes = self.layer.geometry, self.capacity
+        weights = self._weights(section, name)
+        weights += f" + group * {self._words.size // self.layer.groups}"
         whole = tile.Tile(self._pairs, lanes or 1, lanes).share(section)
         if self.reads_in_place:
             return (
@@ -78,3 +91,36 @@ class Convolve(convolution.Convolve):
             for pixels in sorted({rows * g.out_width % lanes for rows in range(1, 4)} - {0})
         )
         return f"({partial}{whole})(x, {weights}, y);"
+
+
+class ConvolveFromRam(Convolve):
+    """Copies a small layer's weights to scratch memory, because each tile reads them all again.
+
+    That saves the wait states of flash. Where there are none, the copy costs about 1%.
+    """
+
+    stack_bytes = 16 + Convolve.stack_bytes
+
+    def applies(self) -> bool:
+        g = self.layer.geometry
+        pays = g.out_height * g.out_width >= _PIXELS_A_COPY and not self.reads_in_place
+        return super().applies() and pays and self._words.nbytes <= _MOST_COPIED_BYTES
+
+    @property
+    def least_rows(self) -> int:
+        """Each band copies the weights, so the image is cut into equal bands that are worth it."""
+        g = self.layer.geometry
+        return math.ceil(g.out_height / (g.out_height * g.out_width // _PIXELS_A_COPY))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return super().scratch_bytes + self._words.nbytes
+
+    def _weights(self, section: Section, name: str) -> str:
+        return f"(int32_t *)band->scratch + {super().scratch_bytes // 4}"
+
+    def emit(self, section: Section, name: str) -> None:
+        super().emit(section, f"{name}_tiles")
+        places = f"{self._weights(section, name)}, {super()._weights(section, name)}"
+        body = f"  memcpy({places}, {self._words.nbytes});\n  {name}_tiles(band);\n"
+        section.code(function(name, body), 80)
