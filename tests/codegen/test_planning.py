@@ -137,7 +137,8 @@ def test_the_flash_of_a_single_layer_includes_the_code_that_layers_share(kind, c
 
 @needs_tools
 def test_portable_c_has_flash_enough_for_a_cortex_m0plus(tmp_path):
-    generated, measured = assert_equals_micro(random_layers.chains(3), "cortex-m0plus", tmp_path)
+    content, flags = random_layers.chains(3), ("-O2", "-DNET_NO_ASSEMBLY")
+    generated, measured = assert_equals_micro(content, "cortex-m0plus", tmp_path, flags=flags)
     portable = footprint(generated.model, None, "speed")[0]
     assert footprint(generated.model, "cortex-m3", "speed")[0] < measured.flash_bytes <= portable
 

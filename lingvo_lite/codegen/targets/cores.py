@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Layer
 from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
+from lingvo_lite.codegen.targets.small_cores import armv6m
 
 
 class Core(NamedTuple):
@@ -19,11 +20,8 @@ class Core(NamedTuple):
     """Whether its flash must be enough for a Cortex-M0+ too."""
     costly_families: Sequence[type[Kernel]] = ()
     """Kernels that spend memory on speed. With optimize="fastest", they are asked first."""
-
-    @property
-    def has_fpu(self) -> bool:
-        """Whether chips with this core usually have one. Portable C may run on any chip."""
-        return self.condition is not None
+    has_fpu: bool = False
+    """Whether chips with this core usually have one. Portable C may run on any chip."""
 
 
 GOALS = ("speed", "ram", "fastest")
@@ -36,16 +34,18 @@ _DSP = Core(
     f"{_THUMB2} && defined(__ARM_FEATURE_DSP)",
     (*arm_dsp.FAMILIES, *portable.FAMILIES),
     costly_families=arm_dsp.COSTLY_FAMILIES,
+    has_fpu=True,
 )
 _HELIUM = Core(
     f"{_THUMB2} && defined(__ARM_FEATURE_MVE)",
     (*arm_helium.FAMILIES, *_DSP.families),
     fallback="cortex-m4",
+    has_fpu=True,
 )
-_PORTABLE = Core(None, portable.FAMILIES, may_lack_thumb2=True)
+_THUMB1 = "defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && __ARM_ARCH >= 6"
 CORES = {
-    None: _PORTABLE,
-    "cortex-m0plus": _PORTABLE,
+    None: Core(None, portable.FAMILIES, may_lack_thumb2=True),
+    "cortex-m0plus": Core(_THUMB1, armv6m.FAMILIES, may_lack_thumb2=True),
     "cortex-m3": Core(None, portable.FAMILIES),
     "cortex-m4": _DSP,
     "cortex-m7": _DSP,

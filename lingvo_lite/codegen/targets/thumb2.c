@@ -20,8 +20,9 @@
             LANDING_PAD body ".size " SYMBOL(name) ",.-" SYMBOL(name) "\n.popsection"); \
   }
 
-/* The assembly borrows r9, and no macro tells that a build reserves it. Asked for two of r9, r10
+/* Thumb-2 code borrows r9, and no macro tells that a build reserves it. Asked for two of r9, r10
    and r11, a compiler passes over r9 only if it is reserved. This function never runs either. */
+#ifdef __thumb2__
 __attribute__((used)) static void require_r9(void) {
   int first, second;
   __asm__ volatile(".ifnc %0,r9\n.ifnc %1,r9\n"
@@ -29,3 +30,4 @@ __attribute__((used)) static void require_r9(void) {
                    ".endif\n.endif"
                    : "=h"(first), "=h"(second) : : "r8", "r12", "lr");
 }
+#endif

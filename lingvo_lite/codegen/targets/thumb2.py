@@ -94,3 +94,12 @@ class Assembly:
         section.include("targets/thumb2")
         text = self.function("$NAME", *parameters)
         return section.shared(stem, text, self.size + _OVERHEAD_BYTES)
+
+
+class NarrowAssembly(Assembly):
+    """For a core without Thumb-2. It has neither `constant` nor `add`."""
+
+    def __call__(self, *instructions: str) -> None:
+        size = self.size + 2 * len(instructions)
+        super().__call__(*instructions)
+        self.size = size

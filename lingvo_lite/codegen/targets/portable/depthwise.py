@@ -13,15 +13,22 @@ from lingvo_lite.codegen.lower.kernel import ConvolutionKernel, function
 from lingvo_lite.codegen.targets.drivers.sliding import each_window
 from lingvo_lite.codegen.targets.portable import requantizing, weights
 
+PARAMETERS = (
+    "const int8_t *const *taps",
+    "int32_t channel",
+    "const int8_t *weights",
+    "int32_t *sums",
+)
+"""Those of a tile."""
 _TILE_SUMS = 8
-_SUMS_A_LOOP = 4
-"""With more sums in one loop, the compiler runs out of registers on a Cortex-M."""
 _MOST_TAPS = 128
 """The table is on the stack. Larger windows run as convolutions in groups."""
 
 
 class ConvolveDepthwise(ConvolutionKernel):
     frugal_pixels = 1
+    sums_a_loop = 4
+    """With more sums in one loop, the compiler runs out of registers on a Cortex-M."""
 
     def applies(self) -> bool:
         if (
@@ -95,12 +102,12 @@ class ConvolveDepthwise(ConvolutionKernel):
 
     def _multiply_function(self, section: Section, filters: int) -> str:
         loops = "".join(
-            self._tap_loop(range(first, min(first + _SUMS_A_LOOP, filters)), filters)
-            for first in range(0, filters, _SUMS_A_LOOP)
+            self._tap_loop(range(first, min(first + self.sums_a_loop, filters)), filters)
+            for first in range(0, filters, self.sums_a_loop)
         )
         text = f"""\
-static NOINLINE void $NAME(const int8_t *const *taps, int32_t channel, const int8_t *weights,
-                           int32_t *sums) {{
+static NOINLINE void $NAME(
+    {", ".join(PARAMETERS)}) {{
 {loops}\
 }}
 """

@@ -11,7 +11,13 @@ struct filter {
 /* Returns x * multiplier / 2^30, rounded down, for x below 2^29 in magnitude. That is one bit more
    than the first step of `rescale` keeps, so one addition and one shift can do both roundings. */
 static inline int32_t scale_finely(int32_t x, int32_t multiplier) {
+#if defined(__thumb__) && !defined(__thumb2__) /* A 64-bit product would be a library call. */
+  const int32_t high = x >> 14, low = x & 0x3fff, upper = multiplier >> 16;
+  const int32_t lower = multiplier & 0xffff, fraction = high * lower + (low * lower >> 14);
+  return high * upper + (((fraction >> 2) + low * upper) >> 14);
+#else
   return (int32_t)((int64_t)(4 * x) * multiplier >> 32);
+#endif
 }
 
 /* Add this to the result of `scale_finely`, and shift right by right + 1 bits. That rounds ties

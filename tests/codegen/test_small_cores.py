@@ -1,0 +1,44 @@
+"""The kernels that multiply two pixels at once give Micro's bytes, within the stated sizes."""
+
+import numpy as np
+import pytest
+
+from lingvo_lite.ir.window import Window
+from tests.codegen import random_layers
+from tests.codegen.cores import assert_equals_micro, needs_tools
+from tests.codegen.test_portable import pointwise, unit_input
+
+CPUS = ["cortex-m0plus"]
+pytestmark = [needs_tools, pytest.mark.parametrize("cpu", CPUS)]
+
+
+def assert_right_and_bounded(content, cpu, folder, **options):
+    source, measured = assert_equals_micro(content, cpu, folder, **options)
+    assert measured.flash_bytes <= source.flash_bytes
+    assert measured.stack_bytes <= source.stack_bytes
+    # The fallback has another plan of the memory, so this shows which code was built.
+    assert measured.static_bytes == pytest.approx(source.static_bytes, abs=16)
+    assert "_pairs(" in (folder / "net.c").read_text()
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+def test_random_layers(optimize, cpu, tmp_path):
+    file = random_layers.RandomFile(len(cpu + optimize))
+    kinds = "conv", "conv", "conv", "pointwise", "depthwise", "depthwise", "residual"
+    outputs = [getattr(file, kind)(file.input()) for kind in kinds]
+    window = Window.of((3, 3), padding="SAME")
+    x = file.input((1, 5, 7, 11))
+    name, shape = "DEPTHWISE_CONV_2D", (1, 3, 3, 11)
+    outputs.append(file.convolve(name, x, window, shape, 3, depthMultiplier=1))
+    assert_right_and_bounded(file.content(outputs), cpu, tmp_path, optimize=optimize)
+
+
+def test_extreme_products_stay_apart_and_long_sums_wrap(cpu, tmp_path):
+    file, outputs = random_layers.RandomFile(0), []
+    for depth, bits in ((2, 8), (1201, 8), (27, 4)):
+        limits = np.array([-1, 1]) * 2 ** (bits - 1) - [0, 1]
+        steps = file.rng.choice(limits, (5, depth))
+        steps[:2] = limits[:, None]
+        x, factor = unit_input(file, (1, 9, 5, depth)), 2.0**-bits / depth**0.5
+        outputs.append(pointwise(file, x, steps, factor, bits=bits))
+    assert_right_and_bounded(file.content(outputs), cpu, tmp_path)
