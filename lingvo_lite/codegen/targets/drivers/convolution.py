@@ -54,6 +54,10 @@ class Convolve(ConvolutionKernel):
     def scratch_bytes(self) -> int:
         return self.sliding.border_bytes if self.reads_in_place else self.capacity * self.patch_step
 
+    def patch_at(self, pixel: str) -> str:
+        """Returns the C pointer to the gathered patch with the index `pixel`."""
+        return f"x + {pixel} * {self.patch_step}"
+
     def gather(self, section: Section) -> str:
         """Returns C that copies a line of `count` windows without padding, from `corner` on."""
         return f"gather_line(&sliding, corner, patch, count, {self.sliding.pixel_step});"
@@ -99,7 +103,7 @@ class Convolve(ConvolutionKernel):
       const int32_t top = row * {g.strides[0]} - band->pad_top;
       for (int32_t column = 0; column < {g.out_width}; column += count) {{
         const int32_t left = column * {g.strides[1]} - {g.pad_left};
-        int8_t *patch = x + pixels * {self.patch_step};
+        int8_t *patch = {self.patch_at("pixels")};
         count = unpadded_pixels(&sliding, band, row, column, top, left);
         count = at_most(count, {self.capacity} - pixels);
         if (count || !sliding.has_padding) {{
