@@ -153,7 +153,9 @@ class Source:
             write_cascade(program, cascade, self._names, self._field_bytes)
         else:
             (op,) = cascade.operations
-            EMITTERS[op.name](Emitter(program, op, layers[0]))
+            emitter, tuned = Emitter(program, op, layers[0]), self.core.emitters.get(op.name)
+            if not (tuned and tuned(emitter)):
+                EMITTERS[op.name](emitter)
         program.statements.append(f"  {self.header.name.upper()}_MARK();")
         for tensor in (tensor for op in cascade.operations for tensor in op.outputs):
             if self._lifetimes.roots[tensor] not in cascade.lines and tensor not in self._trimmed:

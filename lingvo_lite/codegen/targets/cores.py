@@ -1,11 +1,13 @@
 """The cores that have tuned kernels, and the choice of a kernel for a layer."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Layer
 from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
+from lingvo_lite.codegen.targets.reference.program import TunedEmitters
 from lingvo_lite.codegen.targets.small_cores import armv6m
 
 
@@ -22,6 +24,8 @@ class Core(NamedTuple):
     """Kernels that spend memory on speed. With optimize="fastest", they are asked first."""
     has_fpu: bool = False
     """Whether chips with this core usually have one. Portable C may run on any chip."""
+    emitters: TunedEmitters = MappingProxyType({})
+    """Its assembly for ops that run on whole tensors."""
 
 
 GOALS = ("speed", "ram", "fastest")
@@ -33,6 +37,7 @@ _THUMB2 = (
 _DSP = Core(
     f"{_THUMB2} && defined(__ARM_FEATURE_DSP)",
     (*arm_dsp.FAMILIES, *portable.FAMILIES),
+    emitters=arm_dsp.EMITTERS,
     costly_families=arm_dsp.COSTLY_FAMILIES,
     has_fpu=True,
 )
@@ -41,6 +46,7 @@ _HELIUM = Core(
     (*arm_helium.FAMILIES, *_DSP.families),
     fallback="cortex-m4",
     has_fpu=True,
+    emitters=arm_helium.EMITTERS,
 )
 _THUMB1 = "defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && __ARM_ARCH >= 6"
 CORES = {

@@ -6,10 +6,13 @@ from lingvo_lite.codegen.targets.arm_helium import (
     depthwise,
     elementwise,
     pooling,
+    products,
+    whole_tensors,
     wide_depthwise,
     wide_tiles,
 )
 from lingvo_lite.codegen.targets.drivers import transposed
+from lingvo_lite.codegen.targets.reference.program import TunedEmitters
 
 
 class Transposed(transposed.Transposed):
@@ -28,3 +31,13 @@ FAMILIES: tuple[type[Kernel], ...] = (
     pooling.Pool,
     pooling.PoolGlobally,
 )
+EMITTERS: TunedEmitters = {
+    "ABS": whole_tensors.requantize,
+    "ADD": whole_tensors.add,
+    "BATCH_MATMUL": products.batch_matmul,
+    "LOGISTIC": whole_tensors.sigmoid,
+    "MUL": whole_tensors.multiply,
+    "QUANTIZE": whole_tensors.requantize,
+    "SUB": whole_tensors.add,
+    "TANH": whole_tensors.sigmoid,
+}

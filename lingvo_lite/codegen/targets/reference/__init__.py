@@ -1,4 +1,4 @@
-"""Writes the ops that run on whole tensors, in the same C for every core.
+"""Writes the ops that run on whole tensors, in C that suits every core.
 
 Importing the modules enters their functions in `program.EMITTERS`.
 """

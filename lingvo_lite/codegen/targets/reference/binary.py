@@ -1,6 +1,6 @@
 """Writes arithmetic, comparisons and choices between tensors, which are broadcast."""
 
-from lingvo_lite.codegen.lower.fixed_point import addition_factors, multiplier
+from lingvo_lite.codegen.lower.fixed_point import ONE_HALF, addition_factors, multiplier
 from lingvo_lite.codegen.targets.reference.expressions import centered, rescaled, store
 from lingvo_lite.codegen.targets.reference.loops import View, loop
 from lingvo_lite.codegen.targets.reference.program import Emitter, emits
@@ -58,7 +58,10 @@ def _quantized(op: Emitter) -> str:
     # Both inputs move to one finer scale, and the result to the output's.
     factors, is_square = addition_factors(first, second, result), op.name == "SQUARED_DIFFERENCE"
     finer = 2 ** (7 if is_square else 20 if result.bits == 8 else 15)
-    a, b = rescaled(f"{a} * {finer}", factors[0]), rescaled(f"{b} * {finer}", factors[1])
+    a, b = (
+        f"{x} * {finer // 2}" if factor == ONE_HALF else rescaled(f"{x} * {finer}", factor)
+        for x, factor in zip((a, b), factors[:2], strict=True)
+    )
     total = f"const int32_t total = {a} {'+' if op.name == 'ADD' else '-'} {b};\n"
     if not is_square:
         return total + store(op, rescaled("total", factors[2]))

@@ -93,11 +93,9 @@ def loop(
     the view `y` is written. `before` and `after` stand around the loops over the last `inner` axes.
     Ops with the same loops share one function.
     """
-    shape = np.broadcast_shapes(*(view.shape for view in views.values()))
     if not views["y"].part.size:
         return
-    strides = [np.broadcast_to(view.part, shape).strides for view in views.values()]
-    axes = [(size, [each[axis] for each in strides]) for axis, size in enumerate(shape)]
+    axes = _axes(views)
     outer = _merged(axes[: len(axes) - inner])
     nest = outer + _merged(axes[len(axes) - inner :])
     heads = [
@@ -127,6 +125,26 @@ def loop(
     size = _BYTES_A_FUNCTION + _BYTES_A_LOOP * len(nest) + int(_BYTES_A_CHARACTER * len(statements))
     name = op.program.section.shared(f"loop_{op.name.lower()}", "\n".join(lines), size)
     op.program.call(name, *(view.start for view in views.values()))
+
+
+def runs(views: Mapping[str, View]) -> tuple[int, list[int], dict[str, View]]:
+    """Splits off the innermost loop over the views, which are broadcast.
+
+    Returns its length, the stride of each view in it, and views of where each of its runs starts.
+    """
+    axes = _axes(views)
+    if not views["y"].part.size or not _merged(axes):
+        return views["y"].part.size, [0] * len(views), dict(views)
+    outer = next(count for count in range(len(axes)) if len(_merged(axes[count:])) == 1)
+    shape, first = [size for size, _ in axes], (..., *[0] * (len(axes) - outer))
+    starts = {name: view.apply(np.broadcast_to, shape)[first] for name, view in views.items()}
+    return *_merged(axes[outer:])[0], starts
+
+
+def _axes(views: Mapping[str, View]) -> list[Axis]:
+    shape = np.broadcast_shapes(*(view.shape for view in views.values()))
+    strides = [np.broadcast_to(view.part, shape).strides for view in views.values()]
+    return [(size, [each[axis] for each in strides]) for axis, size in enumerate(shape)]
 
 
 def _merged(axes: list[Axis]) -> list[Axis]:

@@ -1,7 +1,7 @@
 """Collects the C for a model, one op after the other."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,6 +21,8 @@ _DATA_POSITIONS = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 EMITTERS: dict[str, Callable[["Emitter"], None]] = {}
 IN_PLACE: set[str] = set()
+TunedEmitters = Mapping[str, Callable[["Emitter"], bool]]
+"""A core's own functions for some ops. One that returns False leaves its op to `EMITTERS`."""
 
 
 def emits(*names: str, in_place: bool = False) -> Callable[[Any], Any]:

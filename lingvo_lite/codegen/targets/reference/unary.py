@@ -60,7 +60,8 @@ def _function(op: Emitter) -> None:
         _map(op, f"$y = (int16_t)clip({steps}, {low}, {high});")
 
 
-def _sigmoid_int16(op: Emitter) -> None:
+def sigmoid_factor(op: Emitter) -> tuple[int, int]:
+    """Returns the factor and the right shift that make an int16 input count 1 / 12288."""
     scale, is_tanh = op.quant(op.input).scale, op.name == "TANH"
     # Micro takes a scale that is close to one of these powers of two for that power.
     for power in (-12, -11) if is_tanh else (-12,):
@@ -71,7 +72,12 @@ def _sigmoid_int16(op: Emitter) -> None:
         factor, shift = 2 * factor, shift + 1
     if factor > 32767:
         op.refuse(f"the scale of its input, {scale:g}, is too large for 16 bits")
-    x = f"((int32_t)$x * {int(factor)} + {1 << shift >> 1}) >> {shift}"
+    return int(factor), shift
+
+
+def _sigmoid_int16(op: Emitter) -> None:
+    (factor, shift), is_tanh = sigmoid_factor(op), op.name == "TANH"
+    x = f"((int32_t)$x * {factor} + {1 << shift >> 1}) >> {shift}"
     table = View.at(op.array("sigmoid_table", lookup_tables.sigmoid_points()), "uint16", ())
     _map(op, f"$y = (int16_t){'tanh' if is_tanh else 'sigmoid'}_int16(table, {x});", table=table)
 
