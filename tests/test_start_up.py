@@ -18,7 +18,7 @@ import lingvo_lite as ll
 from lingvo_lite import Params, cli
 
 file, step, folder = sys.argv[1:]
-for words in [[], *([name] for name in cli._COMMANDS)]:
+for words in [[], *([name] for name in cli.COMMANDS)]:
     with contextlib.suppress(SystemExit):
         cli.main([*words, "--help"])
 for words in ["inspect", file], ["bench", file], ["generate-c", file, "-o", folder]:

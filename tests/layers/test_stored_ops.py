@@ -22,7 +22,8 @@ def load(op, **config):
 def test_every_op_and_attribute_has_an_entry():
     kinds = {kind for kind in vars(ops).values() if isinstance(kind, type)}
     abstract = {ops.Op, ops.Linear, ops.Composite, ops.Recurrent}
-    concrete = {kind for kind in kinds if issubclass(kind, ops.Op)} - abstract
+    only_from_files = {ops.SizedDeconv}  # No Keras model is rebuilt from a converted graph.
+    concrete = {kind for kind in kinds if issubclass(kind, ops.Op)} - abstract - only_from_files
     assert {stored.kind for stored in STORED_OPS.values()} == concrete
     for stored in STORED_OPS.values():
         attributes = {field.name for field in dataclasses.fields(stored.kind)}
