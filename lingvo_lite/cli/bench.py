@@ -1,4 +1,4 @@
-"""Time TFLite files side by side, or estimate their cycles on a Cortex-M."""
+"""Time TFLite files side by side, or estimate their cycles on a microcontroller."""
 
 import argparse
 import dataclasses

@@ -75,9 +75,9 @@ def generate_c(
         tflite_path: A float32, int8 or int16x8 file, from any tool.
         folder: The folder in which the files are written.
         name: The name of the files, which is also the prefix of the C functions.
-        cpu: "cortex-m0plus", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55" or "cortex-m85",
-            for kernels in that processor's assembly. The source still builds for any other
-            processor. None gives portable C. So does "cortex-m3", with the check and sizes for it.
+        cpu: "cortex-m0plus", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "cortex-m85"
+            or "rv32", for kernels in that processor's assembly. The source still builds for any
+            other. None gives portable C. So does "cortex-m3", with the check and sizes for it.
         optimize: "speed"; "ram" to save memory by running layers a few rows at a time; or
             "fastest" to spend flash and RAM on faster int8 convolutions for an M4, M7 or M33.
 

@@ -51,7 +51,7 @@ def require_estimate(cpu: str | None) -> None:
     known = [name for name, core in boards.CORES.items() if core.pipeline]
     if cpu not in known:
         raise UserError(f"A limit on cycles needs one of {known} as its cpu, but cpu={cpu!r:.80}.")
-    if problem := running.missing_tools():
+    if problem := running.missing_tools(str(cpu)):
         raise UserError(f"A limit on cycles is measured under QEMU. {problem}")
 
 
@@ -75,7 +75,7 @@ def _run_on_noise(
 
 
 def profile(path: files.PathLike, cpu: str, optimize: str) -> Profile:
-    if problem := running.missing_tools():
+    if problem := running.missing_tools(cpu):
         raise UserError(problem)
     with tempfile.TemporaryDirectory() as folder:
         source = write_c(path, folder, "net", cpu, optimize)[0]

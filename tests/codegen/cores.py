@@ -11,10 +11,11 @@ from lingvo_lite.codegen.generate import write_c
 from lingvo_lite.runtime.runner import LoadedFile
 
 STRICT = ("-O2", "-std=c99", "-Wall", "-Wextra", "-Werror")
+_MISSING = emulation.missing_tools("cortex-m4")
 # With this variable set, as `.ci/run` does, missing tools fail the tests instead.
 needs_tools = pytest.mark.skipif(
-    bool(emulation.missing_tools()) and not os.environ.get("LINGVO_LITE_REQUIRE_QEMU"),
-    reason=emulation.missing_tools() or "",
+    bool(_MISSING) and not os.environ.get("LINGVO_LITE_REQUIRE_QEMU"),
+    reason=_MISSING or "",
 )
 
 
@@ -22,6 +23,9 @@ def needs(*programs):
     missing = [name for name in programs if not shutil.which(name)]
     is_skipped = bool(missing) and not os.environ.get("LINGVO_LITE_REQUIRE_QEMU")
     return pytest.mark.skipif(is_skipped, reason=f"This needs {' and '.join(missing)}.")
+
+
+RV32 = pytest.param("rv32", marks=needs("riscv64-unknown-elf-gcc", "qemu-system-riscv32"))
 
 
 def stored_inputs(loaded, runs=3):

@@ -3,7 +3,7 @@
 import pytest
 
 from lingvo_lite.codegen import emulation
-from tests.codegen.cores import needs_tools
+from tests.codegen.cores import RV32, needs_tools
 
 pytestmark = needs_tools
 _END = "subs r3, #1; bne 1b"
@@ -37,3 +37,23 @@ def test_a_round_of_a_loop(cpu, body, cycles, tmp_path):
     measured = emulation.run(tmp_path, cpu, [[], []], [], marks=marks, estimates_cycles=True)
     few, many = measured.cycles[1:3]
     assert many - few == pytest.approx(200 * cycles, abs=2)
+
+
+@pytest.mark.parametrize("cpu", [RV32])
+def test_a_round_of_a_loop_on_risc_v(cpu, tmp_path):
+    body = "lw t1, 0(sp); mul t1, t1, t1; mulh t1, t1, t1; addi t0, t0, -1; bnez t0, 1b"
+    loops = "".join(
+        f'__asm__ volatile("li t0, {rounds}; 1: {body}" ::: "t0", "t1"); MARK();\n'
+        for rounds in (1, 50, 250, 1)
+    )
+    (tmp_path / "net.h").write_text("void net_run(void);\n")
+    (tmp_path / "net.c").write_text(f"void net_run(void) {{\n{loops}}}\n")
+    marks = emulation.running.Marks("MARK", 4)
+    measured = emulation.run(tmp_path, cpu, [[], []], [], marks=marks, estimates_cycles=True)
+    assert measured.marks[2] - measured.marks[1] == 200 * 5
+    # The product waits a cycle for the load, and the branch loses two.
+    assert measured.cycles[2] - measured.cycles[1] == 200 * (1 + 2 + 2 + 1 + 3)
+
+    (tmp_path / "net.c").write_text('void net_run(void) { __asm__("unimp"); }\n')
+    with pytest.raises(ValueError, match="the program crashed"):
+        emulation.run(tmp_path, cpu, [[]], [])

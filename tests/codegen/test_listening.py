@@ -28,7 +28,7 @@ from lingvo_lite.sound.record import SoundRecord
 from lingvo_lite.tflite.flatbuffer import METADATA_NAME, ModelFile
 from lingvo_lite.tflite.read import read
 from lingvo_lite.tflite.summary import Summary
-from tests.codegen.cores import needs_tools
+from tests.codegen.cores import RV32, needs_tools
 from tests.codegen.many_files import SANITIZERS, WARNINGS
 from tests.codegen.test_generated import build
 from tests.helpers import chain
@@ -352,6 +352,14 @@ def test_the_sizes_hold_and_a_second_is_counted(contents, tmp_path, cpu, feature
     path.write_bytes(contents["int8 stream"])
     added = stated.flash_bytes - ll.generate_c(path, tmp_path, cpu=cpu).flash_bytes
     assert added <= added_bytes(listener.record, True, cpu)[0] < added + 500
+
+
+@pytest.mark.parametrize("cpu", [RV32])
+def test_the_flash_includes_the_longer_float_library_of_risc_v(contents, tmp_path, cpu):
+    path, _ = write_file(contents["int8 stream"], tmp_path, PCEN)
+    stated, measured = ll.generate_c(path, tmp_path, cpu=cpu), profile(path, cpu, "speed")
+    assert 0.7 * stated.flash_bytes < measured.flash_bytes <= stated.flash_bytes
+    assert measured.ram_bytes <= stated.ram_bytes
 
 
 def test_the_files_build_together_and_from_cpp(example):

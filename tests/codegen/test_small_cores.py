@@ -5,10 +5,10 @@ import pytest
 
 from lingvo_lite.ir.window import Window
 from tests.codegen import random_layers
-from tests.codegen.cores import assert_equals_micro, needs_tools
+from tests.codegen.cores import RV32, assert_equals_micro, needs_tools
 from tests.codegen.test_portable import pointwise, unit_input
 
-CPUS = ["cortex-m0plus"]
+CPUS = ["cortex-m0plus", RV32]
 pytestmark = [needs_tools, pytest.mark.parametrize("cpu", CPUS)]
 
 
@@ -42,3 +42,18 @@ def test_extreme_products_stay_apart_and_long_sums_wrap(cpu, tmp_path):
         x, factor = unit_input(file, (1, 9, 5, depth)), 2.0**-bits / depth**0.5
         outputs.append(pointwise(file, x, steps, factor, bits=bits))
     assert_right_and_bounded(file.content(outputs), cpu, tmp_path)
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-Os -fno-omit-frame-pointer"])
+def test_other_levels_of_optimization(flags, cpu, tmp_path):
+    file = random_layers.RandomFile(1)
+    y = file.pointwise(file.input((1, 3, 3, 11)), channels=5)
+    strict = f"{flags} -std=c99 -pedantic -Wall -Wextra -Wshadow -Werror".split()
+    reserved = ["-ffixed-r9"] if cpu == "cortex-m0plus" else []
+    assert_equals_micro(file.content([y]), cpu, tmp_path, flags=strict + reserved)
+
+
+def test_the_flash_includes_the_library_for_division_and_copying(cpu, tmp_path):
+    content = random_layers.separate_layers("global_pool", 0 if cpu == "rv32" else 4, count=1)
+    source, measured = assert_equals_micro(content, cpu, tmp_path)
+    assert measured.flash_bytes <= source.flash_bytes

@@ -31,7 +31,21 @@ _LIBRARY_BYTES = {
     "sqrtf": 500,
     "tanhf": 1400,
 }
-_THUMB1_GROWTH, _THUMB1_FLOAT_BYTES = 1.25, 1200
+
+
+@dataclasses.dataclass(frozen=True)
+class Growth:
+    """How much longer a core's code is than Thumb-2.
+
+    Attributes:
+        factor: For all code.
+        float_bytes: More library code, if there is arithmetic on floats.
+        library_bytes: More library code in any case, such as for division.
+    """
+
+    factor: float = 1
+    float_bytes: int = 0
+    library_bytes: int = 0
 
 
 @dataclasses.dataclass
@@ -81,12 +95,9 @@ class Section:
         self.code_bytes += size + sum(_LIBRARY_BYTES[word] for word in needed - self._linked)
         self._linked |= needed
 
-    def code_bytes_for(self, may_lack_thumb2: bool) -> int:
-        """The code is longer on a Cortex-M0+, and most of all its arithmetic on floats."""
-        if not may_lack_thumb2:
-            return self.code_bytes
-        floats = _THUMB1_FLOAT_BYTES * ("float" in self._linked)
-        return math.ceil(_THUMB1_GROWTH * self.code_bytes) + floats
+    def code_bytes_for(self, growth: Growth) -> int:
+        floats = growth.float_bytes * ("float" in self._linked)
+        return math.ceil(growth.factor * self.code_bytes) + floats
 
     def rely_on_fpu(self) -> None:
         """Counts no library for the arithmetic on floats in whatever is added from now on."""

@@ -198,7 +198,8 @@ class Source:
     @property
     def code_bytes(self) -> int:
         sections = self._program.section, self._tuned
-        return sum(section.code_bytes_for(self.core.may_lack_thumb2) for section in sections)
+        growth = self.core.growth
+        return growth.library_bytes + sum(section.code_bytes_for(growth) for section in sections)
 
     @property
     def ram_bytes(self) -> int:

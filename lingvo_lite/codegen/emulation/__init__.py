@@ -1,4 +1,4 @@
-"""Builds generated C for a Cortex-M, and runs it under QEMU."""
+"""Builds generated C for a microcontroller, and runs it under QEMU."""
 
 from lingvo_lite.codegen.emulation.boards import CORES
 from lingvo_lite.codegen.emulation.running import Measurement, missing_tools, run

@@ -43,7 +43,7 @@ def block_cycles(pipeline: Pipeline, previous: list[Instruction], block: list[In
 
 def span_cycles(pipeline: Pipeline, disassembly: str, trace: str) -> list[int]:
     """Returns the cycles of each span of a trace. An unaligned access adds one."""
-    code = instructions.parse(disassembly)
+    code = instructions.parse(disassembly, pipeline.reads)
     places = {instruction.address: place for place, instruction in enumerate(code)}
 
     def block(address: int, length: int) -> list[Instruction]:

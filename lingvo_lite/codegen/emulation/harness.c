@@ -8,7 +8,9 @@
 #include "facts.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
-#if TIMER_COUNTS_UP
+#ifdef __riscv
+#define NOW() REGISTER(TIMER)
+#elif TIMER_COUNTS_UP
 #define NOW() REGISTER(TIMER + 0x18)
 #else
 #define NOW() (~REGISTER(TIMER + 4))
@@ -31,12 +33,28 @@ void net_mark(void) { measured.ticks[++marks] = NOW(); }
 /* trace.c sees from this call that a run begins. */
 __attribute__((noipa)) void net_start(void) { marks = 0; }
 
+#ifdef __riscv
+#define READ_STACK_POINTER "mv %0, sp"
+
+/* QEMU knows a request by the two instructions around the break, which must share its page. */
+static int ask_host(int request, const void *argument) {
+  register int a0 __asm__("a0") = request;
+  register const void *a1 __asm__("a1") = argument;
+  __asm__ volatile(".balign 16; .option push; .option norvc;"
+                   "slli x0, x0, 31; ebreak; srai x0, x0, 7; .option pop"
+                   : "+r"(a0) : "r"(a1) : "memory");
+  return a0;
+}
+#else
+#define READ_STACK_POINTER "mov %0, sp"
+
 static int ask_host(int request, const void *argument) {
   register int r0 __asm__("r0") = request;
   register const void *r1 __asm__("r1") = argument;
   __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
   return r0;
 }
+#endif
 
 static void save(int file, const void *data, uint32_t size) {
   const uintptr_t request[] = {(uintptr_t)file, (uintptr_t)data, size};
@@ -47,13 +65,13 @@ static inline __attribute__((always_inline)) void paint(volatile uint8_t *bytes,
   while (size--) *bytes++ = PAINT;
 }
 
-static void fault(void) { ask_host(EXIT, 0); }
+__attribute__((aligned(4))) static void fault(void) { ask_host(EXIT, 0); }
 
 static __attribute__((noinline)) void run_all(void) {
   static const uintptr_t request[] = {(uintptr_t) "results", WRITE_BINARY, 7};
   const int file = ask_host(OPEN, request);
   volatile uint8_t *top;
-  __asm__ volatile("mov %0, sp" : "=r"(top));
+  __asm__ volatile(READ_STACK_POINTER : "=r"(top));
   paint(guard_below, GUARD_BYTES);
   paint(guard_above, GUARD_BYTES);
   for (uint32_t run = 0; run < RUNS; run++) {
@@ -73,6 +91,17 @@ static __attribute__((noinline)) void run_all(void) {
   save(file, &measured, sizeof measured);
 }
 
+#ifdef __riscv
+static void start(void) {
+  run_all();
+  ask_host(EXIT, (const void *)SUCCESS);
+}
+
+__attribute__((section(".vectors"), naked)) void reset(void) {
+  __asm__(".option arch, +zicsr; li sp, %0; la t0, %1; csrw mtvec, t0; tail %2"
+          : : "i"(STACK_TOP), "i"(fault), "i"(start));
+}
+#else
 void reset(void) {
 #ifdef __ARM_FP
   REGISTER(0xE000ED88) |= 15 << 20; /* Switches on the floating-point unit, and Helium. */
@@ -90,3 +119,4 @@ void reset(void) {
 
 __attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
     (void (*)(void))STACK_TOP, reset, fault, fault};
+#endif

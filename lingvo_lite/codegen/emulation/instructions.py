@@ -1,4 +1,4 @@
-"""Reads Thumb instructions from a disassembly, and finds the registers that each one uses."""
+"""Reads instructions from a disassembly, and finds the registers that each one uses."""
 
 import dataclasses
 import functools
@@ -32,6 +32,8 @@ class Flow:
 
 @dataclasses.dataclass(frozen=True)
 class Instruction:
+    """One of Thumb."""
+
     address: int
     size: int
     mnemonic: str
@@ -80,9 +82,17 @@ class Instruction:
         return Flow(results, sources)
 
 
-def parse(disassembly: str) -> list[Instruction]:
-    """Reads what `objdump -d -M reg-names-std` prints."""
+class RiscvInstruction(Instruction):
+    @functools.cached_property
+    def flow(self) -> Flow:
+        names = re.findall(r"\bx\d+", self.operands)
+        count = 0 if self.matches("s[bhw]$|b|jr") else 1
+        return Flow(frozenset(names[:count]) - {"x0"}, frozenset(names[count:]))
+
+
+def parse(disassembly: str, kind: type[Instruction]) -> list[Instruction]:
+    """Reads what `objdump -d` prints with numbered registers."""
     return [
-        Instruction(int(address, 16), len(encoding.replace(" ", "")) // 2, name, operands.strip())
+        kind(int(address, 16), len(encoding.replace(" ", "")) // 2, name, operands.strip())
         for address, encoding, name, operands in _LINE.findall(disassembly)
     ]

@@ -1,14 +1,15 @@
 """What an instruction costs on each core, in memory without wait states.
 
 The M0+, M3 and M4 follow the tables of Arm's reference manuals. The M55 follows Arm's scheduling
-model, in which a vector instruction holds one of three units for two cycles.
+model, in which a vector instruction holds one of three units for two cycles. RV32 is a plain
+in-order pipeline, like that of an ESP32-C3.
 """
 
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lingvo_lite.codegen.emulation.instructions import Instruction
+from lingvo_lite.codegen.emulation.instructions import Instruction, RiscvInstruction
 
 
 class Timing(NamedTuple):
@@ -31,6 +32,7 @@ class Pipeline(NamedTuple):
     """Of an instruction, given the one before it unless a branch led here."""
     transfer: Callable[[Instruction, Instruction], int]
     """The cycles that are lost between the last instruction of a block and the next one."""
+    reads: type[Instruction] = Instruction
 
 
 def _jumps(source: Instruction, target: Instruction) -> bool:
@@ -152,7 +154,19 @@ def _m55_transfer(source: Instruction, target: Instruction) -> int:
     return 2 * _jumps(source, target)
 
 
+def _rv32(this: Instruction, _: Instruction | None) -> Timing:
+    if this.matches("l[bhw]u?$"):
+        return Timing(1, 2)
+    return Timing(33 if this.matches("div|rem") else 2 if this.matches("mulh") else 1)
+
+
+def _rv32_transfer(source: Instruction, target: Instruction) -> int:
+    """The target of a direct jump is known a cycle earlier than that of a branch."""
+    return _jumps(source, target) * (1 if source.matches("j$|jal$") else 2)
+
+
 M0PLUS = Pipeline(_m0plus, _jumps)
 M3 = Pipeline(_m3, _m4_transfer)
 M4 = Pipeline(_m4, _m4_transfer)
 M55 = Pipeline(_m55, _m55_transfer)
+RV32 = Pipeline(_rv32, _rv32_transfer, RiscvInstruction)

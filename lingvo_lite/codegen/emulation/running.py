@@ -5,6 +5,7 @@ QEMU's clock is made to advance by a fixed time for each instruction, so that it
 
 import contextlib
 import dataclasses
+import math
 import re
 import shutil
 import subprocess
@@ -16,28 +17,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingvo_lite.codegen.emulation.boards import CORES
+from lingvo_lite.codegen.emulation.boards import CORES, Toolchain
 from lingvo_lite.codegen.emulation.cycles import span_cycles
 from lingvo_lite.common.errors import UserError
 from lingvo_lite.common.nests import Batch
 
-_GCC, _QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
-_PACKAGES = "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
-# 2**7 ns are about three ticks of a timer, whose 32 bits then hold over a billion instructions.
-_LOG2_NS_AN_INSTRUCTION = 7
+# A timer's 32 bits then hold over a billion instructions, and still count each one.
+_LEAST_TICKS_AN_INSTRUCTION = 2.5
 _GUARD_BYTES = 64
 _PAINT = 0x5A
 _SECONDS = 600
 _SCRIPT = """\
 ENTRY(reset)
 SECTIONS {{
-  .vectors 0 : {{ KEEP(*(.vectors)) }}
-  .harness {code} : {{ harness.o(.text* .rodata*) }}
+  .vectors {vectors} : {{ KEEP(*(.vectors)) }}
+  .harness {code} : {{ harness.o(.text* .rodata* .srodata*) }}
   .code : {{ net_code = .; *(.text*) }}
-  .constants : {{ *(.rodata* .ARM.exidx*) }}
-  .harness_ram {ram} (NOLOAD) : {{ harness.o(.bss*) . = ALIGN(16); guard_below = .; . += {guard}; }}
-  .data : {{ *(.data*) }}
-  .bss : {{ *(.bss* COMMON) }}
+  .constants : {{ *(.rodata* .srodata* .ARM.exidx*) }}
+  .harness_ram {ram} (NOLOAD) : {{ harness.o(.bss* .sbss*)
+    . = ALIGN(16); guard_below = .; . += {guard}; }}
+  .data : {{ *(.data* .sdata*) }}
+  .bss : {{ *(.bss* .sbss* COMMON) }}
   guard_above = .;
 }}
 """
@@ -79,11 +79,13 @@ class Measurement(Results):
     cycles: list[int]
 
 
-def missing_tools() -> str | None:
+def missing_tools(cpu: str) -> str | None:
     """Returns what to install, or None if all is there."""
-    if shutil.which(_GCC) and shutil.which(_QEMU):
+    tools = CORES[cpu].board.tools
+    gcc, qemu = f"{tools.prefix}gcc", tools.qemu
+    if shutil.which(gcc) and shutil.which(qemu):
         return None
-    return f"This needs {_GCC} and {_QEMU}. On Debian or Ubuntu, run: apt install {_PACKAGES}"
+    return f"This needs {gcc} and {qemu}. On Debian or Ubuntu, run: apt install {tools.packages}"
 
 
 def _host_compiler() -> str:
@@ -133,9 +135,11 @@ def run(
         flags: For compiling `net.c`.
         estimates_cycles: Estimate the cycles too, if the core has a model of its pipeline.
     """
-    if problem := missing_tools():
+    if problem := missing_tools(cpu):
         raise UserError(problem)
     board, source = CORES[cpu].board, Path(folder, f"{name}.c").resolve()
+    tools = board.tools
+    log2_ns = math.ceil(math.log2(_LEAST_TICKS_AN_INSTRUCTION * 1e9 / board.timer_hz))
     definitions = [f"-D{marks.macro}()=net_mark()"] if marks else []
     ins, outs = _Layout(runs[0], is_unaligned), _Layout(outputs, is_unaligned)
     facts = {
@@ -147,23 +151,24 @@ def run(
     }
     with _workplace("harness.c", source, ins, outs, runs, call, **facts) as work:
         _build(work, source, cpu, [*flags, *definitions])
-        clock = "-icount", f"shift={_LOG2_NS_AN_INSTRUCTION},sleep=off"
+        clock = "-icount", f"shift={log2_ns},sleep=off"
         quiet = "-display", "none", "-serial", "none", "-monitor", "none", "-semihosting"
         pipeline = CORES[cpu].pipeline if estimates_cycles else None
-        plugin = ["-plugin", _build_tracer(work)] if pipeline else []
-        _call(work, _QEMU, "-M", board.machine, *clock, *quiet, *plugin, "-kernel", "net.elf")
+        plugin = ["-plugin", _build_tracer(work, tools)] if pipeline else []
+        machine = "-M", board.machine, *tools.booting.split()
+        _call(work, tools.qemu, *machine, *clock, *quiet, *plugin, "-kernel", "net.elf")
         cycles = []
         if pipeline:
-            cycles = span_cycles(pipeline, _disassemble(work), (work / "trace").read_text())
+            cycles = span_cycles(pipeline, _disassemble(work, tools), (work / "trace").read_text())
         sizes = dict(
-            re.findall(r"(\.\w+) +(\d+)", _call(work, "arm-none-eabi-size", "-A", "net.elf"))
+            re.findall(r"(\.\w+) +(\d+)", _call(work, f"{tools.prefix}size", "-A", "net.elf"))
         )
         results = (work / "results").read_bytes()
     parts = ".code", ".constants", ".data", ".bss"
     code, constants, data, bss = (int(sizes.get(part, 0)) for part in parts)
     written = outs.results(results, len(runs))
     stack, damaged, *ticks = np.frombuffer(results[len(runs) * outs.size :], "<u4").tolist()
-    per_tick = 1e9 / board.timer_hz / 2**_LOG2_NS_AN_INSTRUCTION
+    per_tick = 1e9 / board.timer_hz / 2**log2_ns
     spans = np.diff(ticks) % 2**32 * per_tick
     return Measurement(
         outputs=written.outputs,
@@ -240,33 +245,33 @@ def _build(work: Path, source: Path, cpu: str, flags: Sequence[str]) -> None:
     board = CORES[cpu].board
     (work / "mark.h").write_text("void net_mark(void);\n")
     (work / "link.ld").write_text(
-        _SCRIPT.format(code=board.code, ram=board.ram, guard=_GUARD_BYTES)
+        _SCRIPT.format(vectors=board.vectors, code=board.code, ram=board.ram, guard=_GUARD_BYTES)
     )
-    gcc = _GCC, "-mthumb", *CORES[cpu].flags.split()
+    gcc = f"{board.tools.prefix}gcc", *board.tools.compiling.split(), *CORES[cpu].flags.split()
     sections = "-ffunction-sections", "-fdata-sections"
     _call(work, *gcc, *flags, *sections, "-include", "mark.h", "-c", str(source), "-o", "net.o")
     _call(work, *gcc, "-O2", "-ffreestanding", "-c", "harness.c")
     linking = "-nostartfiles", "-T", "link.ld", "-Wl,--gc-sections", "-o", "net.elf"
-    _call(work, *gcc, *linking, "harness.o", "net.o", "-lm")
+    _call(work, *gcc, *board.tools.linking.split(), *linking, "harness.o", "net.o", "-lm")
 
 
-def _build_tracer(work: Path) -> str:
+def _build_tracer(work: Path, tools: Toolchain) -> str:
     """Builds `trace.c` for the addresses of this image, and returns the plugin's path."""
     (work / "trace.c").write_text(resources.files(__package__).joinpath("trace.c").read_text())
-    symbols = re.findall(r"(\w+) \w (\w+)", _call(work, "arm-none-eabi-nm", "net.elf"))
+    symbols = re.findall(r"(\w+) \w (\w+)", _call(work, f"{tools.prefix}nm", "net.elf"))
     addresses = {name: address for address, name in symbols}
     names = {"START": "net_start", "MARK": "net_mark", "NET": "net_code"}
     macros = [f"-D{macro}=0x{addresses[name]}" for macro, name in names.items()]
     # QEMU 9 was the first to refuse version 1 of the interface. Version 2 has the same calls.
-    release = int(re.findall(r"\d+", _call(work, _QEMU, "--version"))[0])
+    release = int(re.findall(r"\d+", _call(work, tools.qemu, "--version"))[0])
     macros.append(f"-DAPI_VERSION={1 if release < 9 else 2}")
     _call(work, _host_compiler(), "-O1", "-shared", "-fPIC", *macros, "trace.c", "-o", "trace.so")
     return "./trace.so"
 
 
-def _disassemble(work: Path) -> str:
-    options = "-d", "-j", ".code", "-Mreg-names-std", "-marmv8.1-m.main"
-    return _call(work, "arm-none-eabi-objdump", *options, "net.elf")
+def _disassemble(work: Path, tools: Toolchain) -> str:
+    options = "-d", "-j", ".code", *tools.disassembling.split()
+    return _call(work, f"{tools.prefix}objdump", *options, "net.elf")
 
 
 def _call(work: Path, *words: str) -> str:
@@ -285,6 +290,7 @@ def _call(work: Path, *words: str) -> str:
         raise UserError(f"{words[0]} does not start: {error.strerror}") from None
     if done.returncode:
         cause = done.stderr.strip()[-2000:] or "the program crashed"
-        limit = "; a board holds 4 MB of flash and of RAM" if words[0] in (_GCC, _QEMU) else ""
+        is_for_board = words[0].endswith("-gcc") or words[0].startswith("qemu")
+        limit = "; a board holds 4 MB of flash and of RAM" if is_for_board else ""
         raise UserError(f"{Path(words[0]).name} failed{limit}: {cause}")
     return done.stdout

@@ -248,5 +248,5 @@ def added_bytes(record: SoundRecord, is_streaming: bool, cpu: str | None) -> tup
     port, section = Port("", (), "int8", QuantParams(1.0, 0)), Section()
     listening = Listening(record, "net", port, port, is_streaming)
     listening.emit(section, CORES[cpu].has_fpu)
-    code_bytes = section.code_bytes_for(CORES[cpu].may_lack_thumb2)
+    code_bytes = section.code_bytes_for(CORES[cpu].growth)
     return section.constant_bytes + code_bytes, listening.static_bytes + STACK_BYTES

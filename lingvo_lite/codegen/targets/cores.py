@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from lingvo_lite.codegen.c99.section import Growth
 from lingvo_lite.codegen.lower.kernel import Kernel
 from lingvo_lite.codegen.lower.layers import Layer
 from lingvo_lite.codegen.targets import arm_dsp, arm_helium, portable
 from lingvo_lite.codegen.targets.reference.program import TunedEmitters
-from lingvo_lite.codegen.targets.small_cores import armv6m
+from lingvo_lite.codegen.targets.small_cores import armv6m, riscv
 
 
 class Core(NamedTuple):
@@ -18,8 +19,7 @@ class Core(NamedTuple):
     """The first that applies to a layer is taken."""
     fallback: str | None = None
     """The `cpu` whose code a build gets that does not meet the condition."""
-    may_lack_thumb2: bool = False
-    """Whether its flash must be enough for a Cortex-M0+ too."""
+    growth: Growth = Growth()
     costly_families: Sequence[type[Kernel]] = ()
     """Kernels that spend memory on speed. With optimize="fastest", they are asked first."""
     has_fpu: bool = False
@@ -49,15 +49,17 @@ _HELIUM = Core(
     emitters=arm_helium.EMITTERS,
 )
 _THUMB1 = "defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && __ARM_ARCH >= 6"
+_RV32IM = "defined(__GNUC__) && defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e)"
 CORES = {
-    None: Core(None, portable.FAMILIES, may_lack_thumb2=True),
-    "cortex-m0plus": Core(_THUMB1, armv6m.FAMILIES, may_lack_thumb2=True),
+    None: Core(None, portable.FAMILIES, growth=Growth(1.25, 1200)),
+    "cortex-m0plus": Core(_THUMB1, armv6m.FAMILIES, growth=Growth(1.25, 1200, 400)),
     "cortex-m3": Core(None, portable.FAMILIES),
     "cortex-m4": _DSP,
     "cortex-m7": _DSP,
     "cortex-m33": _DSP,
     "cortex-m55": _HELIUM,
     "cortex-m85": _HELIUM,
+    "rv32": Core(_RV32IM, riscv.FAMILIES, growth=Growth(1.25, 3600, 400)),
 }
 
 
