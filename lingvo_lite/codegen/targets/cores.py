@@ -51,7 +51,7 @@ _HELIUM = Core(
 _THUMB1 = "defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && __ARM_ARCH >= 6"
 _RV32IM = "defined(__GNUC__) && defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e)"
 CORES = {
-    None: Core(None, portable.FAMILIES, growth=Growth(1.25, 1200)),
+    None: Core(None, portable.FAMILIES, growth=Growth(1.25, 1200, 400)),
     "cortex-m0plus": Core(_THUMB1, armv6m.FAMILIES, growth=Growth(1.25, 1200, 400)),
     "cortex-m3": Core(None, portable.FAMILIES),
     "cortex-m4": _DSP,
