@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     result = ll.generate_c(args.file, args.out, args.name, cpu=args.cpu, optimize=args.optimize)
     source, _, test, *examples = result.files
-    core = f"a {args.cpu}" if args.cpu else "any Cortex-M"
+    core = args.cpu or "any Cortex-M"
     if examples and CORES[args.cpu].has_fpu:
         core += " with an FPU"
     stack = f"{result.stack_bytes} of stack"

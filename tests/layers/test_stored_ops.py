@@ -27,8 +27,8 @@ def test_every_op_and_attribute_has_an_entry():
     assert {stored.kind for stored in STORED_OPS.values()} == concrete
     for stored in STORED_OPS.values():
         attributes = {field.name for field in dataclasses.fields(stored.kind)}
-        # A CompositeLayer stores its peaks as a weight, and only a file's kernels are rounded.
-        attributes -= {"peaks", "rounded"}
+        # A CompositeLayer stores its peaks as a weight, and the other two come only with files.
+        attributes -= {"peaks", "rounded", "cell_clip"}
         assert attributes - set(stored.ignored) == set(stored.fields.values())
     assert {field.name for field in dataclasses.fields(ops.Window)} == {
         *op_schema.WINDOW_ATTRIBUTES
