@@ -19,7 +19,7 @@ _IS_IN_FLOAT = contextvars.ContextVar("is_in_float", default=False)
 
 @contextlib.contextmanager
 def rounding(is_on: bool) -> Iterator[None]:
-    """Decides for the block whether activations are fake-quantized. Weights stay so."""
+    """Decides for the block whether activations are fake-quantized. Kernels stay so."""
     token = _IS_ROUNDING.set(is_on)
     try:
         yield

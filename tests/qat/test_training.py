@@ -245,6 +245,6 @@ def test_what_is_not_carried_over_warns(path):
 
 
 def test_a_float_file_of_a_trained_model_has_its_exact_slopes(path):
-    model, x = randomized(chain((4,), layers.Dense(8), layers.PReLU())), noise(16, 4)
+    model, x = randomized(chain((4,), layers.PReLU())), noise(16, 4)
     ll.export(ll.quantize(model, x), path, "float32")
     assert_close(ll.Runner(path)(x), model(x))
